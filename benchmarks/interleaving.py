@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
+from iron.codegen.machine.routine import Routine
+from iron.codegen.machine.statements import routine_of
 from iron.ir.kernel import Reduce, Store, walk
-from iron.kernel.aie2.routine import Routine
-from iron.kernel.aie2.statements import routine_of
 
 Spec = tuple[tuple[int, ...], Any]
 

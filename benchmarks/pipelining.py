@@ -15,9 +15,9 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from iron.kernel.aie2.modulo import Body
-from iron.kernel.aie2.pipelining import Loop, Schedule, pipeline
-from iron.kernel.aie2.timing import Access, Memory, Operation, Place, choice
+from iron.codegen.machine.modulo import Body
+from iron.codegen.machine.pipelining import Loop, Schedule, pipeline
+from iron.codegen.machine.timing import Access, Memory, Operation, Place, choice
 
 Json = Mapping[str, Any]
 

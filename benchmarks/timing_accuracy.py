@@ -16,8 +16,8 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, core, runtime_sequence
-from iron.device import txn
 from iron.device.tiles import DEVICES
+from iron.formats import txn
 from iron.sim.timing import Costs, Estimate, estimate
 from iron.sim.timing.cores import COMPUTE
 

@@ -12,9 +12,9 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
+from iron.codegen.vector.plan import plan
+from iron.codegen.vector.vectorise import TARGETS, work
 from iron.device.tiles import DEVICES
-from iron.kernel.vector.plan import plan
-from iron.kernel.vector.vectorise import TARGETS, work
 
 Spec = tuple[tuple[int, ...], Any]
 N, SQUARE = 1024, (64, 64)

@@ -14,7 +14,7 @@ import numpy as np
 from standins import digest
 
 import iron
-from iron.device import txn
+from iron.formats import txn
 from iron.sim import Machine
 from iron.sim.memory import HostMemory
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from peer import tool
 
+from iron.codegen.vector import evaluate
 from iron.ir import pattern
 from iron.ir.dtypes import BF16
-from iron.kernel.vector import evaluate
 
 CLANG = "clang-22"
 needs_host_tools = pytest.mark.skipif(

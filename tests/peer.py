@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from iron.device import cdo, registers, txn
+from iron.device import registers
 from iron.device.tiles import DEVICES, WORD
 from iron.emit.mlir import module_names
+from iron.formats import cdo, txn
 
 CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 needs_cases = pytest.mark.skipif(not CASES.is_dir(), reason=f"the outside test data is not at {CASES}")

@@ -8,10 +8,10 @@ import pytest
 
 import iron
 from iron import Design, ObjectFifo, core, runtime_sequence
-from iron.device import txn
 from iron.device.descriptor import Descriptor
 from iron.device.registers import QUEUE, registers_of, split_address
 from iron.device.tiles import SHIM
+from iron.formats import txn
 from iron.ir import pattern
 
 I32 = np.int32

@@ -9,8 +9,9 @@ from test_vectoriser import check_statements
 
 import iron
 from iron import bfloat16
-from iron.kernel.aie2.routine import compile_function
-from iron.kernel.vector import evaluate, ir
+from iron.codegen.machine.routine import compile_function
+from iron.codegen.vector import evaluate
+from iron.ir import program as ir
 from iron.sim.vliw.core import Core
 
 SEEDS = int(os.environ.get("IRON_AIE2_SEEDS", "0"))
@@ -101,7 +102,7 @@ def test_more_live_values_than_registers(routines):
 
 
 def test_a_very_long_body_is_scheduled_without_overlap(routines, monkeypatch):
-    monkeypatch.setattr("iron.kernel.aie2.loops._LONGEST_BODY", 20)
+    monkeypatch.setattr("iron.codegen.machine.loops._LONGEST_BODY", 20)
 
     def chain(x):
         for n in range(4):

@@ -15,9 +15,9 @@ from test_vliw import instruction
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 from iron.cli import main
+from iron.codegen.machine.encoding import Instruction, encode
+from iron.codegen.machine.isa import FILLERS
 from iron.emit import assembly
-from iron.kernel.aie2.encoding import Instruction, encode
-from iron.kernel.aie2.isa import FILLERS
 from iron.sim.vliw import statements
 from iron.sim.vliw.core import Fault
 

@@ -17,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from peer import CASES, needs_cases
 
-from iron.kernel.aie2.encoding import FORMATS, Instruction, decode, encode, filled, sizes
-from iron.kernel.aie2.isa import FILLERS, OPCODES, SLOT_BITS
+from iron.codegen.machine.encoding import FORMATS, Instruction, decode, encode, filled, sizes
+from iron.codegen.machine.isa import FILLERS, OPCODES, SLOT_BITS
 
 PEANO = Path(os.environ.get("IRON_PEANO_BYTES", "absent"))
 needs_peano = pytest.mark.skipif(not PEANO.is_dir(), reason="IRON_PEANO_BYTES does not name Peano's byte examples")

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iron.device import txn
 from iron.device.descriptor import LIMITS, Descriptor, Iteration
 from iron.device.registers import BANKS, BD, registers_of
 from iron.device.tiles import CORE, DEVICES, MEM, NPU2, SHIM
+from iron.formats import txn
 from iron.ir import pattern
 from iron.ir.affine import Affine
 from iron.ir.folding import fold

@@ -17,7 +17,7 @@ from support import host
 
 import iron
 from iron import Design, ObjectFifo, library, runtime_sequence
-from iron.device import txn
+from iron.formats import txn
 from iron.ir.diagnostics import FitError
 from iron.library import Example
 

@@ -12,7 +12,7 @@ from support import I32, descriptors_of, refused, shim_traffic
 
 import iron
 from iron import Design, ObjectFifo, core, runtime_sequence
-from iron.device import txn
+from iron.formats import txn
 from iron.ir import pattern
 
 SUBSUMPTION = json.loads((CASES / "subsumption.json").read_text())["cases"] if CASES.is_dir() else []

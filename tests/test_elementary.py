@@ -7,12 +7,12 @@ import pytest
 from kernels import ERRORS, FLOATS, arguments, error_in_ulps, without_subnormals
 
 from iron import bfloat16
+from iron.codegen import elementary
+from iron.codegen.terms import Term
+from iron.codegen.vector import evaluate
 from iron.ir import arithmetic
 from iron.ir.dtypes import BF16, F32
 from iron.ir.kernel import Const
-from iron.kernel import elementary
-from iron.kernel.terms import Term
-from iron.kernel.vector import evaluate
 
 SAMPLES = int(os.environ.get("IRON_ELEMENTARY_SAMPLES", 1 << 16))
 

@@ -19,10 +19,10 @@ from random_designs import random_design
 
 import iron
 from iron.cli import main
-from iron.device import cdo, elf, txn
 from iron.device.tiles import DDR_WINDOW, DEVICES, TRANSLATED_ARGUMENTS
 from iron.emit.configuration_cdo import configuration_cdo
 from iron.emit.disassembly import disassemble
+from iron.formats import cdo, elf, txn
 
 ROUNDS = int(os.environ.get("IRON_FUZZ", 250))
 SCALE = str(Path(__file__).parents[1] / "programming_examples/scale.py")

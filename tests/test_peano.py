@@ -26,11 +26,11 @@ from support import host
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core
+from iron.codegen.vector.plan import Plan, plan
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU2
 from iron.emit.cores import scalar_statements
 from iron.ir.kernel import Loop, has_traffic, walk
-from iron.kernel.vector.plan import Plan, plan
-from iron.kernel.vector.vectorise import TARGETS
 from iron.library import Example
 
 SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "12"))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from peer import CASES, needs_cases
 
-from iron.kernel.aie2.pipelining import pipeline
+from iron.codegen.machine.pipelining import pipeline
 
 pytestmark = needs_cases
 MACHINE = json.loads((CASES / "pipelining.json").read_text()) if CASES.is_dir() else {"cases": []}

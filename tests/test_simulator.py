@@ -7,9 +7,9 @@ from support import I32, host
 
 import iron
 from iron import Design, ObjectFifo, core
-from iron.device import txn
 from iron.device.registers import BD, QUEUE, register_address
 from iron.device.tiles import DEVICES, MEM, Coord
+from iron.formats import txn
 
 DEVICE, HOST, LINK = DEVICES["npu1_1col"], Coord(0, 0), Coord(0, 1)
 FILL, DRAIN = (register_address(HOST, f"{direction}_queue") for direction in ("mm2s", "s2mm"))

@@ -14,10 +14,10 @@ import iron
 from benchmarks import timing_accuracy as silicon
 from benchmarks.timing_effects import pipeline
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
+from iron.codegen.machine.statements import statement_cycles
 from iron.device.tiles import NPU1
 from iron.ir.diagnostics import FitError
 from iron.ir.kernel import Store, walk
-from iron.kernel.aie2.statements import statement_cycles
 from iron.sim.timing import Costs, engine, estimate
 from iron.sim.timing.cores import COMPUTE
 from iron.sim.timing.plan import Activity, Give, Move, Party, Repeat, Serve, Spend, Take

@@ -21,11 +21,12 @@ from support import host
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core
+from iron.codegen.vector import evaluate
+from iron.codegen.vector.vectorise import TARGETS, vectorise
 from iron.emit.cores import scalar_statements
 from iron.ir import arithmetic
+from iron.ir import program as ir
 from iron.ir.kernel import Let, Loop, Store
-from iron.kernel.vector import evaluate, ir
-from iron.kernel.vector.vectorise import TARGETS, vectorise
 
 SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "60"))
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from iron.kernel.aie2.encoding import Instruction, encode, filled, sizes
-from iron.kernel.aie2.isa import OPCODES
+from iron.codegen.machine.encoding import Instruction, encode, filled, sizes
+from iron.codegen.machine.isa import OPCODES
 from iron.sim.vliw.core import Core, Fault
 
 RETURN = ["ret lr", *[""] * 5]

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from iron.cli import build, check, compare, disasm, doctor, profile, run, tune
-from iron.device.txn import FormatError
+from iron.formats.txn import FormatError
 from iron.ir.diagnostics import IronError, Loc, is_users
 
 COMMANDS = (build, run, check, profile, tune, disasm, doctor, compare)

@@ -71,8 +71,8 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _instruction_elfs(program: "iron.Program", files: Mapping[str, bytes]) -> dict[str, bytes]:
-    from iron.device import elf
     from iron.device.tiles import TRANSLATED_ARGUMENTS
+    from iron.formats import elf
 
     if program.lowered.plan.scratchpad:
         raise IronError(f"on {program.device}, the ELF flow has its control code in aie.elf", hint="use --xclbin")

@@ -7,7 +7,7 @@ example:
 import argparse
 from pathlib import Path
 
-from iron.device.txn import FormatError
+from iron.formats.txn import FormatError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,13 +3,13 @@
 from pathlib import PurePath
 from types import SimpleNamespace as Row
 
+from iron.codegen.machine.routine import LoopReport, Routine, compile_function
 from iron.device.tiles import NPU1, PROGRAM_BYTES
 from iron.emit.cores import vector_calls
 from iron.emit.text import one_line, render
 from iron.ir.diagnostics import DesignError
 from iron.ir.physical import PhysicalDesign
-from iron.kernel.aie2.routine import LoopReport, Routine, compile_function
-from iron.kernel.vector.ir import Unsupported
+from iron.ir.program import Unsupported
 from iron.lowering.budget import CALLER_STACK
 
 SOURCE_FILE, OBJECT_FILE = "kernels.aie2.s", "kernels.aie2.o"

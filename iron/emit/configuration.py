@@ -9,7 +9,7 @@ from iron.device import registers, switch
 from iron.device.descriptor import Descriptor
 from iron.device.registers import address_of, register_address
 from iron.device.tiles import WORD, Coord, Direction, dma_window
-from iron.device.txn import BlockWrite, MaskWrite, Op, Write
+from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
 from iron.ir.physical import CoreImage, DmaProgram, Hop, Lock, PhysicalDesign, Step
 
 _WHOLE_ID = registers.RULE["mask"].largest

@@ -1,9 +1,9 @@
 """The configuration as a CDO, which bootgen can pack into a device image. Core programs are not in it."""
 
-from iron.device import cdo
 from iron.device.registers import register_address
-from iron.device.txn import Write
 from iron.emit.configuration import configuration_ops
+from iron.formats import cdo
+from iron.formats.txn import Write
 from iron.ir.physical import PhysicalDesign
 
 

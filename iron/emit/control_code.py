@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from iron.device import txn
 from iron.device.tiles import DDR_WINDOW, WORD, Device
+from iron.formats import txn
 from iron.ir.control import ControlProgram
 
 

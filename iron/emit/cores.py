@@ -7,14 +7,14 @@ from pathlib import PurePath
 from string import Template
 from typing import NamedTuple
 
+from iron.codegen.program import Calls, Signature, argument_types, core_program, signature_of, symbols, vector_types
+from iron.codegen.vector.plan import Plan, plan
+from iron.codegen.vector.vectorise import FEWEST_ELEMENTS, TARGETS
 from iron.emit.text import Identifiers, one_line, render
+from iron.ir import program as ir
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.kernel import Call, External, Kernel, walk
 from iron.ir.physical import CoreImage, PhysicalDesign
-from iron.kernel.program import Calls, Signature, argument_types, core_program, signature_of, symbols, vector_types
-from iron.kernel.vector import ir
-from iron.kernel.vector.plan import Plan, plan
-from iron.kernel.vector.vectorise import FEWEST_ELEMENTS, TARGETS
 
 KERNELS_FILE = "kernels.ll"
 
@@ -81,7 +81,7 @@ def scalar_statements(design: PhysicalDesign) -> list[str]:
 
 def kernel_files(design: PhysicalDesign, elsewhere: Container[str] = ()) -> dict[str, bytes]:
     """What aiecc needs beside the MLIR to compile the cores, external kernels and the functions `elsewhere` aside."""
-    from iron.kernel.peano.selection import select
+    from iron.codegen.llvm.selection import select
 
     functions = [
         (name, one_line(f"{PurePath(loc[0]).name}:{loc[1]}"), select(code, design.graph.device.generation))

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, assert_never
 
-from iron.device import cdo, elf, registers, switch, txn
+from iron.device import registers, switch
 from iron.device.fields import Layout
 from iron.device.registers import Register, registers_of, split_address
 from iron.device.tiles import NPU1, NPU2, ROWS, WORD, Direction, TileKind
 from iron.emit.text import render
+from iron.formats import cdo, elf, txn
 
 _WORDS_PER_LINE = 8
 

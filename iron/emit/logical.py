@@ -7,6 +7,7 @@ from types import SimpleNamespace as Row
 
 from msgspec.structs import replace
 
+from iron.codegen.code import memref_type
 from iron.device.descriptor import LIMITS
 from iron.device.registers import BD, register_address
 from iron.device.switch import TOKEN_PACKET_ID
@@ -19,7 +20,6 @@ from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, End
 from iron.ir.physical import CoreImage, Route
 from iron.ir.sequence import RuntimeSequence
-from iron.kernel.code import memref_type
 from iron.lowering.budget import aligned
 from iron.lowering.control import address_slots, core_slots
 from iron.lowering.parameters import WORDS_PER_UPDATE

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from itertools import groupby
 from types import SimpleNamespace as Row
 
-from iron.device import switch, txn
+from iron.codegen.code import memref_type
+from iron.device import switch
 from iron.device.switch import Port
 from iron.device.tiles import CORE, SHIM, WORD, Coord, Direction
 from iron.emit.configuration import cascade_directions
 from iron.emit.cores import KERNELS_FILE, body_writer, functions_of, vector_calls
 from iron.emit.text import Identifiers, one_line, render
+from iron.formats import txn
 from iron.ir.control import ControlProgram
 from iron.ir.dtypes import as_int32
 from iron.ir.physical import DmaProgram, Hop, PhysicalDesign, Step
-from iron.kernel.code import memref_type
 
 _SHIM_ATTRIBUTES = f" {{controller_id = #aie.packet_info<pkt_type = 0, pkt_id = {switch.TOKEN_PACKET_ID}>}}"
 _MEMORY_ATTRIBUTES = ' {allocation_scheme = "basic-sequential"}'

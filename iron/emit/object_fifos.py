@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Channel, Coord
 from iron.ir.connection import Terminal
 from iron.ir.dtypes import INT32
@@ -17,7 +18,6 @@ from iron.ir.graph import End, Graph
 from iron.ir.kernel import Acquire, Kernel, Loop, Release, walk
 from iron.ir.pattern import Dims
 from iron.ir.physical import Binding, PhysicalDesign, Storage
-from iron.kernel.vector.vectorise import TARGETS
 from iron.lowering.budget import aligned
 from iron.lowering.rings import LARGEST_SIZE, Margins, accesses, ring_program
 

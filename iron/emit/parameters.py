@@ -5,12 +5,12 @@ from types import SimpleNamespace as Row
 
 import numpy as np
 
+from iron.codegen.code import element_type
 from iron.emit.control_code import ControlCode
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir.control import ParameterPlan, Slot
 from iron.ir.dtypes import BF16, F32, is_integer
 from iron.ir.graph import Graph
-from iron.kernel.code import element_type
 
 
 def params_txt(plan: ParameterPlan) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from iron.device.tiles import Channel
-from iron.device.txn import Op
+from iron.formats.txn import Op
 from iron.ir.dtypes import bits_of
 from iron.ir.graph import ParameterDecl
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from iron.device import txn
 from iron.device.descriptor import Descriptor, Iteration
 from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, address_of, register_address
 from iron.device.switch import TOKEN_PACKET_ID
 from iron.device.tiles import DDR_WINDOW, SHIM, TRANSLATED_ARGUMENTS, WORD, Channel
+from iron.formats import txn
 from iron.ir.affine import PARAMETER
 from iron.ir.control import ChannelSummary, ControlProgram, ParameterPlan, Patch
 from iron.ir.diagnostics import DesignError, listed

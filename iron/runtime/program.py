@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec.structs import replace
 
-from iron.device import txn
 from iron.device.tiles import NPU1
 from iron.dsl.design import Design
 from iron.emit.configuration import configuration_ops
+from iron.formats import txn
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, here, listed
 from iron.ir.graph import ParameterDecl

@@ -10,9 +10,9 @@ from typing import assert_never
 
 import numpy as np
 
-from iron.device import txn
 from iron.device.registers import split_address
 from iron.device.tiles import DDR_WINDOW, SCRATCHPAD_SLOTS, TRANSLATED_ARGUMENTS, WORD, Channel, Coord, Direction
+from iron.formats import txn
 from iron.ir.diagnostics import Hang, LaunchError, SimulationError
 from iron.ir.dtypes import Array
 from iron.ir.physical import PhysicalDesign

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from math import ceil, prod
 from typing import NamedTuple
 
+from iron.codegen.vector.lifting import as_one_statement
+from iron.codegen.vector.plan import plan
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU1, Generation
+from iron.ir import program as vector
 from iron.ir.arithmetic import FLOAT_ONLY
 from iron.ir.dtypes import DType, is_float
 from iron.ir.kernel import Apply, Call, Expr, Kernel, Let, Load, Loop, MatMul, Operand, Reduce, Ref, Stmt, Store, nodes
 from iron.ir.pattern import normalise
-from iron.kernel.vector import ir as vector
-from iron.kernel.vector.lifting import as_one_statement
-from iron.kernel.vector.plan import plan
-from iron.kernel.vector.vectorise import TARGETS
 from iron.sim.timing.costs import Costs
 
 _FUNCTIONS = {*FLOAT_ONLY, "rsqrt", "floor_divide", "remainder"} - {"rint"}
@@ -71,7 +71,7 @@ class Arithmetic:
     def _scheduled(self, stmt: Stmt) -> int | None:
         if not self._schedules or len(list(vector.walk(self.vectorised[stmt].function.body))) > _LONGEST_SCHEDULED:
             return None
-        from iron.kernel.aie2.statements import statement_cycles
+        from iron.codegen.machine.statements import statement_cycles
 
         return statement_cycles(self._kernel, stmt)
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from iron.device import txn
 from iron.device.descriptor import Descriptor
 from iron.device.registers import BD, QUEUE, Register, registers_of, split_address
 from iron.device.tiles import SHIM, WORD, Channel, Coord, Direction
+from iron.formats import txn
 from iron.ir import pattern
 from iron.ir.diagnostics import listed
 from iron.ir.physical import PhysicalDesign

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iron.codegen.machine.code import units
+from iron.codegen.machine.encoding import WIDEST, Instruction, decode, size_of
+from iron.codegen.machine.isa import DELAY_SLOTS, FILLERS
+from iron.codegen.machine.layout import SETUP_BYTES
+from iron.codegen.machine.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
+from iron.codegen.machine.registers import FILE_OF, PART, PARTS, PRESERVED
 from iron.ir.dtypes import Array
-from iron.kernel.aie2.code import units
-from iron.kernel.aie2.encoding import WIDEST, Instruction, decode, size_of
-from iron.kernel.aie2.isa import DELAY_SLOTS, FILLERS
-from iron.kernel.aie2.layout import SETUP_BYTES
-from iron.kernel.aie2.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
-from iron.kernel.aie2.registers import FILE_OF, PART, PARTS, PRESERVED
 from iron.sim.vliw.semantics import Meaning, access_size, meaning_of
 
 WINDOW = 1 << 16

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from iron.codegen.machine import isa
+from iron.codegen.vector import evaluate
 from iron.ir.dtypes import BF16, F32, INT32, INT64, Array, DType, as_int32
-from iron.kernel.aie2 import isa
-from iron.kernel.vector import evaluate
-from iron.kernel.vector.ir import REGISTER, Mode
+from iron.ir.program import REGISTER, Mode
 
 Meaning = Callable[..., Any]
 """From the inputs in the order of the syntax, then crsat and crrnd where they matter, to the result or results."""

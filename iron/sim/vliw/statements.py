@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
+from iron.codegen.machine.registers import PART
+from iron.codegen.machine.routine import Routine
+from iron.codegen.machine.statements import routine_of
+from iron.codegen.vector.plan import plan
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU1
 from iron.ir.diagnostics import LaunchError, Loc, SimulationError, here
 from iron.ir.dtypes import Array
 from iron.ir.kernel import Kernel, Stmt
 from iron.ir.physical import PhysicalDesign
-from iron.kernel.aie2.registers import PART
-from iron.kernel.aie2.routine import Routine
-from iron.kernel.aie2.statements import routine_of
-from iron.kernel.vector.plan import plan
-from iron.kernel.vector.vectorise import TARGETS
 from iron.sim.codegen import Replacement, Replacer
 from iron.sim.vliw.core import Core, Fault
 

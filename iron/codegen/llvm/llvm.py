@@ -1,0 +1,89 @@
+"""LLVM instructions and loops, ready for a template to lay out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from iron.codegen.llvm.intrinsics import I32, VOID, WORDS, Type
+
+Result = Type | tuple[Type, ...]
+"""A tuple is a structure."""
+
+
+class Typed(NamedTuple):
+    type: Result
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+class Line(NamedTuple):
+    form: str
+    """Which line of `templates/kernels.ll.j2` prints it."""
+    result: Typed
+    name: str
+    operands: tuple[object, ...]
+
+
+class Phi(NamedTuple):
+    result: Typed
+    first: Typed
+    next: Typed
+
+
+class Block(Struct):
+    """A function's body, or a loop that is entered at least once."""
+
+    label: str
+    trips: int = 0
+    entered_from: str = ""
+    phis: list[Phi] = field(default_factory=list)
+    lines: list[Line | Block] = field(default_factory=list)
+
+    @property
+    def last_label(self) -> str:
+        """Of the basic block in which the lines so far end."""
+        return next((f"{line.label}.done" for line in reversed(self.lines) if isinstance(line, Block)), self.label)
+
+
+def word(number: int) -> Typed:
+    return Typed(I32, str(number))
+
+
+class Writer:
+    def __init__(self, prefix: str) -> None:
+        self.prefix, self.blocks = prefix, [Block("entry")]
+        self.declarations: dict[str, tuple[Result, tuple[Result, ...]]] = {}
+        self.from_accumulators: set[Typed] = set()
+        """Values that are no more than casts or pieces of one with an accumulator's type."""
+        self._numbers = count()
+
+    def fresh(self, kind: Result) -> Typed:
+        return Typed(kind, "" if kind == VOID else f"%t{next(self._numbers)}")
+
+    def emit(self, form: str, kind: Result, name: str, *operands: object, depth: int = -1) -> Typed:
+        line = Line(form, self.fresh(kind), name, operands)
+        self.blocks[depth].lines.append(line)
+        if form in ("convert", "shuffle") and any(map(self._is_accumulator, operands[:2])):
+            self.from_accumulators.add(line.result)
+        return line.result
+
+    def _is_accumulator(self, x: object) -> bool:
+        assert isinstance(x, Typed) and isinstance(x.type, Type)
+        return x in self.from_accumulators or x.type.element == "i64" or x.type.bits > WORDS.bits
+
+    def call(self, name: str, kind: Result, *args: Typed) -> Typed:
+        self.declarations[self.prefix + name] = kind, tuple(arg.type for arg in args)
+        return self.emit("call", kind, self.prefix + name, *args)
+
+    def convert(self, name: str, x: Typed, kind: Type) -> Typed:
+        return x if x.type == kind else self.emit("convert", kind, name, x)
+
+    def shuffle(self, a: Typed, b: Typed, lanes: Sequence[int | str]) -> Typed:
+        assert isinstance(a.type, Type)
+        return self.emit("shuffle", Type(a.type.element, len(lanes)), "", a, b, lanes)

@@ -1,0 +1,329 @@
+"""A vector function as LLVM IR.
+
+Peano selects few of LLVM's own vector operations, and LLVM's optimiser turns those into others: `x + x` into a
+shift, or logic into logic on an accumulator's type. So all but `and` and `or` are intrinsics, and those two are
+given only operands that the optimiser cannot see into.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
+
+from iron.codegen.llvm.intrinsics import I32, INTRINSICS, LONG_MASK, POINTER, VOID, WORDS, Type
+from iron.codegen.llvm.llvm import Block, Phi, Result, Typed, Writer, word
+from iron.codegen.vector import controls
+from iron.codegen.vector.vectorise import TARGETS
+from iron.device.tiles import Generation
+from iron.ir.dtypes import BF16, F32, is_float
+from iron.ir.program import (
+    CHUNK,
+    REGISTER,
+    Address,
+    Function,
+    Instruction,
+    Load,
+    Loop,
+    Multiply,
+    Op,
+    Operand,
+    Store,
+    Value,
+    walk,
+)
+
+_NATIVE = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+    "shift_left": "shl",
+    "shift_right": "ashr",
+}
+Terms = tuple[tuple[str, int], ...]
+
+
+class Definition(NamedTuple):
+    """A function that takes each pointer as a buffer and an offset in bytes, and then its scalars."""
+
+    parameters: Sequence[Typed]
+    body: Block
+    declarations: dict[str, tuple[Result, tuple[Result, ...]]]
+
+
+def select(function: Function, generation: Generation) -> Definition:
+    selector = _Selector(function, generation)
+    return Definition(selector.parameters, selector.out.blocks[0], selector.out.declarations)
+
+
+def _integers(value: Value) -> Type:
+    return Type(f"i{8 * value.dtype.itemsize}", value.lanes) if value.lanes > 1 else I32
+
+
+def _sign(value: Value) -> Typed:
+    return word(int(value.dtype.kind == "i"))
+
+
+def _bits(x: Typed) -> int:
+    assert isinstance(x.type, Type)
+    return x.type.bits
+
+
+class _Selector:
+    def __init__(self, function: Function, generation: Generation) -> None:
+        self.table, self.alignment = INTRINSICS[generation], TARGETS[generation].alignment
+        self.out = out = Writer(self.table.prefix)
+        self.values = {scalar.name: out.fresh(I32) for scalar in function.scalars}
+        """In the order of their definitions."""
+        self.counters: dict[str, int] = {}
+        """The depth of each counter's loop."""
+        self.addresses: dict[str, Address] = {}
+        """Where each value was loaded from, until memory may have changed."""
+        self.accumulators = self._accumulators(function)
+        buffers = [(out.fresh(POINTER), out.fresh(I32)) for _ in range(function.pointers)]
+        self.parameters = [*(part for buffer in buffers for part in buffer), *self.values.values()]
+        self.walks: dict[tuple[int, Terms], Typed] = {
+            (n, ()): out.emit("offset", POINTER, "", *buffer) for n, buffer in enumerate(buffers)
+        }
+        # Whatever ran before may have left any mode, and external kernels count on finding theirs unchanged.
+        modes = {
+            word(self.table.rounding_register): word(controls.ROUNDING_CODES[function.mode.rounding]),
+            word(self.table.saturation_register): word(int(function.mode.saturates)),
+        }
+        converts = any(isinstance(step, Op) and step.name in ("widen", "narrow") for step in walk(function.body))
+        saved = {register: out.call("get.ctrl.reg", I32, register) for register in modes if converts}
+        for register in saved:
+            out.call("set.ctrl.reg", VOID, register, modes[register])
+        self._block(function.body)
+        for register, mode in saved.items():
+            out.call("set.ctrl.reg", VOID, register, mode)
+
+    def _accumulators(self, function: Function) -> set[Value]:
+        """Peano picks a register file by type, so a value that a loop carries in one must keep that type."""
+        found = set()
+        for step in reversed(list(walk(function.body))):
+            if isinstance(step, Multiply) or (
+                isinstance(step, Op) and step.name in _NATIVE and step.result.dtype == F32
+            ):
+                found.add(step.result)
+            elif isinstance(step, Loop):
+                found |= {v for carry in step.carries if carry.next in found for v in (carry.inside, carry.after)}
+        return found
+
+    def _accumulator(self, value: Value) -> Type:
+        element = "float" if value.dtype == F32 else _integers(value).element
+        element = self.table.accumulator_elements.get(element, element)
+        return Type(element, 8 * value.nbytes // Type(element, 1).bits)
+
+    def _get(self, operand: Operand, kind: Type | None = None) -> Typed:
+        if isinstance(operand, int):
+            return word(operand)
+        return self.out.convert("bitcast", self.values[operand.name], kind or _integers(operand))
+
+    def _block(self, body: Sequence[Instruction]) -> None:
+        for step in body:
+            match step:
+                case Op(result):
+                    self.values[result.name] = self._operate(step)
+                case Multiply(result):
+                    self.values[result.name] = self._multiply(step)
+                case Load(result, address, size):
+                    self.values[result.name] = self._load(result, address, size)
+                case Store(value, address, size):
+                    data = self.values[value.name]
+                    data = data if size >= CHUNK else self.out.convert("trunc", data, Type(f"i{8 * size}"))
+                    self.out.emit("store", VOID, "", data, self._address(address), min(size, self.alignment))
+                    self.addresses.clear()
+                case Loop():
+                    self._loop(step)
+                case _:
+                    assert_never(step)
+
+    def _loop(self, loop: Loop) -> None:
+        out, values = self.out, self.values
+        kinds = [(self._accumulator if c.inside in self.accumulators else _integers)(c.inside) for c in loop.carries]
+        firsts = [self._get(carry.first, kind) for carry, kind in zip(loop.carries, kinds, strict=True)]
+        block = Block(loop.counter.name, loop.trips, out.blocks[-1].last_label)
+        self.counters[loop.counter.name] = len(out.blocks)
+        out.blocks.append(block)
+        values[loop.counter.name] = Typed(I32, f"%{block.label}.counter")
+        values.update((carry.inside.name, out.fresh(kind)) for carry, kind in zip(loop.carries, kinds, strict=True))
+        self.addresses.clear()
+        self._block(loop.body)
+        self.addresses.clear()
+        for carry, first, kind in zip(loop.carries, firsts, kinds, strict=True):
+            values[carry.after.name] = self._get(carry.next, kind)
+            block.phis.append(Phi(values[carry.inside.name], first, values[carry.after.name]))
+        out.blocks.pop()
+        out.blocks[-1].lines.append(block)
+
+    # Memory.
+
+    def _address(self, address: Address) -> Typed:
+        order = {name: n for n, name in enumerate(self.values)}
+        terms = sorted(((str(name), step) for name, step in address.offset.terms), key=lambda term: order[term[0]])
+        base = self._walk(address.pointer, tuple(terms), -1)
+        return self.out.emit("offset", POINTER, "", base, word(address.offset.const)) if address.offset.const else base
+
+    def _walk(self, pointer: int, terms: Terms, depth: int) -> Typed:
+        """A counter's term becomes a pointer that its loop steps, which Peano folds into the access."""
+        out = self.out
+        if (pointer, terms) in self.walks:
+            return self.walks[pointer, terms]
+        name, step = terms[-1]
+        if (loop := self.counters.get(name)) is None:
+            distance = out.emit("binary", I32, "mul", self.values[name], word(step), depth=depth)
+            return out.emit("offset", POINTER, "", self._walk(pointer, terms[:-1], depth), distance, depth=depth)
+        walker = self.walks[pointer, terms] = out.fresh(POINTER)
+        following = out.emit("offset", POINTER, "", walker, word(step), depth=loop)
+        out.blocks[loop].phis.append(Phi(walker, self._walk(pointer, terms[:-1], loop - 1), following))
+        return walker
+
+    def _load(self, result: Value, address: Address, size: int) -> Typed:
+        kind = _integers(result) if size >= CHUNK else Type(f"i{8 * size}")
+        data = self.out.emit("load", kind, "", self._address(address), min(size, self.alignment))
+        self.addresses[result.name] = address
+        return data if size >= CHUNK else self.out.convert("zext", data, I32)
+
+    # Pieces of vectors.
+
+    def _words(self, x: Typed) -> Typed:
+        return self.out.convert("bitcast", x, Type("i32", _bits(x) // 32))
+
+    def _resize(self, x: Typed, bits: int, n: int = 0) -> Typed:
+        """The nth piece of a vector, or the vector with undefined lanes after it."""
+        if bits == _bits(x):
+            return x
+        x, kind = self._words(x), Type("i32", bits // 32)
+        if self.table.moves_by_intrinsic:
+            return self.out.call(f"{'ext' if bits < _bits(x) else 'set'}.I{bits}.I{_bits(x)}", kind, x, word(n))
+        lanes = range(n * kind.lanes, (n + 1) * kind.lanes)
+        return self.out.shuffle(x, Typed(x.type, "poison"), [i if i < _bits(x) // 32 else "poison" for i in lanes])
+
+    def _join(self, low: Typed, high: Typed) -> Typed:
+        bits, halves = 2 * _bits(low), (self._words(low), self._words(high))
+        if self.table.moves_by_intrinsic:
+            return self.out.call(f"concat.I{bits}.I{bits // 2}", Type("i32", bits // 32), *halves)
+        return self.out.shuffle(halves[0], halves[1], range(bits // 32))
+
+    def _splat(self, scalar: Typed, kind: Type) -> Typed:
+        out = self.out
+        if self.table.moves_by_intrinsic:
+            return out.call(f"vbroadcast{kind.element[1:]}.I512", kind, scalar)
+        lane = out.emit("insert", kind, "", Typed(kind, "poison"), out.convert("trunc", scalar, Type(kind.element)))
+        return out.shuffle(lane, Typed(kind, "poison"), [0] * kind.lanes)
+
+    def _fitted(self, value: Value, kind: Type) -> Typed:
+        return self.out.convert("bitcast", self._resize(self.values[value.name], kind.bits), kind)
+
+    # Operations.
+
+    def _operate(self, step: Op) -> Typed:
+        out, result, name, args = self.out, step.result, step.name, step.args
+        kind, bits = _integers(result), 8 * result.dtype.itemsize
+        if name in ("and", "or") or (name in _NATIVE and result.lanes == 1):
+            return out.emit("binary", kind, _NATIVE[name], *map(self._in_vector_register, args))
+        if name == "splat":
+            splat = self._splat(self._get(args[0]), kind)
+            return (
+                self._hidden(splat)
+                if isinstance(args[0], int) and args[0] and not self.table.moves_by_intrinsic
+                else splat
+            )
+        x, y = next(arg for arg in args if isinstance(arg, Value) and arg.lanes > 1), args[-1]
+        if name == "select":
+            mask = self._get(args[0])
+            mask = out.emit("insert", LONG_MASK, "", Typed(LONG_MASK, "zeroinitializer"), mask) if bits == 8 else mask
+            return out.call(f"vsel{bits}", kind, self._get(y), self._get(x), mask)
+        match name:
+            case "view":
+                return self.values[x.name]
+            case "part" | "pad":
+                return self._resize(self.values[x.name], kind.bits, y if isinstance(y, int) else 0)
+            case "first":
+                return self._first(x)
+            case "window":
+                return out.call("vshift.I512.I512", WORDS, *self._pair(args), word(0), self._get(y))
+            case "zip" | "unzip":
+                assert isinstance(y, int)
+                return out.call("vshuffle", WORDS, *self._pair(args), word(controls.shuffle_mode(name, bits // 8, y)))
+            case "widen" | "narrow":
+                return self._convert(x, result, self._get(y))
+        assert isinstance(y, Value)
+        if name == "join":
+            return self._join_values(result, x, y)
+        if result.dtype == F32:
+            pattern, operands, control = self.table.float_adder
+            total = out.call(
+                pattern.format(_NATIVE[name]), operands, *(self._fitted(v, operands) for v in (x, y)), word(control)
+            )
+            return self._resize(total, kind.bits)
+        bits, compared = 8 * x.dtype.itemsize, (self._get(x), self._get(y), _sign(x))
+        mask_type = LONG_MASK if bits == 8 else I32
+        if name in ("add", "subtract"):
+            signs = f"<i32 {-(name != 'add')}, i32 {-(name != 'add')}>" if bits == 8 else str(-(name != "add"))
+            return out.call(f"vaddsub{bits}", kind, *compared[:2], Typed(mask_type, signs))
+        if name == "less":
+            mask = out.call(f"vlt{bits}", mask_type, *compared)
+            return out.call("ext.I32.I64", I32, mask, word(0)) if bits == 8 else mask
+        pair = out.call(f"{'vmin.ge' if name == 'minimum' else 'vmax.lt'}{bits}", (kind, mask_type), *compared)
+        return out.emit("field", kind, "", pair)
+
+    def _hidden(self, x: Typed) -> Typed:
+        """A copy that the optimiser takes for a new value."""
+        words = self._words(x)
+        return self.out.call("vshift.I512.I512", WORDS, words, words, word(0), word(0))
+
+    def _in_vector_register(self, operand: Operand) -> Typed:
+        x = self._get(operand)
+        if isinstance(operand, int) or x not in self.out.from_accumulators:
+            return x
+        return self.out.convert("bitcast", self._hidden(x), _integers(operand))
+
+    def _pair(self, args: Sequence[Operand]) -> list[Typed]:
+        return [self._get(arg, WORDS) for arg in args[:2]]
+
+    def _first(self, x: Value) -> Typed:
+        out, kind = self.out, _integers(x)
+        if self.table.moves_by_intrinsic:
+            return out.call(f"vextract.elem{kind.element[1:]}.I512", I32, self._get(x), word(0), _sign(x))
+        lane = out.emit("extract", Type(kind.element), "", self._in_vector_register(x))
+        return out.convert("sext" if x.dtype.kind == "i" else "zext", lane, I32)
+
+    def _join_values(self, result: Value, low: Value, high: Value) -> Typed:
+        """Adjacent loads become one, which can go straight to an accumulator."""
+        first, second = self.addresses.get(low.name), self.addresses.get(high.name)
+        if first and low.nbytes >= REGISTER and second == Address(first.pointer, first.offset + low.nbytes):
+            return self._load(result, first, result.nbytes)
+        return self._join(self.values[low.name], self.values[high.name])
+
+    def _convert(self, x: Value, result: Value, shift: Typed) -> Typed:
+        out, lanes, widens = self.out, x.lanes, result.nbytes > x.nbytes
+        short, wide = (x, result) if widens else (result, x)
+        if wide.dtype.itemsize == 2:
+            return out.call(self.table.unpack, _integers(wide), self._get(x), _sign(x))
+        kinds = [Type("bfloat", lanes) if short.dtype == BF16 else _integers(short), self._accumulator(wide)]
+        source, target = kinds if widens else kinds[::-1]
+        if is_float(x.dtype):
+            name = f"v{lanes}bf16.to.v{lanes}accfloat" if widens else f"v{lanes}accfloat.to.v{lanes}bf16"
+            return out.call(name, target, self._get(x, source))
+        accumulator, vector = f"acc{8 * wide.dtype.itemsize}", f"I{8 * short.nbytes}"
+        name = f"{accumulator}.v{lanes}.{vector}.ups" if widens else f"{vector}.v{lanes}.{accumulator}.srs"
+        return out.call(name, target, self._get(x, source), shift, _sign(short))
+
+    def _multiply(self, step: Multiply) -> Typed:
+        out, floats = self.out, step.a.dtype == BF16
+        unit = self.table.float_multiplier if floats else self.table.integer_multiplier
+        factors = [self.values[step.a.name], self.values[step.b.name]]
+        if floats and step.a.nbytes < REGISTER:
+            # The instruction adds the products of the upper halves to those of the lower.
+            zeros = self._resize(self._splat(word(0), WORDS), 8 * CHUNK)
+            factors = [self._join(factor, zeros) for factor in factors]
+        args = [out.convert("bitcast", *pair) for pair in zip(factors, (unit.a, unit.b), strict=True)]
+        if step.acc:
+            name = unit.accumulating.format("msc" if step.subtracts else "mac")
+            args.append(self._fitted(step.acc, unit.acc))
+        else:
+            name = unit.fresh.format("negmul" if step.subtracts else "mul")
+        total = out.call(name, unit.acc, *args, word(controls.multiply_control(step)))
+        return self._resize(total, 8 * step.result.nbytes)

@@ -1,0 +1,155 @@
+"""One vector function while it is written: its arguments, its places in memory, and its expressions."""
+
+from collections.abc import Callable, Sequence
+from math import gcd
+from typing import Any
+
+from iron.codegen.terms import UINT8, Term
+from iron.codegen.vector.axes import Axis, pattern
+from iron.codegen.vector.builder import Builder
+from iron.codegen.vector.idioms import match_rescale
+from iron.codegen.vector.integers import Mask, holds, span_of_type
+from iron.codegen.vector.lanes import Lanes, VectorArithmetic
+from iron.codegen.vector.longs import Long
+from iron.codegen.vector.memory import Memory
+from iron.ir.affine import Affine
+from iron.ir.dtypes import BF16, BOOL, INT32, INT64, UINT32, DType, is_integer
+from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, Ref, nodes
+from iron.ir.program import (
+    CHUNK,
+    REGISTER,
+    Address,
+    Function,
+    Invocation,
+    Mode,
+    Pointer,
+    Target,
+    Unsupported,
+    Value,
+)
+
+Place = tuple[Affine, ...]
+"""How many elements each reference has moved from its start."""
+
+
+def moved(place: Place, strides: Sequence[int] | None, steps: Affine | int = 1) -> Place:
+    steps = Affine(steps) if isinstance(steps, int) else steps
+    return tuple(at + steps * stride for at, stride in zip(place, strides, strict=True)) if strides else place
+
+
+class Frame:
+    def __init__(self, target: Target, lanes: int, mode: Mode, refs: Sequence[Ref], buffers: Sequence[Buffer]) -> None:
+        """The first reference is the destination. Offsets count stored positions."""
+        self.target, self.lanes, self.mode = target, lanes, mode
+        self.builder = Builder()
+        self.memory = Memory(self.builder, target)
+        self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode)
+        self._pointers: list[Pointer] = []
+        self._scalars: dict[Expr, Value] = {}
+        self._dtypes = [buffers[ref.buffer].dtype for ref in refs]
+        self._starts = [self._start(ref, dtype) for ref, dtype in zip(refs, self._dtypes, strict=True)]
+        self.origin: Place = (Affine(),) * len(refs)
+        """Where the loops now being written start."""
+
+    def finish(self) -> Invocation:
+        body, scalars = self.builder.finish(), tuple(self._scalars.values())
+        function = Function(len(self._pointers), scalars, self.mode, body, self.memory.ordered)
+        return Invocation(function, tuple(self._pointers), tuple(self._scalars))
+
+    def _argument(self, expr: Expr) -> Value:
+        if expr not in self._scalars:
+            self._scalars[expr] = self.builder.fresh(INT32, 1)
+        return self._scalars[expr]
+
+    def _start(self, ref: Ref, dtype: DType) -> Address:
+        """The caller adds what keeps the pointer aligned, and passes the rest as a scalar."""
+        offset = ref.offset * dtype.itemsize
+        firm = tuple(term for term in offset.terms if term[1] % REGISTER == 0)
+        shared = (n for n, p in enumerate(self._pointers) if (p.buffer, p.offset.terms) == (ref.buffer, firm))
+        if (number := next(shared, len(self._pointers))) == len(self._pointers):
+            self._pointers.append(Pointer(ref.buffer, Affine(offset.const - offset.const % REGISTER, firm)))
+        rest = offset - self._pointers[number].offset
+        if unit := gcd(*(coefficient for _, coefficient in rest.terms)):
+            scalar = self._argument(IndexValue((rest - rest.const) // unit))
+            rest = Affine.of(scalar.name) * unit + rest.const
+        return Address(number, rest)
+
+    def address(self, reference: int, place: Place) -> Address:
+        start = self._starts[reference]
+        return Address(start.pointer, start.offset + place[reference] * self._dtypes[reference].itemsize)
+
+    def lead(self, axes: Sequence[Axis]) -> int:
+        """How many elements of the destination come before a chunk's start, if that is the same in every row."""
+        offset, size = self.address(0, self.origin).offset, self._dtypes[0].itemsize
+        steps = [*(step for _, step in offset.terms), *(axis.strides[0] * size for axis in axes[:-1])]
+        return -offset.const % CHUNK // size if axes[-1].strides[0] == 1 and gcd(CHUNK, *steps) == CHUNK else 0
+
+    def loops(
+        self,
+        axes: Sequence[Axis],
+        place: Place,
+        body: Callable[[Place, Sequence[Value]], Sequence[Value]],
+        carried: Sequence[Value] = (),
+    ) -> Sequence[Value]:
+        if not axes:
+            return body(place, carried)
+
+        def inner(counter: Affine, values: Sequence[Value]) -> Sequence[Value]:
+            return self.loops(axes[1:], moved(place, axes[0].strides, counter), body, values)
+
+        return self.builder.loop(axes[0].size, inner, carried)
+
+    # Memory, for every type.
+
+    def term(self, value: Lanes, dtype: DType) -> Term:
+        return Term(self.arithmetic, value, dtype)
+
+    def load(self, reference: int, place: Place, within: Sequence[Axis], lanes: int | None = None) -> Term:
+        dtype, address, offsets = self._dtypes[reference], self.address(reference, place), pattern(within, reference)
+        builder, lanes = self.builder, lanes or self.lanes
+        if dtype.itemsize == 1 and lanes < 32:
+            raise Unsupported("bytes need 32 lanes")
+        if dtype == INT64:
+            words = self.memory.gather(address, [2 * at + n for at in offsets for n in (0, 1)], UINT32, 2 * lanes)
+            return self.term(Long(builder.unzip(words, 0), builder.view(builder.unzip(words, 1), INT32)), dtype)
+        stored = UINT8 if dtype == BOOL else dtype
+        return self.term(self.memory.gather(address, offsets, stored, lanes), stored).astype(dtype)
+
+    def store(self, term: Term, place: Place, within: Sequence[Axis]) -> None:
+        value, offsets = (term.astype(UINT8) if term.dtype == BOOL else term).value, pattern(within, 0)
+        if isinstance(value, Long):
+            value = self.builder.zip(value.low, self.builder.view(value.high, UINT32))
+            offsets = [2 * at + n for at in offsets for n in (0, 1)]
+        self.memory.scatter(value, self.address(0, place), offsets)
+
+    # Expressions.
+
+    def evaluate(self, expr: Expr, load: Callable[[Ref], Term]) -> Term:
+        if isinstance(expr, Load):
+            return load(expr.ref)
+        if isinstance(expr, Const):
+            return self.term(self.arithmetic.constant(expr.bits, expr.dtype), expr.dtype)
+        is_cast = isinstance(expr, Apply) and expr.op == "cast"
+        source = expr.args[0].dtype if is_cast and isinstance(expr, Apply) else expr.dtype
+        # A float32 that is known to be a bfloat16 multiplies far more cheaply.
+        if not any(isinstance(node, Load) for node in nodes(expr)) and not (is_cast and source == BF16):
+            return self.term(self._uniform(expr, source), expr.dtype)
+        if (rescale := match_rescale(expr)) and rescale.suits(self.mode):
+            wide = self.evaluate(rescale.source, load).value
+            return self.term(self.arithmetic.integers.shift_round_saturate(wide, rescale.shift, expr.dtype), expr.dtype)
+        assert isinstance(expr, Apply)
+        first, *others = (self.evaluate(arg, load) for arg in expr.args)
+        return first.apply(expr.op, *others, dtype=expr.dtype)
+
+    def _uniform(self, expr: Expr, source: DType) -> Any:
+        """The caller computes what is the same for every element."""
+        integers = self.arithmetic.integers
+        if expr.dtype == BOOL:
+            return Mask((self.builder.scalar("subtract", 0, self._argument(expr)),))
+        if expr.dtype == INT64:
+            upper = Apply("right_shift", (expr, Const(32, INT64)), INT64)
+            return Long(*(self._uniform(Apply("cast", (x,), t), t) for x, t in ((expr, UINT32), (upper, INT32))))
+        value = integers.splat(self._argument(expr), expr.dtype)
+        if is_integer(source) and is_integer(expr.dtype) and holds(expr.dtype, span_of_type(source)):
+            integers.spans[value] = span_of_type(source)
+        return value

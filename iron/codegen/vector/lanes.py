@@ -1,0 +1,60 @@
+"""Element-wise arithmetic on one vector of every type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from iron.codegen import elementary
+from iron.codegen.terms import Term
+from iron.codegen.vector import longs
+from iron.codegen.vector.builder import Builder
+from iron.codegen.vector.floats import Floats
+from iron.codegen.vector.integers import Integers, Mask
+from iron.codegen.vector.longs import Long
+from iron.ir import arithmetic
+from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, bits_of, is_float
+from iron.ir.kernel import Const
+from iron.ir.program import Mode, Target, Value
+
+Lanes = Value | Mask | Long
+
+
+class VectorArithmetic:
+    def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode) -> None:
+        self.builder = builder
+        self.integers = Integers(builder, lanes, mode, self)
+        self.floats = Floats(self.integers, target.float_lanes)
+
+    def constant(self, bits: int, dtype: DType) -> Lanes:
+        if dtype == BOOL:
+            return Mask((-bits,))
+        if dtype == INT64:
+            return Long(self.integers.splat(bits, UINT32), self.integers.splat(bits >> 32, INT32))
+        return self.integers.splat(bits, dtype)
+
+    def _number(self, x: Lanes) -> np.generic | None:
+        if not isinstance(x, Value) or not isinstance(bits := self.builder.splatted(x), int):
+            return None
+        return arithmetic.value_of(Const(bits % (1 << 8 * x.dtype.itemsize), x.dtype))
+
+    def apply(self, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
+        if op in ("cast", "bitcast") and source == result:
+            return args[0]
+        if op == "bitcast":
+            return self.builder.view(args[0], result)
+        if op == "where" and args[0].parts in ((0,), (-1,)):
+            return args[1 if bool(args[0].parts[0]) != args[0].inverted else 2]
+        numbers = [self._number(arg) for arg in args]
+        if all(number is not None for number in numbers) and not op.startswith("multiply_"):
+            with np.errstate(all="ignore"):
+                return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
+        if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
+            return (Term(self, args[0], source) * 2.0**-power).value
+        if op in elementary.FUNCTIONS:
+            return elementary.FUNCTIONS[op](*(Term(self, arg, source) for arg in args)).value
+        if INT64 in (source, result):
+            return longs.apply(self.integers, op, args, source, result)
+        if is_float(source) or is_float(result):
+            return self.floats.apply(op, args, source, result)
+        return self.integers.apply(op, args, source, result)

@@ -1,0 +1,184 @@
+"""Moving any pattern of elements between memory and a vector, with accesses that are all aligned.
+
+No access touches a chunk that holds none of the elements, so none leaves its buffer.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from iron.codegen.terms import UINT8, unsigned
+from iron.codegen.vector.builder import Builder
+from iron.ir.affine import Affine
+from iron.ir.dtypes import INT32, DType, as_int32
+from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Value
+
+_MOST_RUNS = 8
+"""Pieces that are worth merging into one chunk whatever is done with it."""
+
+
+def _after(address: Address, nbytes: Affine | int) -> Address:
+    return Address(address.pointer, address.offset + nbytes)
+
+
+def _is_multiple(offset: Affine, unit: int) -> bool:
+    return offset % unit == Affine()
+
+
+def _runs(offsets: Sequence[int], steps: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """(first lane, length) of each stretch that keeps to one of the steps."""
+    start = 0
+    while start < len(offsets):
+        end = start + 1
+        step = offsets[end] - offsets[start] if end < len(offsets) else None
+        while end < len(offsets) and step in steps and offsets[end] - offsets[end - 1] == step:
+            end += 1
+        yield start, end - start
+        start = end
+
+
+def _is_woven(offsets: Sequence[int]) -> bool:
+    """Whether a few runs take turns, as in a transposed block."""
+    runs = sum(1 for _ in _runs(offsets, (0, 1)))
+    periods = (period for period in (2, 4, 8, 16) if period < runs and 2 * period <= len(offsets))
+    return any(all(len(list(_runs(offsets[n::period], (0, 1)))) == 1 for n in range(period)) for period in periods)
+
+
+class Memory:
+    def __init__(self, builder: Builder, target: Target) -> None:
+        self.builder, self.alignment = builder, target.alignment
+        self.ordered = False
+        self.piecemeal = False
+        """Whether some vector moves more or less an element at a time."""
+
+    def gather(self, address: Address, offsets: Sequence[int], dtype: DType, lanes: int) -> Value:
+        """`offsets` count elements from the address. Lanes past their end are undefined."""
+        builder, size = self.builder, dtype.itemsize
+        steps = {b - a for a, b in pairwise(offsets)}
+        if steps <= {0}:
+            return builder.splat(builder.load(_after(address, offsets[0] * size), dtype, 1), dtype, lanes)
+        if steps == {1}:
+            return self._read(_after(address, offsets[0] * size), len(offsets) * size, dtype, lanes)
+        if steps in ({2}, {4}):
+            filled = range(offsets[0], offsets[-1] + 1, steps.pop() // 2)
+            return builder.unzip(self.gather(address, filled, dtype, 2 * lanes), 0)
+        if _is_woven(offsets):
+            halves = [self.gather(address, offsets[n::2], dtype, max(lanes // 2, CHUNK // size)) for n in (0, 1)]
+            return builder.part(builder.zip(*halves), 0, lanes)
+        if lanes * size > CHUNK:
+            parts = [offsets[: lanes // 2], offsets[lanes // 2 :]]
+            halves = [self.gather(address, part, dtype, lanes // 2) for part in parts if part]
+            return builder.join(*halves) if len(halves) == 2 else builder.pad(halves[0])
+        runs, merged = list(_runs(offsets, (0, 1))), None
+        self.piecemeal |= len(runs) > _MOST_RUNS or all(length == 1 for _, length in runs)
+        for start, length in runs:
+            run = offsets[start : start + length]
+            piece = builder.pad(self.gather(address, run, dtype, lanes))
+            piece = piece if run[0] == run[-1] else builder.window(piece, piece, -start * size % REGISTER)
+            merged = self._blend(piece, merged, start * size, (start + length) * size) if merged else piece
+        assert merged
+        return builder.part(merged, 0, lanes)
+
+    def scatter(self, value: Value, address: Address, offsets: Sequence[int]) -> None:
+        size, lanes = value.dtype.itemsize, sorted(range(len(offsets)), key=offsets.__getitem__)
+        runs = [lanes[start : start + length] for start, length in _runs(sorted(offsets), (1,))]
+        self.piecemeal |= 1 < len(runs) == len(offsets)
+        for run in runs:
+            if len(list(_runs(run, (1,)))) == 1:
+                self._write(value, run[0] * size, _after(address, offsets[run[0]] * size), len(run) * size)
+                continue
+            for piece in (run[at : at + CHUNK // size] for at in range(0, len(run), CHUNK // size)):
+                self._write(
+                    self._collect(value, piece), 0, _after(address, offsets[piece[0]] * size), len(piece) * size
+                )
+
+    def _collect(self, value: Value, lanes: Sequence[int]) -> Value:
+        """A chunk made of some lanes of a value."""
+        size, merged = value.dtype.itemsize, None
+        runs = list(_runs(lanes, (1,)))
+        self.piecemeal |= len(runs) > _MOST_RUNS
+        for start, length in runs:
+            piece = self._from_byte(value, (lanes[start] - start) * size)
+            merged = self._blend(piece, merged, start * size, (start + length) * size) if merged else piece
+        assert merged
+        return self.builder.part(merged, 0, CHUNK // size)
+
+    def _blend(self, new: Value, old: Value, start: int, end: int) -> Value:
+        """A register with bytes `start` to `end` of its first chunk replaced."""
+        builder, mask = self.builder, as_int32((1 << end) - (1 << start))
+        return builder.view(
+            builder.op("select", UINT8, REGISTER, mask, *(builder.view(x, UINT8) for x in (new, old))), new.dtype
+        )
+
+    def _chunks(self, address: Address, nbytes: int) -> tuple[list[Address], Operand]:
+        """The chunks that hold some bytes, and how far into the first they start.
+
+        If that is only known at run time, the last chunk may be the one before it again.
+        """
+        builder, offset = self.builder, address.offset
+        loose = Affine(offset.const % CHUNK, tuple(term for term in offset.terms if term[1] % CHUNK))
+        base = Address(address.pointer, offset - loose)
+        if not loose.terms:
+            return [_after(base, at) for at in range(0, loose.const + nbytes, CHUNK)], loose.const
+
+        def holding(byte: Affine) -> Address:
+            chunk = builder.scalar("shift_right", builder.index(byte), CHUNK.bit_length() - 1)
+            assert isinstance(chunk, Value)
+            return _after(base, Affine.of(chunk.name) * CHUNK)
+
+        chunks = [*(_after(holding(loose), at) for at in range(0, nbytes, CHUNK)), holding(loose + (nbytes - 1))]
+        return chunks, builder.scalar("and", builder.index(loose), CHUNK - 1)
+
+    def _load(self, chunks: Sequence[Address], dtype: DType) -> Value:
+        """A register from one chunk or two."""
+        builder, lanes = self.builder, CHUNK // dtype.itemsize
+        if chunks[1:] == [_after(chunks[0], CHUNK)] and _is_multiple(chunks[0].offset, self.alignment):
+            return builder.load(chunks[0], dtype, 2 * lanes)
+        loads = [builder.load(chunk, dtype, lanes) for chunk in chunks]
+        return builder.join(*loads) if len(loads) == 2 else builder.pad(loads[0])
+
+    def _read(self, address: Address, nbytes: int, dtype: DType, lanes: int) -> Value:
+        builder, (chunks, skew) = self.builder, self._chunks(address, nbytes)
+        loaded = [self._load(chunks[at : at + 2], dtype) for at in range(0, len(chunks), 2)]
+        windows = [builder.window(a, b, skew) for a, b in pairwise([*loaded, loaded[-1]])][: -(-nbytes // REGISTER)]
+        windows += windows[-1:] * (lanes * dtype.itemsize // REGISTER - len(windows))
+        return builder.assemble(windows, lanes)
+
+    def _from_byte(self, value: Value, start: int) -> Value:
+        """A register whose first chunk has the bytes of a value from `start` on, which may be just before it."""
+        builder = self.builder
+        if start >= 0 and start % CHUNK == 0:
+            return builder.pad(builder.part(value, start // CHUNK, CHUNK // value.dtype.itemsize))
+        registers = builder.registers(value)
+        first, skew = divmod(start, REGISTER)
+        return builder.window(registers[max(first, 0)], registers[min(first + 1, len(registers) - 1)], skew)
+
+    def _write(self, value: Value, start: int, address: Address, nbytes: int) -> None:
+        """Bytes of a value from `start` on. Their neighbours in a chunk are read and put back."""
+        builder, dtype = self.builder, value.dtype
+        lanes, (chunks, skew) = CHUNK // dtype.itemsize, self._chunks(address, nbytes)
+        if nbytes == dtype.itemsize:
+            register = builder.view(self._from_byte(value, start), unsigned(dtype))
+            builder.store(builder.op("first", INT32, 1, register), address, nbytes)
+            return
+        if nbytes == value.nbytes > CHUNK and _is_multiple(address.offset, self.alignment):
+            for n, part in enumerate(builder.made_by(value, "join") or [value]):
+                builder.store(part, _after(address, n * part.nbytes), part.nbytes)
+            return
+        self.ordered |= skew != 0 and builder.is_in_loop
+        if isinstance(skew, int):
+            for n, chunk in enumerate(chunks):
+                first, end = max(skew - n * CHUNK, 0), min(skew + nbytes - n * CHUNK, CHUNK)
+                data = self._from_byte(value, start + n * CHUNK - skew)
+                data = data if end - first == CHUNK else self._blend(data, self._load([chunk], dtype), first, end)
+                builder.store(builder.part(data, 0, lanes), chunk, CHUNK)
+            return
+        back = builder.scalar("and", builder.scalar("subtract", 0, skew), REGISTER - 1)
+        for n, pair in enumerate(pairwise(chunks)):
+            old = self._load(pair, dtype)
+            data = self._from_byte(value, start + n * CHUNK)
+            turned = builder.window(old, old, skew)
+            low = builder.part(self._blend(data, turned, 0, min(nbytes - n * CHUNK, CHUNK)), 0, lanes)
+            merged = builder.join(low, builder.part(turned, 1, lanes))
+            # The first chunk is stored last, in case the two are one.
+            for half in (1, 0):
+                builder.store(builder.part(builder.window(merged, merged, back), half, lanes), pair[half], CHUNK)

@@ -1,0 +1,125 @@
+"""Matrix products on the hardware's multiply shapes, with a block of results held in accumulators."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import gcd, prod
+from typing import NamedTuple
+
+from iron.codegen.terms import UINT16
+from iron.codegen.vector.axes import Axis, pattern
+from iron.codegen.vector.frame import Frame, Place, moved
+from iron.ir.dtypes import INT64, DType, as_int32
+from iron.ir.kernel import Buffer, MatMul, Ref
+from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
+
+DEST, A, B, ACC = range(4)
+"""The order of a product's references."""
+
+
+class Blocking(NamedTuple):
+    shape: tuple[int, int, int]
+    before: int
+    after: int
+    """How many steps along K the first and the last multiply take outside the operands. Those count as zero."""
+
+
+def _position_along(ref: Ref, axis: int, buffer: Buffer, step: int) -> int | None:
+    """Where in a run of `step` a window starts along an axis, if all of those runs lie in its buffer."""
+    if not buffer.layout or ref.offset.terms or ref.strides[axis] not in (1, buffer.shape[-1]):
+        return None
+    extent = buffer.shape[-1 if ref.strides[axis] == 1 else -2]
+    return None if extent % step else ref.offset.const // ref.strides[axis] % step
+
+
+def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -> Blocking | None:
+    a, b = matmul.a, matmul.b
+    shape = dict(target.multiply_shapes).get(a.dtype.name.removeprefix("u"))
+    if not shape or a.dtype.itemsize != b.dtype.itemsize or matmul.wide == INT64:
+        return None
+    (rows, depth), columns, step = a.ref.shape, b.ref.shape[1], shape[1]
+    if rows % shape[0] or columns % shape[2]:
+        return None
+    starts = {_position_along(x.ref, axis, buffers[x.ref.buffer], step) for x, axis in ((a, 1), (b, 0))}
+    if len(starts) > 1 or (before := starts.pop()) is None:
+        return None if depth % step else Blocking(shape, 0, 0)
+    after = -(before + depth) % step
+    # Masks have a bit for each 16 bits.
+    return None if a.dtype.itemsize == 1 and (before | after) % 2 else Blocking(shape, before, after)
+
+
+def _largest_divisor(size: int, most: int) -> int:
+    return next(n for n in range(most, 0, -1) if size % n == 0)
+
+
+def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: Blocking) -> None:
+    """The axes of one multiply have the roles m, k and n, and those that step between multiplies M, K and N."""
+    shape, before, after = blocking
+    builder, wide, lanes = frame.builder, matmul.wide, shape[0] * shape[2]
+
+    def within(roles: str) -> list[Axis]:
+        return [axis for role in roles for axis in axes if axis.role == role]
+
+    def outer(role: str) -> Axis:
+        if len(found := within(role)) > 1:
+            raise Unsupported("a layout does not suit the multiply shape")
+        return found[0] if found else Axis(role, 1, (0,) * len(frame.origin))
+
+    down, depth, across = outer("M"), outer("K"), outer("N")
+    height = _largest_divisor(down.size, frame.target.blocking[0])
+    width = _largest_divisor(across.size, prod(frame.target.blocking) // max(height, frame.target.blocking[1]))
+    # Enough multiplies along K go into one trip for every load to keep its alignment.
+    steps = CHUNK // gcd(CHUNK, *(depth.strides[n] * matmul.a.dtype.itemsize for n in (A, B)))
+    # The multiplies at a ragged end are done outside the loop.
+    last = depth.size - 1
+    ends = {
+        n: range(before * (n == 0), shape[1] - after * (n == last)) for n, cut in ((0, before), (last, after)) if cut
+    }
+    inside = depth._replace(size=depth.size - len(ends))
+    steps = gcd(min(steps, 4), inside.size)
+    # Neighbours make longer rows for a destination that is not stored in blocks.
+    together = 1 if pattern(within("mn"), DEST) == list(range(lanes)) else gcd(width, 4)
+    cells = list(product(range(height), range(width)))
+
+    def cell(place: Place, row: int, column: int) -> Place:
+        return moved(moved(place, down.strides, row), across.strides, column)
+
+    def factor(reference: int, place: Place, roles: str, dtype: DType, kept: range | None) -> Value:
+        offsets = pattern(within(roles), reference)
+        value = frame.memory.gather(frame.address(reference, place), offsets, dtype, REGISTER // dtype.itemsize)
+        if kept is None:
+            return value
+        elements = (2 * lane // dtype.itemsize for lane in range(32))
+        depths = [element % shape[1] if reference == A else element // shape[2] for element in elements]
+        mask, halves = as_int32(sum((k in kept) << lane for lane, k in enumerate(depths))), builder.view(value, UINT16)
+        return builder.view(builder.op("select", UINT16, 32, mask, halves, builder.splat(0, UINT16, 32)), dtype)
+
+    def multiply(at: Place, totals: Sequence[Value], kept: range | None = None) -> Sequence[Value]:
+        rows = [factor(A, cell(at, row, 0), "mk", matmul.a.dtype, kept) for row in range(height)]
+        columns = [factor(B, cell(at, 0, column), "kn", matmul.b.dtype, kept) for column in range(width)]
+        pairs = zip(cells, totals, strict=True)
+        return [builder.multiply((wide, lanes), rows[r], columns[c], total, shape) for (r, c), total in pairs]
+
+    def accumulate(place: Place, totals: Sequence[Value]) -> Sequence[Value]:
+        for step in range(steps):
+            totals = multiply(moved(place, depth.strides, step), totals)
+        return totals
+
+    def first(place: Place) -> Value:
+        if not matmul.acc:
+            return builder.splat(0, wide, lanes)
+        value: Value = frame.load(ACC, place, within("mn"), lanes).astype(wide).value
+        return value
+
+    def block(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+        places = [cell(place, *position) for position in cells]
+        start = moved(place, depth.strides, int(before > 0))
+        totals = frame.loops([inside.split(steps)[0]], start, accumulate, [first(at) for at in places])
+        for n, kept in ends.items():
+            totals = multiply(moved(place, depth.strides, n), totals, kept)
+        results = [frame.term(total, wide).astype(matmul.dtype) for total in totals]
+        for n in range(0, len(cells), together):
+            row = frame.term(builder.join(*(result.value for result in results[n : n + together])), matmul.dtype)
+            frame.store(row, places[n], [across._replace(size=together), *within("mn")])
+        return ()
+
+    frame.loops([down.split(height)[0], across.split(width)[0]], frame.origin, block)

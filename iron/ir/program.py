@@ -1,0 +1,349 @@
+"""The typed program of a core: what code generation makes of a kernel, and what every back end takes.
+
+A core runs one main function, which has its locks, its buffer rotation and the user's loops and branches. It calls a
+function for each statement on tiles, and shared routines for what the hardware lacks, such as division.
+
+Values are assigned once. Every operation is about one instruction on either device, so all that the hardware
+lacks (unaligned access, tails, 64-bit integers, scalar floats, exp) is already spelled out in these terms.
+`iron.codegen.vector.evaluate` is the executable definition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, assert_never
+
+from msgspec import Struct
+
+from iron.ir.affine import Affine
+from iron.ir.dtypes import DType
+from iron.ir.kernel import Expr
+
+CHUNK = 32
+"""Bytes in the smallest vector, and the alignment of every vector access."""
+REGISTER = 64
+"""Bytes that a lane-wise operation works on."""
+
+
+class Target(NamedTuple):
+    """The little that the vectoriser must know about a core."""
+
+    multiply_shapes: tuple[tuple[str, tuple[int, int, int]], ...]
+    float_lanes: int
+    alignment: int
+    """Of an access that is wider than a chunk."""
+    blocking: tuple[int, int]
+    """The most rows and columns of multiply shapes that a matrix product keeps in accumulators."""
+
+
+class Unsupported(Exception):
+    """The statement stays a scalar loop, for the reason given."""
+
+
+class Value(NamedTuple):
+    """A vector of 32 to 256 bytes, or with one lane a scalar. Scalars are int32, and so are masks: bit i is lane i."""
+
+    name: str
+    dtype: DType
+    lanes: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * self.dtype.itemsize
+
+
+Operand = Value | int
+"""An int is a constant scalar, in the range of int32."""
+
+OpName = Literal[
+    # Integer registers, or scalars. Also add and subtract for float32, of at most `Target.float_lanes`.
+    "add",
+    "subtract",
+    "and",
+    "or",
+    # Integer registers, in the sign of their type.
+    "minimum",
+    "maximum",
+    # Scalars only. They wrap at 32 bits, and a shift is by 0 to 31 places.
+    "constant",  # (n)
+    "xor",
+    "multiply",
+    "shift_left",
+    "shift_right",  # arithmetic
+    "shift_right_logical",
+    "leading_zeros",  # (x) -> 0 to 32
+    "is_equal",  # (a, b) -> 1 or 0, like the next three
+    "is_unequal",
+    "is_less",  # signed
+    "is_below",  # unsigned
+    "choose",  # (condition, where it is not 0, where it is 0)
+    # Masks cover the first 32 lanes of an integer register. Their spare bits are undefined.
+    "less",  # (a, b) -> mask
+    "select",  # (mask, where set, where clear)
+    # Renaming.
+    "view",  # (x): the same bytes as another type
+    "part",  # (x, n): the nth piece of the result's size
+    "join",  # (low, high)
+    "pad",  # (low): twice the size, with the upper half undefined
+    # Moving lanes. All vectors here are registers.
+    "splat",  # (scalar): its low bits in every lane
+    "first",  # (x) -> scalar: lane 0, extended by its sign
+    "window",  # (a, b, n): the bytes of a and then b, from the nth on; 0 <= n < 64
+    "unzip",  # (a, b, n): the even (0) or odd (1) lanes of a and then b
+    "zip",  # (a, b, n): the low (0) or high (1) half of a[0], b[0], a[1], b[1]...
+    # Changing width, in the pairs of `CONVERSIONS`.
+    "widen",  # (x, n): extended by its sign, and shifted left without overflow
+    "narrow",  # (x, n): shifted right, rounded and saturated or wrapped as the function's `Mode` says
+]
+
+CONVERSIONS = {(8, 32, 32), (16, 32, 32), (16, 32, 16), (32, 64, 16)}
+"""(narrow bits, wide bits, lanes) for integers. The wide side counts as signed.
+
+Without a shift, 32 lanes also widen from 8 to 16 bits, and bfloat16 goes to and from float32.
+"""
+
+
+class Op(Struct, frozen=True):
+    result: Value
+    name: OpName
+    args: tuple[Operand, ...]
+
+
+class Multiply(Struct, frozen=True):
+    """`acc + a * b` in int32 or float32, or `acc - a * b`. Each factor has its own sign."""
+
+    result: Value
+    a: Value
+    b: Value
+    acc: Value | None
+    shape: tuple[int, int, int] | None = None
+    """M x K x N of a product of row-major matrices, each at the start of a register.
+
+    None is lane by lane: 32 16-bit integers, or at most `Target.float_lanes` of bfloat16.
+    """
+    subtracts: bool = False
+
+
+class Address(Struct, frozen=True):
+    pointer: int
+    """The number of one of the function's arguments, or of a `Point`."""
+    offset: Affine
+    """In bytes, and linear in the names of counters and other scalars."""
+
+
+class Load(Struct, frozen=True):
+    """A vector, or one element of `size` bytes extended by zeros."""
+
+    result: Value
+    address: Address
+    size: int
+
+
+class Store(Struct, frozen=True):
+    """A vector, or the low `size` bytes of a scalar."""
+
+    value: Value
+    address: Address
+    size: int
+
+
+class Carry(NamedTuple):
+    """`inside` is `first` on the first trip and then the last trip's `next`. `after` is the final `next`."""
+
+    inside: Value
+    first: Value
+    next: Value
+    after: Value
+
+
+class Loop(Struct, frozen=True):
+    """`counter` counts the trips from 0."""
+
+    counter: Value
+    trips: Operand
+    """A constant is at least 2. A value is at least 1: where it might not be, an `If` goes round the loop."""
+    carries: tuple[Carry, ...]
+    body: tuple[Instruction, ...]
+    source: int | None = None
+    """In a main function: the position in `iron.ir.kernel.walk` of the statement that this stands for."""
+
+
+class Forever(Struct, frozen=True):
+    """The loop of a resident core. Nothing follows it, so no `Carry.after` is used."""
+
+    carries: tuple[Carry, ...]
+    body: tuple[Instruction, ...]
+
+
+class Merge(NamedTuple):
+    """`after` is the scalar `taken` if the body of an `If` ran, and `skipped` if it did not."""
+
+    after: Value
+    taken: Value
+    skipped: Value
+
+
+class If(Struct, frozen=True):
+    """Runs its body unless the condition is 0."""
+
+    condition: Value
+    merges: tuple[Merge, ...]
+    body: tuple[Instruction, ...]
+    source: int | None = None
+
+
+class Call(Struct, frozen=True):
+    """Calls another function of the core's program by its name. No function calls itself."""
+
+    results: tuple[Value, ...]
+    """At most two scalars."""
+    function: str
+    pointers: tuple[Address, ...]
+    scalars: tuple[Operand, ...]
+    source: int | None = None
+
+
+class Point(Struct, frozen=True):
+    """In a main function: from here to the end of the block, pointer `pointer` is the start of `buffers[index]`."""
+
+    pointer: int
+    buffers: tuple[str, ...]
+    """Symbols, which stand for addresses until memory is allocated. Pointers that share none never alias."""
+    index: Operand
+    dtype: DType
+    nbytes: int
+
+
+class Lock(Struct, frozen=True):
+    """In a main function: wait for `count` units of a lock and take them, or give them. No access moves across it."""
+
+    action: Literal["acquire", "release"]
+    lock: str
+    """A symbol, which stands for a lock's number until locks are allocated."""
+    count: Operand
+    """At least 1."""
+    source: int | None = None
+
+
+class CascadeGet(Struct, frozen=True):
+    """Waits for 16 int32 from the cascade."""
+
+    result: Value
+
+
+class CascadePut(Struct, frozen=True):
+    value: Value
+
+
+class Halt(Struct, frozen=True):
+    """Stops the core for good, since an index is about to leave its buffer."""
+
+    source: int
+
+
+Instruction = Op | Multiply | Load | Store | Loop | Forever | If | Call | Point | Lock | CascadeGet | CascadePut | Halt
+
+
+class Mode(NamedTuple):
+    """How every `narrow` of a function behaves, so that the core's mode is set once."""
+
+    rounding: Literal["floor", "half_up", "half_even"]
+    saturates: bool
+
+
+class Function(Struct, frozen=True, cache_hash=True):
+    """Of its arguments, only pointer 0 is written through, and no other pointer reaches that buffer."""
+
+    pointers: int
+    scalars: tuple[Value, ...]
+    mode: Mode | None
+    """None if it has no `narrow` and no `widen`."""
+    body: tuple[Instruction, ...]
+    ordered: bool
+    """Whether a trip of some loop may touch bytes that an earlier trip of the same loop stored."""
+    results: tuple[Value, ...] = ()
+    """At most two scalars."""
+
+
+class CoreProgram(Struct, frozen=True, eq=False):
+    """All the code of a core. Cores that differ only in their addresses and lock numbers share one."""
+
+    main: Function
+    """It takes no arguments. When it ends, the core is done."""
+    functions: Mapping[str, Function]
+    """Everything that `main` calls, directly or not."""
+
+
+class Pointer(NamedTuple):
+    buffer: int
+    offset: Affine
+    """In bytes, over the variables of the core. A multiple of `REGISTER`."""
+
+
+class Invocation(NamedTuple):
+    """What a core does in place of one statement. Statements that differ only in these arguments share a function."""
+
+    function: Function
+    pointers: tuple[Pointer, ...]
+    scalars: tuple[Expr, ...]
+    """Each is passed as its bits, extended to 32 by zeros."""
+
+
+def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, Loop | Forever | If):
+            yield from walk(instruction.body)
+
+
+def _names(*operands: Operand | None) -> set[str]:
+    return {operand.name for operand in operands if isinstance(operand, Value)}
+
+
+def uses(instruction: Instruction) -> set[str]:
+    """The names that an instruction reads, leaving out its body."""
+    match instruction:
+        case Op(args=args):
+            return _names(*args)
+        case Multiply(_, a, b, acc):
+            return _names(a, b, acc)
+        case Load(address=address):
+            return address.offset.variables()
+        case Store(value, address):
+            return {value.name} | address.offset.variables()
+        case Loop(carries=carries) | Forever(carries=carries):
+            trips = instruction.trips if isinstance(instruction, Loop) else None
+            return _names(trips, *(value for carry in carries for value in (carry.first, carry.next)))
+        case If(condition, merges):
+            return _names(condition, *(value for merge in merges for value in (merge.taken, merge.skipped)))
+        case Call(pointers=pointers, scalars=scalars):
+            return _names(*scalars).union(*(address.offset.variables() for address in pointers))
+        case Point(index=operand) | Lock(count=operand) | CascadePut(value=operand):
+            return _names(operand)
+        case CascadeGet() | Halt():
+            return set()
+        case _:
+            assert_never(instruction)
+
+
+def definitions(instruction: Instruction) -> list[Value]:
+    """The values that an instruction assigns, leaving out its body."""
+    match instruction:
+        case Op(result=result) | Multiply(result=result) | Load(result=result) | CascadeGet(result=result):
+            return [result]
+        case Loop(counter=counter, carries=carries):
+            return [counter, *(value for carry in carries for value in (carry.inside, carry.after))]
+        case Forever(carries=carries):
+            return [carry.inside for carry in carries]
+        case If(merges=merges):
+            return [merge.after for merge in merges]
+        case Call(results=results):
+            return list(results)
+        case Store() | Point() | Lock() | CascadePut() | Halt():
+            return []
+        case _:
+            assert_never(instruction)
+
+
+def is_renaming(instruction: Instruction) -> bool:
+    return isinstance(instruction, Op) and instruction.name in ("view", "part", "join", "pad")
