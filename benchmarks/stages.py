@@ -65,7 +65,8 @@ def main(script: str, times: str = "1") -> None:
     timed("import compiler", __import__, "iron.runtime.program")
     import iron
     from iron.library import Example
-    from iron.lowering import fitting, pipeline
+    from iron.lowering import pipeline
+    from iron.lowering.fit import fitting
 
     example = Example.load(script)
     options = example.scaled(int(times))

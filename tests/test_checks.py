@@ -14,7 +14,7 @@ from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 from iron.check import launch
 from iron.ir import limits
 from iron.ir.diagnostics import FitError
-from iron.lowering import waits
+from iron.lowering.control import waits
 
 X = np.arange(8, dtype=I32)
 

@@ -10,7 +10,7 @@ from iron.emit.text import one_line, render
 from iron.ir.diagnostics import DesignError
 from iron.ir.physical import PhysicalDesign
 from iron.ir.program import Unsupported
-from iron.lowering.budget import CALLER_STACK
+from iron.lowering.fit.budget import CALLER_STACK
 
 SOURCE_FILE, OBJECT_FILE = "kernels.aie2.s", "kernels.aie2.o"
 

@@ -20,13 +20,13 @@ from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, End
 from iron.ir.physical import CoreImage, Route
 from iron.ir.sequence import RuntimeSequence
-from iron.lowering.budget import aligned
-from iron.lowering.control import address_slots, core_slots
-from iron.lowering.parameters import WORDS_PER_UPDATE
+from iron.lowering.control.operations import address_slots, core_slots
+from iron.lowering.control.subsumption import Link, Task
+from iron.lowering.control.tasks import plan_tasks
+from iron.lowering.control.waits import Await, Event, Push, schedule
+from iron.lowering.fit.budget import aligned
+from iron.lowering.graph.parameters import WORDS_PER_UPDATE
 from iron.lowering.pipeline import Lowered
-from iron.lowering.subsumption import Link, Task
-from iron.lowering.tasks import plan_tasks
-from iron.lowering.waits import Await, Event, Push, schedule
 
 
 def logical_mlir(lowered: Lowered) -> str:

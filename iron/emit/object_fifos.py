@@ -18,8 +18,8 @@ from iron.ir.graph import End, Graph
 from iron.ir.kernel import Acquire, Kernel, Loop, Release, walk
 from iron.ir.pattern import Dims
 from iron.ir.physical import Binding, PhysicalDesign, Storage
-from iron.lowering.budget import aligned
-from iron.lowering.rings import LARGEST_SIZE, Margins, accesses, ring_program
+from iron.lowering.fit.budget import aligned
+from iron.lowering.fit.rings import LARGEST_SIZE, Margins, accesses, ring_program
 
 _LARGEST_STRIDE = (1 << 19) - 1
 """What aiecc takes in a dimension of an on-chip descriptor, in elements."""

@@ -9,8 +9,8 @@ from iron.emit.control_code import ControlCode
 from iron.emit.text import render
 from iron.ir.diagnostics import listed
 from iron.ir.kernel import Require, walk
-from iron.lowering.budget import externals
-from iron.lowering.parameters import RECEIPTS
+from iron.lowering.fit.budget import externals
+from iron.lowering.graph.parameters import RECEIPTS
 from iron.lowering.pipeline import Lowered
 
 

@@ -15,18 +15,18 @@ from iron.ir.diagnostics import DesignError, raise_together
 from iron.ir.graph import CoreNode, Graph
 from iron.ir.kernel import Kernel
 from iron.ir.physical import PhysicalDesign
-from iron.lowering import links
-from iron.lowering.budget import check_program_size
-from iron.lowering.buffering import fit_depths, tighten_windows
-from iron.lowering.carriers import carry_rarest
-from iron.lowering.control import control_program
-from iron.lowering.fitting import fit, make_all_live, with_needed_links
-from iron.lowering.flows import default_flow
-from iron.lowering.fusion import fuse
-from iron.lowering.parameters import add_receipts, plan_parameters, read_parameters
-from iron.lowering.sharing import ChannelShortage
-from iron.lowering.tasks import plan_tasks
-from iron.lowering.waits import schedule, unconfirmed_cores
+from iron.lowering.control.flows import default_flow
+from iron.lowering.control.operations import control_program
+from iron.lowering.control.tasks import plan_tasks
+from iron.lowering.control.waits import schedule, unconfirmed_cores
+from iron.lowering.fit.budget import check_program_size
+from iron.lowering.fit.fitting import fit, make_all_live, with_needed_links
+from iron.lowering.graph import links
+from iron.lowering.graph.buffering import fit_depths, tighten_windows
+from iron.lowering.graph.carriers import carry_rarest
+from iron.lowering.graph.fusion import fuse
+from iron.lowering.graph.parameters import add_receipts, plan_parameters, read_parameters
+from iron.lowering.graph.sharing import ChannelShortage
 
 
 class Options(Struct, frozen=True):

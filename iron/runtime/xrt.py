@@ -16,8 +16,8 @@ from iron.device.tiles import WORD
 from iron.emit.mlir import module_names
 from iron.ir.diagnostics import Hang, IronError, LaunchError, here
 from iron.ir.dtypes import UINT32
-from iron.lowering.budget import aligned
-from iron.lowering.flows import state_at_risk
+from iron.lowering.control.flows import state_at_risk
+from iron.lowering.fit.budget import aligned
 from iron.runtime.backend import Job
 from iron.sim.machine import Progress
 from iron.toolchain import images, tools

@@ -7,7 +7,7 @@ from pathlib import Path
 from iron.emit.cores import functions_of
 from iron.ir.kernel import External
 from iron.ir.physical import PhysicalDesign
-from iron.lowering.budget import externals
+from iron.lowering.fit.budget import externals
 from iron.toolchain import tools
 from iron.toolchain.cache import cached
 from iron.toolchain.failures import excerpt

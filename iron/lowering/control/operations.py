@@ -16,9 +16,9 @@ from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.ir.runs import Run
 from iron.ir.sequence import RuntimeSequence
-from iron.lowering.parameters import WORDS_PER_UPDATE
-from iron.lowering.tasks import ChannelTasks
-from iron.lowering.waits import Await, Event, Push, Send
+from iron.lowering.control.tasks import ChannelTasks
+from iron.lowering.control.waits import Await, Event, Push, Send
+from iron.lowering.graph.parameters import WORDS_PER_UPDATE
 
 _PDI = 1
 """The id that aiecc gives a module's only device."""

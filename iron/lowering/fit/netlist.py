@@ -10,8 +10,8 @@ from iron.device.tiles import CORE, LOCK_MAX, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, Terminal, connections, link_groups, may_share_memory
 from iron.ir.diagnostics import DesignError, FitError, Loc, listed, raise_together
 from iron.ir.graph import Graph
-from iron.lowering.budget import Claim, aligned, memory_bytes, memory_claims, over_budget
-from iron.lowering.rings import RingProgram, ring_program
+from iron.lowering.fit.budget import Claim, aligned, memory_bytes, memory_claims, over_budget
+from iron.lowering.fit.rings import RingProgram, ring_program
 
 RESOURCES = ("receiving DMA channels", "sending DMA channels", "buffer descriptors", "locks", "bytes of memory")
 Demand = tuple[int, ...]

@@ -11,12 +11,12 @@ from iron.check.launch import Launch, LiveLaunch, make_live, recount, with_more_
 from iron.ir.diagnostics import DesignError, FitError, listed
 from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign
-from iron.lowering import links
-from iron.lowering.allocate import allocate
-from iron.lowering.layouts import choose_layouts
-from iron.lowering.netlist import Netlist
-from iron.lowering.place import placements
-from iron.lowering.sharing import Strategy, share_connections
+from iron.lowering.fit.allocate import allocate
+from iron.lowering.fit.netlist import Netlist
+from iron.lowering.fit.place import placements
+from iron.lowering.graph import links
+from iron.lowering.graph.layouts import choose_layouts
+from iron.lowering.graph.sharing import Strategy, share_connections
 
 _MOST_STRATEGIES = 16
 

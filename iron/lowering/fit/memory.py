@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from iron.device.tiles import CORE, WORD, Coord
 from iron.ir.diagnostics import FitError, Loc
-from iron.lowering.budget import ALIGNMENT, aligned
+from iron.lowering.fit.budget import ALIGNMENT, aligned
 
 
 class Request(Struct, frozen=True, eq=False):

@@ -12,7 +12,7 @@ from iron.ir import pattern
 from iron.ir.connection import Terminal
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import End, Graph, Link
-from iron.lowering.budget import aligned
+from iron.lowering.fit.budget import aligned
 
 Margins = tuple[tuple[int, int], ...]
 LARGEST_SIZE = 512

@@ -15,8 +15,8 @@ from iron.ir.diagnostics import DesignError, listed
 from iron.ir.folding import fold
 from iron.ir.physical import PhysicalDesign
 from iron.ir.runs import Cursor, Run
-from iron.lowering import subsumption
-from iron.lowering.subsumption import Task
+from iron.lowering.control import subsumption
+from iron.lowering.control.subsumption import Task
 
 _MOST_REMARKS = 4
 

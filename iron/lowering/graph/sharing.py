@@ -15,9 +15,9 @@ from iron.device.tiles import CORE, MEM, SHIM
 from iron.ir.connection import may_share_memory
 from iron.ir.diagnostics import FitError, listed
 from iron.ir.graph import Bundle, Graph
-from iron.lowering.links import stage
-from iron.lowering.merges import Merge, Merges, Use
-from iron.lowering.turns import LONGEST_ORDER, Turns
+from iron.lowering.graph.links import stage
+from iron.lowering.graph.merges import Merge, Merges, Use
+from iron.lowering.graph.turns import LONGEST_ORDER, Turns
 
 _NEAREST = 8
 """How many other connections each is tried with."""

@@ -8,8 +8,8 @@ from iron.check.structure import widest_windows
 from iron.device.tiles import CORE, LOCK_MAX, MEM
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import Depth, End, Graph, RingId
-from iron.lowering.budget import memory_bytes
-from iron.lowering.links import stage
+from iron.lowering.fit.budget import memory_bytes
+from iron.lowering.graph.links import stage
 
 
 def tighten_windows(graph: Graph) -> Graph:

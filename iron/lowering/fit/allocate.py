@@ -16,13 +16,13 @@ from iron.ir.dtypes import INT32, DType
 from iron.ir.graph import End, RingId
 from iron.ir.layout import Tiled
 from iron.ir.physical import Binding, CoreImage, DmaProgram, Lock, PhysicalDesign, Step, Storage
-from iron.lowering.budget import Claim, aligned, over_budget, private_buffers, stack_bytes
-from iron.lowering.channels import Assignment, assign_channels
-from iron.lowering.memory import Request, choose_addresses, choose_tiles
-from iron.lowering.netlist import Netlist, core_memory_error
-from iron.lowering.place import Placement
-from iron.lowering.rings import accesses, slot_bytes
-from iron.lowering.route import route, token_hop
+from iron.lowering.fit.budget import Claim, aligned, over_budget, private_buffers, stack_bytes
+from iron.lowering.fit.channels import Assignment, assign_channels
+from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
+from iron.lowering.fit.netlist import Netlist, core_memory_error
+from iron.lowering.fit.place import Placement
+from iron.lowering.fit.rings import accesses, slot_bytes
+from iron.lowering.fit.route import route, token_hop
 
 _Key = RingId | tuple[str, str, int]
 

@@ -18,8 +18,8 @@ from iron.check.network import HostWait
 from iron.device.tiles import QUEUE_DEPTH, Direction
 from iron.ir.diagnostics import listed
 from iron.ir.runs import PARAMETER_SENDER
-from iron.lowering.subsumption import Link, Task
-from iron.lowering.tasks import ChannelTasks
+from iron.lowering.control.subsumption import Link, Task
+from iron.lowering.control.tasks import ChannelTasks
 
 
 class Push(Struct):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from iron.device.tiles import NEIGHBOUR_CHANNELS, SHIM, Channel, Coord, Direction
 from iron.ir.connection import Connection, Terminal
 from iron.ir.diagnostics import FitError, listed
-from iron.lowering.budget import Claim, over_budget
-from iron.lowering.rings import RingProgram, Visit
+from iron.lowering.fit.budget import Claim, over_budget
+from iron.lowering.fit.rings import RingProgram, Visit
 
 
 class Assignment(NamedTuple):

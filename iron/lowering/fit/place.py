@@ -9,8 +9,8 @@ from operator import gt
 from iron.device.switch import wires
 from iron.device.tiles import CORE, MEM, SHIM, Coord, cascades_to
 from iron.ir.diagnostics import FitError, listed
-from iron.lowering.budget import Claim, over_budget
-from iron.lowering.netlist import RESOURCES, Net, Netlist, Node, capacity
+from iron.lowering.fit.budget import Claim, over_budget
+from iron.lowering.fit.netlist import RESOURCES, Net, Netlist, Node, capacity
 
 Placement = dict[Node, Coord]
 

@@ -1,0 +1,1 @@
+"""Rewrites of the design graph, made before anything has a place on the array."""
