@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 # The tile module comes first: it and the modules of its operations refer to one another.
 from iron.dsl.tile import Tile  # isort: skip
+from iron.design import Design
 from iron.dsl.control import range as range
 from iron.dsl.control import when
 from iron.dsl.cores import Core, core, launched
-from iron.dsl.design import Design
 from iron.dsl.external import ExternalKernel, In, InOut, Out
 from iron.dsl.fifo import ObjectFifo, tiled
 from iron.dsl.functions import (

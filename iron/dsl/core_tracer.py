@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 from msgspec import Struct, field
 
 from iron.dsl.arguments import refuse
+from iron.dsl.declarations import Declarations, range_of_type
 from iron.dsl.tracer import Block, Tracer, active
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import DesignError, Loc, here
-from iron.ir.dtypes import DType, is_integer
+from iron.ir.dtypes import is_integer
 from iron.ir.graph import Fifo
 from iron.ir.kernel import Acquire, Buffer, Expr, Kernel, Let, Loop, Release, Role, Scalar, variables, walk
-
-if TYPE_CHECKING:
-    from iron.dsl.design import Design
 
 
 class Lease(Struct, eq=False):
@@ -43,7 +38,7 @@ class Port(Struct, eq=False):
 
 
 class CoreTracer(Tracer):
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Declarations) -> None:
         super().__init__(design, "core")
         self.buffers: list[Buffer] = []
         self.ports: dict[tuple[str, bool], Port] = {}
@@ -114,11 +109,6 @@ def _released(lease: Lease, use: Loc | None, when: str = "") -> DesignError:
         [(lease.released, "it is released here")],
         "use it while it is held, acquire it again, or copy it to an iron.local()",
     )
-
-
-def range_of_type(dtype: DType) -> tuple[Affine, Affine]:
-    info = np.iinfo(dtype)
-    return Affine(int(info.min)), Affine(int(info.max))
 
 
 def in_core(what: str) -> CoreTracer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Protocol, overload
+from typing import Protocol, overload
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,16 +12,14 @@ from msgspec.structs import replace
 from iron.device.tiles import CORE
 from iron.dsl.arguments import as_int, as_tile, refuse
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
+from iron.dsl.declarations import Declarations
 from iron.dsl.tile import Condition, Immediate, Tile
-from iron.dsl.tracer import Tracer, active, tracing
+from iron.dsl.tracer import Tracer, active, require_open, tracing
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, CoreNode, Depth, End, Fifo, ParameterDecl
 from iron.ir.kernel import Scalar
-
-if TYPE_CHECKING:
-    from iron.dsl.design import Design
 
 _MAX_SEQUENCES = 1 << 16
 
@@ -29,7 +27,7 @@ _MAX_SEQUENCES = 1 << 16
 class AnyFifo(Protocol):
     """An ObjectFifo, whatever its element type."""
 
-    _design: Design
+    _design: Declarations
     _fifo: Fifo
 
 
@@ -37,7 +35,7 @@ class Core(Struct, frozen=True, eq=False):
     """A traced core. It names that core's end of a FIFO in `set_depth` and `pin`."""
 
     name: str
-    _design: Design
+    _design: Declarations
     _node: CoreNode
     _ports: tuple[Port, ...]
 
@@ -47,13 +45,13 @@ class Core(Struct, frozen=True, eq=False):
     def replicate(self, fifos: Mapping[AnyFifo, AnyFifo], *, tile: tuple[int, int] | None = None) -> Core:
         """Another core with this program, which is not traced again. `fifos` says which FIFOs it uses instead."""
         design = _design_for_core("replicate()")
-        self._design.require_open(f"core {self.name!r}")
+        require_open(self._design, f"core {self.name!r}")
         instead, used = {}, {port.fifo.name for port in self._ports}
         for pair in fifos.items():
             for fifo in pair:
                 if not isinstance(getattr(fifo, "_fifo", None), Fifo):
                     raise refuse(f"replicate() maps FIFOs to FIFOs, and {fifo!r} is not one")
-                fifo._design.require_open(f"FIFO {fifo._fifo.name!r}")
+                require_open(fifo._design, f"FIFO {fifo._fifo.name!r}")
             old, new = (fifo._fifo for fifo in pair)
             if old.name not in used:
                 raise refuse(f"core {self.name!r} does not use FIFO {old.name!r}")
@@ -112,14 +110,14 @@ def core(
     return trace if function is None else trace(function)
 
 
-def _design_for_core(what: str) -> Design:
+def _design_for_core(what: str) -> Declarations:
     outer = active(what)
     if type(outer) is not Tracer:
         raise refuse(f"a core cannot be declared inside a {outer.blocks[0].what}")
     return outer.design
 
 
-def _add(design: Design, node: CoreNode, ports: tuple[Port, ...]) -> Core:
+def _add(design: Declarations, node: CoreNode, ports: tuple[Port, ...]) -> Core:
     added = design.add_core(node)
     for port in ports:
         end = design.add_end(End(port.fifo.name, port.produces, CORE, added.name, port.number, port.loc))

@@ -19,7 +19,7 @@ from iron.dsl.cores import Core
 from iron.dsl.sequence import Transfer, in_sequence
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Stored, Tile
-from iron.dsl.tracer import active
+from iron.dsl.tracer import active, require_open
 from iron.dsl.window import Window, as_axes
 from iron.ir import sequence
 from iron.ir.diagnostics import DesignError, here
@@ -106,7 +106,7 @@ class ObjectFifo(Generic[T, S]):
 
     def _port(self, what: str, produces: bool) -> tuple[CoreTracer, Port]:
         tracer = in_core(f"{what}()")
-        self._design.require_open(f"FIFO {self.name!r}")
+        require_open(self._design, f"FIFO {self.name!r}")
         return tracer, tracer.port(self._fifo, produces)
 
     def _window_port(self, what: str) -> tuple[CoreTracer, Port]:
@@ -139,10 +139,10 @@ class ObjectFifo(Generic[T, S]):
 
     def _transfer(self, view: Tensor, verb: str) -> Transfer:
         tracer, design, loc = in_sequence(f"{verb}()"), self._design, here()
-        design.require_open(f"FIFO {self.name!r}")
+        require_open(design, f"FIFO {self.name!r}")
         if not isinstance(view, Tensor):
             raise refuse(f"{verb}() takes a view of a host tensor, not {type(view).__name__}", "see design.input()")
-        view._design.require_open(f"tensor {view.name!r}")
+        require_open(view._design, f"tensor {view.name!r}")
         decl, window = view._decl, view._window
         tracer.see(window.block)
         if decl.dtype != self._fifo.dtype and verb != "fill_bytes":
@@ -339,7 +339,7 @@ def _link(
     design.links[name] = replace(link, name=name, tile=as_tile(tile, MEM, design.target))
     for produces, fifos in ((False, inputs), (True, outputs)):
         for part, fifo in enumerate(fifos):
-            fifo._design.require_open(f"FIFO {fifo.name!r}")
+            require_open(fifo._design, f"FIFO {fifo.name!r}")
             design.add_end(End(fifo.name, produces, MEM, name, part, link.loc))
     # The link's buffers are an end of every FIFO that it touches.
     depth = max(design.fifo_depths[fifo.name] or 0 for fifo in (*inputs, *outputs))

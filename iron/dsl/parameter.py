@@ -10,7 +10,7 @@ from iron.dsl.arguments import as_dtype, as_int, as_name, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.index import NOT_INTEGER, Index
 from iron.dsl.tensor import T_co
-from iron.dsl.tracer import active
+from iron.dsl.tracer import active, require_open
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import is_integer
@@ -45,7 +45,7 @@ class Parameter(Index, Generic[T_co]):
 
     @property
     def affine(self) -> Affine:
-        self._design.require_open(f"parameter {self.name!r}")
+        require_open(self._design, f"parameter {self.name!r}")
         if self._affine is NOT_INTEGER:
             raise refuse(f"parameter {self.name!r} is {self._decl.dtype}, so it cannot count or index")
         return self._affine
@@ -58,7 +58,7 @@ class Parameter(Index, Generic[T_co]):
         from iron.dsl.tile import Immediate, Tile
 
         in_core(f"{self.name}.read()")
-        self._design.require_open(f"parameter {self.name!r}")
+        require_open(self._design, f"parameter {self.name!r}")
         dtype = self._decl.dtype
         affine = self._affine if is_integer(dtype) else None
         return Tile(dtype, Immediate(Scalar(PARAMETER + self.name, dtype), None, affine))

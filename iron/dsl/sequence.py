@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from types import TracebackType
-from typing import TYPE_CHECKING
 
 from iron.dsl.arguments import as_name, refuse
+from iron.dsl.declarations import Declarations
 from iron.dsl.tracer import Block, Tracer, active, tracing
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import here
 from iron.ir.sequence import HostLoop, HostStmt, RuntimeSequence, SendParameters, Wait, walk_host
 
-if TYPE_CHECKING:
-    from iron.dsl.design import Design
-
 DEFAULT_SEQUENCE = "main"
 
 
 class SequenceTracer(Tracer):
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Declarations) -> None:
         super().__init__(design, "runtime sequence")
 
     def can_defer(self, index: Affine) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from iron.dsl.arguments import as_int, refuse
+from iron.dsl.declarations import Declarations
 from iron.dsl.index import IndexLike, as_index, innermost
 from iron.dsl.tracer import active
 from iron.dsl.window import Key, Window
@@ -18,8 +19,6 @@ from iron.ir.affine import Affine
 from iron.ir.graph import TensorDecl
 
 if TYPE_CHECKING:
-    from iron.dsl.design import Design
-
     # A bare np.generic has Any as its argument, which makes mypy give up on choosing between overloads.
     Element: TypeAlias = np.generic[object]
 else:
@@ -35,7 +34,7 @@ class Tensor(Generic[T_co, S_co]):
 
     __slots__ = ("_decl", "_design", "_window")
 
-    def __init__(self, design: Design, decl: TensorDecl, window: Window | None = None) -> None:
+    def __init__(self, design: Declarations, decl: TensorDecl, window: Window | None = None) -> None:
         self._design, self._decl = design, decl
         self._window = window or Window.whole(repr(decl.name), decl.shape)
 

@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct, field
 
 from iron.dsl.arguments import refuse
+from iron.dsl.declarations import Declarations
 from iron.ir import limits
 from iron.ir.affine import Affine, Ranges
 from iron.ir.diagnostics import DesignError, Loc, here
 from iron.ir.kernel import Require
-
-if TYPE_CHECKING:
-    from iron.dsl.design import Design
 
 
 class Block(Struct, eq=False):
@@ -32,7 +30,7 @@ class Block(Struct, eq=False):
 class Tracer:
     """Collects statements. This base stands for the top level of a design, which has none."""
 
-    def __init__(self, design: Design, what: str) -> None:
+    def __init__(self, design: Declarations, what: str) -> None:
         self.design = design
         self.blocks = [Block(what, here())]
         self.loops: Ranges = {}
@@ -123,3 +121,9 @@ def active(what: str) -> Tracer:
     if tracer is None:
         raise refuse(f"{what} belongs inside `with Design(...)`")
     return tracer
+
+
+def require_open(design: Declarations, what: str) -> None:
+    """Refuse `what`, which belongs to `design`, unless that is the design being traced."""
+    if (current := active(what).design) is not design:
+        raise refuse(f"{what} belongs to design {design.name!r}, not to {current.name!r}")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec.structs import replace
 
+from iron.design import Design
 from iron.device.tiles import NPU1
-from iron.dsl.design import Design
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
 from iron.ir.control import Flow

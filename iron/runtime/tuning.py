@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from tqdm.auto import tqdm
 
-from iron.dsl.design import Design
+from iron.design import Design
 from iron.emit.text import render
 from iron.ir.diagnostics import DesignError, IronError, LaunchError, Loc, SimulationError, here, plural
 from iron.report.findings import Limit

@@ -1,0 +1,109 @@
+"""`Design`, the object that a user holds: it opens tracing, declares host tensors, and draws itself in a notebook.
+
+It stands above `iron.dsl`, which fills in its `Declarations`, and above `iron.report`, which draws them.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from types import FrameType, TracebackType
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+
+from iron.device.tiles import CORE, KIND_OF_ROW, MAX_ARGUMENTS, STACK_BYTES
+from iron.dsl.arguments import as_dtype, as_name, as_shape, refuse
+from iron.dsl.declarations import Declarations
+from iron.dsl.tensor import Tensor
+from iron.dsl.tracer import Tracer, active, tracing
+from iron.ir.diagnostics import DesignError, Loc, caller_frame, here, is_users
+from iron.ir.graph import TensorDecl
+
+T = TypeVar("T", bound=np.generic)
+S = TypeVar("S", bound=tuple[int, ...])
+
+
+class Design(Declarations):
+    """Collects the tensors, parameters, FIFOs, cores and runtime sequences declared inside its `with`."""
+
+    def __init__(self, name: str, device: str = "npu2") -> None:
+        super().__init__(name, device)
+        self._scopes: list[AbstractContextManager[None]] = []
+
+    def __enter__(self) -> Self:
+        self._scopes.append(tracing(Tracer(self, "design")))
+        self._scopes[-1].__enter__()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._scopes.pop().__exit__(None, None, None)
+
+    def __repr__(self) -> str:
+        return f"<design {self.name!r} for {self.device}>"
+
+    def _repr_svg_(self) -> str:
+        from iron.report.dataflow import dataflow_svg  # Slow to import, and only a notebook asks.
+
+        return dataflow_svg(self.graph())
+
+    @staticmethod
+    def current() -> Design:
+        """The design whose `with` is open, for a library function that is called inside it."""
+        design = active("a part of a design").design
+        assert isinstance(design, Design)
+        return design
+
+    @property
+    def columns(self) -> int:
+        """Columns of the device. Each has a shim, a memory tile and `rows` cores."""
+        return self.target.columns
+
+    @property
+    def rows(self) -> int:
+        """Cores in each column. They stand in rows 2 and up."""
+        return KIND_OF_ROW.count(CORE)
+
+    @property
+    def core_memory(self) -> int:
+        """Bytes that a core has for objects, locals and intermediate values."""
+        return CORE.memory - STACK_BYTES
+
+    def error(self, message: str, hint: str | None = None) -> DesignError:
+        """For a library to raise: an error at the line that called into the library's module or package."""
+        frame = caller_frame()
+        library = _package_of(frame)
+        while frame.f_back and _package_of(frame) == library:
+            frame = frame.f_back
+        if library in ("iron", _package_of(frame)) or not is_users(frame.f_code.co_filename):
+            return refuse(message, hint)
+        return DesignError(message, Loc(frame.f_code.co_filename, frame.f_lineno), hint=hint)
+
+    def input(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
+        """A tensor that the caller gives."""
+        return self._tensor(name, "input", shape, dtype)
+
+    def output(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
+        """A tensor that starts each launch as zeros, and is returned."""
+        return self._tensor(name, "output", shape, dtype)
+
+    def inout(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
+        """A tensor that the caller gives, and gets back as a changed copy."""
+        return self._tensor(name, "inout", shape, dtype)
+
+    def scratch(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
+        """A tensor that stays in host memory between launches. It starts as zeros."""
+        return self._tensor(name, "scratch", shape, dtype)
+
+    def _tensor(
+        self, name: str, role: Literal["input", "output", "inout", "scratch"], shape: object, dtype: object
+    ) -> Tensor[Any, Any]:
+        what = f"tensor {as_name(name, 'a tensor')!r}"
+        if len(self.tensors) == MAX_ARGUMENTS:
+            raise refuse(f"{what} is one more than the {MAX_ARGUMENTS} that a launch takes", "pack several into one")
+        decl = TensorDecl(name, role, as_shape(shape, what), as_dtype(dtype, what), here())
+        self.declare(decl)
+        return Tensor(self, decl)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
