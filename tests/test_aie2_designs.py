@@ -15,8 +15,8 @@ from test_vliw import instruction
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 from iron.cli import main
-from iron.codegen.machine.encoding import Instruction, encode
-from iron.codegen.machine.isa import FILLERS
+from iron.codegen.machine.code import AIE2
+from iron.device.isa import Instruction
 from iron.emit import assembly
 from iron.sim.vliw import statements
 from iron.sim.vliw.core import Fault
@@ -126,7 +126,7 @@ def test_the_assembly_is_the_code_that_the_interpreter_runs():
     files, (routine,) = program.files(), assembly.own_routines(program.design).values()
     assert "kernels.ll" not in files and 'link_with = "kernels.aie2.o"' in program.mlir
     lines = files["kernels.aie2.s"].decode().partition("iron.vector.0:\n")[2].splitlines()[:-1]
-    fillers = {opcode.mnemonic: Instruction(opcode) for opcode in FILLERS.values()}
+    fillers = {opcode.mnemonic: Instruction(opcode) for opcode in AIE2.fillers.values()}
     labels = {}
     for _ in range(2):  # The first pass finds the labels.
         code = b""
@@ -135,7 +135,7 @@ def test_the_assembly_is_the_code_that_the_interpreter_runs():
                 labels[line[:-1]] = len(code)
                 continue
             texts = re.sub(r"\.L[\w.]+", lambda label: str(labels.get(label[0], 0)), line.strip()).split("; ")
-            code += encode([fillers.get(text) or instruction(text) for text in texts if text != "nop"])
+            code += AIE2.encode([fillers.get(text) or instruction(text) for text in texts if text != "nop"])
     assert code == routine.code
     assert all(address % 16 == 0 for address in labels.values())
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from iron.codegen.machine.encoding import Instruction, encode, filled, sizes
-from iron.codegen.machine.isa import OPCODES
+from iron.codegen.machine.code import AIE2
+from iron.device.isa import Instruction
 from iron.sim.vliw.core import Core, Fault
 
 RETURN = ["ret lr", *[""] * 5]
@@ -14,13 +14,13 @@ RETURN = ["ret lr", *[""] * 5]
 
 def instruction(text):
     operands = tuple(int(word[1:]) if word[0] == "#" else word for word in re.findall(r"#?-?[\w:.]+", text)[1:])
-    candidates = (Instruction(opcode, operands) for opcode in OPCODES if len(opcode.fields) == len(operands))
+    candidates = (Instruction(opcode, operands) for opcode in AIE2.opcodes if len(opcode.fields) == len(operands))
     return next(each for each in candidates if each.word() is not None and each.text() == text)
 
 
 def assemble(lines, widest=False):
     bundles = ([instruction(text) for text in line.split("; ") if text] for line in lines)
-    return b"".join(encode(filled(bundle, sizes(bundle)[-widest])) for bundle in bundles)
+    return b"".join(AIE2.encode(AIE2.filled(bundle, AIE2.sizes(bundle)[-widest])) for bundle in bundles)
 
 
 def run(lines, *memories, scalars=(), widest=False):

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from iron.codegen.machine.code import Code, Item, Operand, Register, Repeat, Slice, move
-from iron.codegen.machine.isa import FAMILIES
+from iron.codegen.machine.code import AIE2, Code, Item, Operand, Register, Repeat, Slice, move
 from iron.ir.dtypes import as_int32
 
 Scalar = Slice | int
@@ -50,7 +49,7 @@ class Block:
         return register.whole
 
     def emit(self, family: str, *operands: Operand) -> Code:
-        assert family in FAMILIES, family
+        assert family in AIE2.families, family
         code = Code(family, list(operands))
         self.items.append(code)
         return code

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.encoding import Instruction
-from iron.codegen.machine.isa import DELAY_SLOTS, FAMILIES, Opcode
-from iron.codegen.machine.registers import FILE_OF, FILES, PARTS
 from iron.codegen.machine.timing import Access, Memory, Operation, choice
+from iron.device.isa import Instruction, instruction_set
+from iron.device.isa.bundles import DELAY_SLOTS
 
+AIE2 = instruction_set("aie2")
+PART = AIE2.registers.files["vector"].part_bytes
 _FAR = 1 << 19
 """Stands for an address until it is known, and fits no short immediate."""
 _MODES_HELD = 8
@@ -48,7 +49,7 @@ class Register(Struct, eq=False):
 
     @property
     def choices(self) -> Sequence[int]:
-        return self.starts or range(0, len(FILES[self.bank][1]), self.size)
+        return self.starts or range(0, len(AIE2.registers.files[self.bank].by_size[1]), self.size)
 
 
 class Slice(NamedTuple):
@@ -69,7 +70,7 @@ class Slice(NamedTuple):
 
     def name(self, start: int) -> str:
         """With its register put at `start`."""
-        return FILES[self.register.bank][self.size][(start + self.start) // self.size]
+        return AIE2.registers.files[self.register.bank].by_size[self.size][(start + self.start) // self.size]
 
 
 class Label(NamedTuple):
@@ -138,7 +139,7 @@ class Code(Struct, eq=False):
         for spec, operand, name in zip(opcode.fields, self.operands, names, strict=True):
             if isinstance(name, int):
                 continue
-            parts, bypasses = PARTS[name], {opcode.bypass(name)}
+            parts, bypasses = AIE2.registers.parts[name], {opcode.bypass(name, spec.letter)}
             if isinstance(operand, Slice) and (virtual := operand.resolved()).register not in assignment:
                 parts = tuple(map(part_name, virtual.parts))
                 if name.startswith("w") and virtual.register.size == 1:
@@ -150,7 +151,7 @@ class Code(Struct, eq=False):
                     reads += [Access(part, opcode.timing.late.get(spec.letter, 1), bypass) for bypass in bypasses]
                 if spec.letter == "p" and opcode.steps:
                     writes.append(Access(part, 1))
-        if opcode.timing.modes:
+        if "crrnd" in opcode.timing.reads:
             reads += [Access(mode, cycle) for mode in ("crsat", "crrnd") for cycle in (1, _MODES_HELD)]
         memory, banks = None, []
         if place := self.touches:
@@ -159,7 +160,7 @@ class Code(Struct, eq=False):
             memory = Memory(place.object, stores, first, last, place.ordered, place.base, place.extent)
             # One buffer is most likely in one bank. Whether two buffers share one is not known here.
             banks = [(f"the bank of {place.bank}", first)]
-        choices = tuple(choice(form.opcode.slot, [*units(form), *banks]) for form in forms)
+        choices = tuple(choice(form.opcode.slot, [*form.effects.units, *banks]) for form in forms)
         return Operation(choices, tuple(writes), tuple(reads), memory, DELAY_SLOTS * opcode.branches)
 
 
@@ -170,7 +171,7 @@ def part_name(part: Part) -> str:
 @cache
 def _roles(family: str) -> tuple[list[int], list[int]]:
     """Which operands are written, and which are read."""
-    opcode = FAMILIES[family][0]
+    opcode = AIE2.families[family][0]
     letters = list(enumerate(field.letter for field in opcode.fields))
     written = "dep" if opcode.steps else "de"
     return [n for n, letter in letters if letter in written], [n for n, letter in letters if letter not in "de"]
@@ -178,29 +179,8 @@ def _roles(family: str) -> tuple[list[int], list[int]]:
 
 @cache
 def _forms(family: str, operands: tuple[str | int, ...]) -> tuple[Instruction, ...]:
-    forms = (Instruction(opcode, operands) for opcode in FAMILIES[family])
+    forms = (Instruction(opcode, operands) for opcode in AIE2.families[family])
     return tuple(form for form in forms if form.word() is not None)
-
-
-def units(instruction: Instruction) -> list[tuple[str, int]]:
-    """The ports and other units that an instruction holds besides its slot, each with its cycle."""
-    destination = instruction.operands[0] if instruction.operands else ""
-    return _units(instruction.opcode, FILE_OF.get(str(destination)))
-
-
-@cache
-def _units(opcode: Opcode, file: str | None) -> list[tuple[str, int]]:
-    own = {"r": [], "s": [], "p": ["P_WM"], "m": ["M_WM"], None: ["P_WM", "M_WM"]}.get(file, [])
-    ports = {"MV_WRITE": ["RS_WM", *own], "LDA_WRITE": own or ["R_WA"]}
-    timing = opcode.timing
-    named = (unit.split("@") for unit in timing.units.split())
-    held = [(port, int(cycle)) for unit, cycle in named for port in ports.get(unit, [unit])]
-    first, last = timing.memory_cycles
-    if last > first:  # Reads a word, changes part of it and writes it back, while all other accesses wait.
-        held += [(f"{slot} access", cycle) for slot in ("lda", "ldb", "st") for cycle in range(first, last + 1)]
-    elif timing.memory:
-        held.append((f"{opcode.slot} access", first))
-    return held
 
 
 class Repeat(Struct, eq=False):

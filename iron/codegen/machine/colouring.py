@@ -7,8 +7,7 @@ from operator import or_
 
 from msgspec import Struct
 
-from iron.codegen.machine.code import Register
-from iron.codegen.machine.registers import FILES, PRESERVED
+from iron.codegen.machine.code import AIE2, Register
 
 
 class Demand(Struct, frozen=True, eq=False, dict=True):
@@ -60,7 +59,10 @@ class Colouring:
 
         def cost(start: int) -> tuple[int, ...]:
             parts = [(register.bank, start + n) for n in range(register.size)]
-            unsaved = FILES[register.bank][1][start] in PRESERVED and not self.values[parts[0]]
+            unsaved = (
+                AIE2.registers.files[register.bank].parts[start] in AIE2.convention.preserved
+                and not self.values[parts[0]]
+            )
             shares_zeros = register.zero_top and self.zeros[parts[1]] & demand.zeros[1]
             last_use = max(self.values[part] & earlier for part in parts).bit_length() if spread else 0
             return start not in hinted, unsaved, not shares_zeros, last_use

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
 
-from iron.codegen.machine.code import Code, Extent, Item, Repeat, Slice, codes
-from iron.codegen.machine.registers import PART
+from iron.codegen.machine.code import PART, Code, Extent, Item, Repeat, Slice, codes
 from iron.ir.program import Unsupported
 
 WORD = 4

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.encoding import WIDEST, Instruction, encode, filled, sizes
-from iron.codegen.machine.isa import FILLERS
+from iron.codegen.machine.code import AIE2
 from iron.codegen.machine.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
+from iron.device.isa import Instruction
+from iron.device.isa.bundles import WIDEST
 
 SETUP_BYTES = SETUP_DISTANCE * WIDEST
 """From the start of a loop's last set-up bundle to the start of its own last bundle."""
@@ -33,11 +34,11 @@ class Bundle(NamedTuple):
 
     @property
     def code(self) -> bytes:
-        return encode(self.instructions)
+        return AIE2.encode(self.instructions)
 
     def texts(self, prefix: str = "", fillers: bool = True) -> list[str]:
         """Each instruction in Peano's syntax, with `prefix` before any label."""
-        shown = (i for i in self.instructions if fillers or i.opcode not in FILLERS.values())
+        shown = (i for i in self.instructions if fillers or i.opcode not in AIE2.fillers.values())
         labels = {slot: prefix + label for slot, label in self.targets.items()}
         return [instruction.text(labels.get(instruction.opcode.slot)) for instruction in shown] or ["nop"]
 
@@ -62,7 +63,7 @@ def _aligning(options: Sequence[Sequence[int]]) -> tuple[int, ...]:
 
 
 def lay_out(cycles: Sequence[Cycle]) -> list[Bundle]:
-    options = [[WIDEST] if cycle.ends_loop else sizes(cycle.instructions) for cycle in cycles]
+    options = [[WIDEST] if cycle.ends_loop else AIE2.sizes(cycle.instructions) for cycle in cycles]
     for end in (n for n, cycle in enumerate(cycles) if cycle.ends_loop):
         setup = next(n for n in range(end, -1, -1) if _sets_up_loop(cycles[n]))
         for n in range(setup, end):
@@ -78,6 +79,6 @@ def lay_out(cycles: Sequence[Cycle]) -> list[Bundle]:
         return Instruction(instruction.opcode, (*instruction.operands[:-1], where[label])) if label else instruction
 
     return [
-        Bundle(address, cycle.labels, filled([linked(cycle, i) for i in cycle.instructions], width), cycle.targets)
+        Bundle(address, cycle.labels, AIE2.filled([linked(cycle, i) for i in cycle.instructions], width), cycle.targets)
         for cycle, address, width in zip(cycles, addresses, widths, strict=False)
     ]

@@ -8,14 +8,13 @@ from msgspec import Struct
 
 from iron.codegen.machine.allocation import allocate, coalesce
 from iron.codegen.machine.blocks import close_block
-from iron.codegen.machine.code import Code, Item, Label, Register, Repeat, codes, hardware_loops
+from iron.codegen.machine.code import AIE2, Code, Item, Label, Register, Repeat, codes, hardware_loops
 from iron.codegen.machine.frame import SAVED_BYTES, WORD, assign_slots, stack_access
 from iron.codegen.machine.layout import Bundle, Cycle, lay_out
 from iron.codegen.machine.liveness import Liveness
 from iron.codegen.machine.loops import Kernel, schedule_loop
 from iron.codegen.machine.modulo import Bound, shifted, span
 from iron.codegen.machine.pipelining import Loop, merge_exit, merge_preheader
-from iron.codegen.machine.registers import FILES, PARTS, PRESERVED
 from iron.codegen.machine.selection import select
 from iron.codegen.machine.timing import Place
 from iron.ir.program import Function
@@ -96,15 +95,19 @@ def _allocated(function: Function) -> _Allocated:
 def _with_entry_and_return(items: list[Item], places: dict[Register, int], stack: int) -> tuple[list[Item], int]:
     """What the caller expects back is kept in an idle register, or else on the stack."""
     slices = (s for code in codes(items) for s in (*code.writes, *code.reads))
-    used = {part for s in slices for part in PARTS[s.name(places[s.register])]}
-    idle = [name for name in FILES["r"][1] if name not in used and name not in PRESERVED]
+    used = {part for s in slices for part in AIE2.registers.parts[s.name(places[s.register])]}
+    idle = [
+        name
+        for name in AIE2.registers.files["r"].by_size[1]
+        if name not in used and name not in AIE2.convention.preserved
+    ]
     saves, restores = [], []
-    for name in (name for name in PRESERVED if name in used):
+    for name in (name for name in AIE2.convention.preserved if name in used):
         if idle:
             saves.append(Code("mov", [idle[-1], name]))
             restores.append(Code("mov", [name, idle.pop()]))
         else:
-            offset, stack = -WORD * (1 + PRESERVED.index(name)), max(stack, SAVED_BYTES)
+            offset, stack = -WORD * (1 + AIE2.convention.preserved.index(name)), max(stack, SAVED_BYTES)
             saves.append(stack_access("store", name, offset))
             restores.append(stack_access("load", name, offset))
     if stack:

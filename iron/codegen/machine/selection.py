@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import assert_never
 
-from iron.codegen.machine import isa
 from iron.codegen.machine.addressing import Addressing
 from iron.codegen.machine.builder import ZERO, Block, Chunks, Scalar, Splat, chunks_of
-from iron.codegen.machine.code import Item, Label, Operand, Repeat, Slice, move
+from iron.codegen.machine.code import AIE2, PART, Item, Label, Operand, Repeat, Slice, move
 from iron.codegen.machine.peephole import fuse_conversions, remove_dead_code
-from iron.codegen.machine.registers import PART, POINTER_ARGUMENTS, SCALAR_ARGUMENTS
 from iron.codegen.vector.controls import ROUNDING_CODES, multiply_control, shuffle_mode
+from iron.device.isa import configuration
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import Unsupported, Value
@@ -22,7 +21,9 @@ _RENAMINGS = ("view", "part", "join", "pad")
 
 
 def select(function: ir.Function) -> list[Item]:
-    if function.pointers > POINTER_ARGUMENTS or function.pointers + len(function.scalars) > SCALAR_ARGUMENTS:
+    if function.pointers > len(AIE2.convention.pointer_arguments) or function.pointers + len(function.scalars) > len(
+        AIE2.convention.scalar_arguments
+    ):
         raise Unsupported("its buffers and scalars do not all fit the registers for arguments")
     items = _Selector(function).items
     remove_dead_code(items)
@@ -140,7 +141,9 @@ class _Selector:
             case "add" | "subtract" if is_float(dtype):
                 terms = (self.block.gather(self._chunks(arg), ACCUMULATOR) for arg in args)
                 family = "vadd.f" if op.name == "add" else "vsub.f"
-                return chunks_of(self.block.make(family, ACCUMULATOR, 2, *terms, self.block.scalar(isa.FLOAT_SUM)))
+                return chunks_of(
+                    self.block.make(family, ACCUMULATOR, 2, *terms, self.block.scalar(configuration.FLOAT_SUM))
+                )
             case _:
                 return chunks_of(self._lanewise(op))
 
@@ -194,7 +197,7 @@ class _Selector:
         factors = [block.gather(self._chunks(factor) + top, VECTOR, 2) for factor in (a, b)]
         addends = [block.gather(self._chunks(step.acc), ACCUMULATOR)] if step.acc else []
         family = ("vmsc" if step.subtracts else "vmac") if step.acc else "vmul"
-        word = multiply_control(step) | isa.NEGATED * (step.subtracts and not step.acc)
+        word = multiply_control(step) | configuration.NEGATED * (step.subtracts and not step.acc)
         size = step.result.nbytes // PART
         return block.make(family + ".f" * floating, ACCUMULATOR, size, *addends, *factors, block.scalar(word))
 

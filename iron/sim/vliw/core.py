@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iron.codegen.machine.code import units
-from iron.codegen.machine.encoding import WIDEST, Instruction, decode, size_of
-from iron.codegen.machine.isa import DELAY_SLOTS, FILLERS
+from iron.codegen.machine.code import AIE2, PART
 from iron.codegen.machine.layout import SETUP_BYTES
 from iron.codegen.machine.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
-from iron.codegen.machine.registers import FILE_OF, PART, PARTS, PRESERVED
+from iron.device.isa import Instruction
+from iron.device.isa.bundles import DELAY_SLOTS, WIDEST
 from iron.ir.dtypes import Array
-from iron.sim.vliw.semantics import Meaning, access_size, meaning_of
+from iron.sim.vliw.semantics import Meaning, meaning_of
 
 WINDOW = 1 << 16
 """Memory n is at the addresses from (n + 1) times this."""
@@ -62,33 +61,44 @@ def _prepared(instruction: Instruction) -> _Decoded:
     writes: list[_Port] = []
     address = None
     named = list(zip((field.letter for field in opcode.fields), instruction.operands, strict=True))
-    for letter, operand in named + [("", "crsat"), ("", "crrnd")] * timing.modes:
+    for letter, operand in named + [("mode", mode) for mode in timing.reads]:
         if isinstance(operand, str) and letter in ("d", "e"):
-            writes.append(_Port(len(writes), PARTS[operand], timing.write, opcode.bypass(operand)))
+            writes.append(
+                _Port(len(writes), AIE2.registers.parts[operand], timing.write, opcode.bypass(operand, letter))
+            )
             continue
         if isinstance(operand, str):
-            reads.append(_Port(len(inputs), PARTS[operand], timing.late.get(letter, 1), opcode.bypass(operand)))
+            reads.append(
+                _Port(
+                    len(inputs),
+                    AIE2.registers.parts[operand],
+                    timing.late.get(letter, 1),
+                    opcode.bypass(operand, letter),
+                )
+            )
         address = len(inputs) if letter == "p" else address
         inputs.append(operand)
     meaning = None if opcode.branches or opcode.alias == "padd" else meaning_of(opcode)
     reads.sort(key=lambda port: port.cycle)
-    return _Decoded(instruction, units(instruction), inputs, reads, writes, address, meaning)
+    return _Decoded(instruction, instruction.effects.units, inputs, reads, writes, address, meaning)
 
 
 @lru_cache(maxsize=256)
 def _program(code: bytes) -> dict[int, tuple[int, list[_Decoded]]]:
     """Each bundle's address to its size and its instructions."""
     return {
-        address: (size_of(bundle), [_prepared(i) for i in bundle if i.opcode not in FILLERS.values()])
-        for address, bundle in decode(code)
+        address: (size, [_prepared(i) for i in bundle if i.opcode not in AIE2.fillers.values()])
+        for address, size, bundle in AIE2.decode(code)
     }
 
 
 def _rubbish() -> dict[str, Any]:
     random = Random(0)
-    parts = sorted({part for parts in PARTS.values() for part in parts})
+    parts = sorted({part for parts in AIE2.registers.parts.values() for part in parts})
     wide = ("vector", "accumulator")
-    registers = {p: random.randbytes(PART) if FILE_OF.get(p) in wide else random.getrandbits(20) for p in parts}
+    registers = {
+        p: random.randbytes(PART) if AIE2.registers.file_of.get(p) in wide else random.getrandbits(20) for p in parts
+    }
     return registers | {"lc": 0, "crsat": 3, "crrnd": 13}
 
 
@@ -117,7 +127,7 @@ class Core:
         """Run until the code returns, and give the cycles that it took. Pointer n is the start of memory n."""
         self.registers.update((f"p{n}", (n + 1) * WINDOW) for n in range(len(self.memories) - 1))
         self.registers.update((f"r{n}", value & _WORD_MASK) for n, value in enumerate(scalars))
-        expected = {name: self.registers[name] for name in (*PRESERVED, "sp", "crsat", "crrnd")}
+        expected = {name: self.registers[name] for name in (*AIE2.convention.preserved, "sp", "crsat", "crrnd")}
         with np.errstate(all="ignore"):
             while self._pc != _CALLER:
                 if self.now >= most_cycles:
@@ -217,7 +227,7 @@ class Core:
             if opcode.steps:
                 self._write(_Port(0, (decoded.inputs[at],), 1, None), moved, start)
             if timing.memory:
-                memory = self._memory(inputs[at] if opcode.steps else moved, access_size(opcode))
+                memory = self._memory(inputs[at] if opcode.steps else moved, opcode.size)
             if timing.memory == "load":
                 yield start + timing.memory_cycles[0]
                 loaded.append(memory.tobytes())

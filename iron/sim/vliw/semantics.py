@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from iron.codegen.machine import isa
 from iron.codegen.vector import evaluate
+from iron.device.isa import Opcode, configuration
 from iron.ir.dtypes import BF16, F32, INT32, INT64, Array, DType, as_int32
 from iron.ir.program import REGISTER, Mode
 
@@ -76,7 +76,7 @@ def _conversion(to: DType, source: DType) -> Meaning:
 def _product(floating: bool, subtracts: bool) -> Meaning:
     def multiply(*inputs: Any) -> bytes:
         *addend, a, b, word = inputs
-        mode = word & ~(_A_SIGNED | _B_SIGNED | isa.NEGATED)
+        mode = word & ~(_A_SIGNED | _B_SIGNED | configuration.NEGATED)
         product = _PRODUCTS.get((floating, mode >> 1 & 3, mode >> 3 & 3, mode >> 5))
         if product is None or word & 1:
             raise ValueError(f"the multiplier's configuration {word:#x} is not modelled")
@@ -86,7 +86,7 @@ def _product(floating: bool, subtracts: bool) -> Meaning:
             for data, signed in ((a, _A_SIGNED), (b, _B_SIGNED))
         )
         total = np.frombuffer(addend[0] if addend else bytes(64 if floating else 128), F32 if floating else INT32)
-        minus = subtracts != bool(word & isa.NEGATED)
+        minus = subtracts != bool(word & configuration.NEGATED)
         if floating and not shape:
             total = evaluate.multiply(left[:16], right[:16], total, None, minus)
             left, right = left[16:], right[16:]
@@ -101,7 +101,7 @@ def _sum(name: str, dtype: DType) -> Meaning:
     """Of two vectors, or with a configuration word of two accumulators."""
 
     def total(a: bytes, b: bytes, word: int | None = None) -> bytes:
-        if word not in (None, isa.FLOAT_SUM if dtype == F32 else isa.INTEGER_SUM):
+        if word not in (None, configuration.FLOAT_SUM if dtype == F32 else configuration.INTEGER_SUM):
             raise ValueError(f"the adder's configuration {word:#x} is not modelled")
         x, y = np.frombuffer(a, dtype), np.frombuffer(b, dtype)
         result = evaluate.operate(name, [x, y], dtype, 16, _ANY_MODE) if dtype == F32 else evaluate.BINARY[name](x, y)
@@ -146,7 +146,7 @@ def _lanewise(name: str, dtype: DType) -> Meaning:
 
 
 @cache
-def meaning_of(opcode: isa.Opcode) -> Meaning:
+def meaning_of(opcode: Opcode) -> Meaning:
     """A load's first input is the bytes that it read, and a store's result is those that it writes."""
     name, *suffixes = opcode.mnemonic.split(".")
     if name in _SCALAR:
@@ -175,9 +175,3 @@ def meaning_of(opcode: isa.Opcode) -> Meaning:
             return _window
         case _:
             return _lanewise(name, _type(suffixes[0] if suffixes else "32"))
-
-
-def access_size(opcode: isa.Opcode) -> int:
-    """The bytes that a load or a store moves."""
-    name, _, lane = opcode.mnemonic.partition(".")
-    return 32 if name.startswith("v") else int(lane[1:]) // 8 if lane else 4

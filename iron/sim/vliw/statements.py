@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from iron.codegen.machine.registers import PART
+from iron.codegen.machine.code import PART
 from iron.codegen.machine.routine import Routine
 from iron.codegen.machine.statements import routine_of
 from iron.codegen.vector.plan import plan

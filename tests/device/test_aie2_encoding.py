@@ -17,9 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from peer import CASES, needs_cases
 
-from iron.codegen.machine.encoding import FORMATS, Instruction, decode, encode, filled, sizes
-from iron.codegen.machine.isa import FILLERS, OPCODES, SLOT_BITS
+from iron.device.isa import Instruction, instruction_set
 
+AIE2 = instruction_set("aie2")
 PEANO = Path(os.environ.get("IRON_PEANO_BYTES", "absent"))
 needs_peano = pytest.mark.skipif(not PEANO.is_dir(), reason="IRON_PEANO_BYTES does not name Peano's byte examples")
 
@@ -33,43 +33,43 @@ def some_instruction(opcode, rng):
 
 def test_every_row_fills_its_slot_and_decodes_to_itself():
     rng = random.Random(0)
-    for opcode in OPCODES:
-        assert len(opcode.bits.replace(" ", "")) == SLOT_BITS[opcode.slot], opcode.syntax
+    for opcode in AIE2.opcodes:
+        assert len(opcode.bits.replace(" ", "")) == AIE2.slots[opcode.slot].bits, opcode.syntax
         for _ in range(8):
             bundle = [some_instruction(opcode, rng)]
-            assert list(decode(encode(bundle))) == [(0, bundle)]
+            assert list(AIE2.decode(AIE2.encode(bundle))) == [(0, AIE2.format_of(bundle).size, tuple(bundle))]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(OPCODES), max_size=6, unique_by=lambda opcode: opcode.slot), st.integers())
+@given(st.lists(st.sampled_from(AIE2.opcodes), max_size=6, unique_by=lambda opcode: opcode.slot), st.integers())
 def test_any_bundle_round_trips_at_every_size(opcodes, seed):
     long = any(opcode.slot == "lng" for opcode in opcodes)
     bundle = [some_instruction(o, random.Random(seed)) for o in opcodes if not (long and o.slot in ("alu", "mv"))]
-    for size in sizes(bundle):
-        code = encode(filled(bundle, size))
+    for size in AIE2.sizes(bundle):
+        code = AIE2.encode(AIE2.filled(bundle, size))
         assert len(code) == size
-        assert list(decode(code)) == [(0, filled(bundle, size))]
+        assert list(AIE2.decode(code)) == [(0, size, tuple(AIE2.filled(bundle, size)))]
 
 
 def test_every_set_of_slots_has_a_full_width_format():
     for count in range(7):
-        for slots in combinations(SLOT_BITS, count):
+        for slots in combinations(AIE2.slots, count):
             if not ("lng" in slots and {"alu", "mv"} & set(slots)):
-                assert sizes([Instruction(FILLERS[slot]) for slot in slots])[-1] == 16
+                assert AIE2.sizes([Instruction(AIE2.fillers[slot]) for slot in slots])[-1] == 16
 
 
 def test_operands_out_of_range_and_unknown_bytes_are_refused():
-    vldb = next(opcode for opcode in OPCODES if opcode.mnemonic == "vldb")
+    vldb = next(opcode for opcode in AIE2.opcodes if opcode.mnemonic == "vldb")
     assert Instruction(vldb, ("wl0", "p0", 96)).word() is not None
     for operands in [("wl0", "p0", 128), ("wl0", "p0", 16), ("x0", "p0", 0)]:
         assert Instruction(vldb, operands).word() is None
     with pytest.raises(ValueError, match="no bundle"):
-        list(decode(b"\x00\x00"))
+        list(AIE2.decode(b"\x00\x00"))
 
 
 def text_of(code):
-    ((_, bundle),) = decode(code)
-    assert encode(bundle) == code
+    ((_, _, bundle),) = AIE2.decode(code)
+    assert AIE2.encode(bundle) == code
     return "; ".join(instruction.text() for instruction in bundle) or "nop"
 
 
@@ -84,7 +84,7 @@ def test_published_byte_examples():
 
 @needs_peano
 def test_bundles_of_a_core_that_peano_built():
-    known = {opcode.mnemonic for opcode in (*OPCODES, *FILLERS.values())} | {"nop"}
+    known = {opcode.mnemonic for opcode in (*AIE2.opcodes, *AIE2.fillers.values())} | {"nop"}
     checked = 0
     for code, text in re.findall(r"^ *\w+: ((?:\w\w )*\w\w)\s+(.*)", (PEANO / "objdump.txt").read_text(), re.M):
         text = re.sub(r"#(-?0x\w+)", lambda m: f"#{int(m[1], 16)}", " ".join(text.split())).replace(" ;", ";")
@@ -148,7 +148,7 @@ def test_every_row_is_an_opcode_of_peano_with_the_same_syntax_and_fields():
     def outline(text):
         return re.sub(r"\$\w+|\{.*?\}|\b(sp|lr)\b", "_", " ".join(text.split()))
 
-    for opcode in (*OPCODES, *FILLERS.values()):
+    for opcode in (*AIE2.opcodes, *AIE2.fillers.values()):
         table = opcode.slot.title() + ("48" if opcode.slot == "lng" else "32")
         ours = [field.positions for field in opcode.fields if field.positions and opcode.mnemonic != "jnz"]
         for _ in range(3):
@@ -162,9 +162,9 @@ def test_every_row_is_an_opcode_of_peano_with_the_same_syntax_and_fields():
 
 @needs_peano
 def test_every_format_is_one_of_peano():
-    for format in FORMATS[1:]:
+    for format in AIE2.formats[1:]:
         ((name, operands),) = peano_decodings(f"Formats{8 * format.size}", format.tag)
-        ours = {tuple(range(start, start + SLOT_BITS[slot])) for slot, start in format.starts.items()}
+        ours = {tuple(range(start, start + AIE2.slots[slot].bits)) for slot, start in format.starts.items()}
         assert ours == set(operands) and all(slot.upper() in name for slot in format.starts)
 
 
@@ -204,13 +204,13 @@ PEANO_NAMES = {
 @pytest.mark.parametrize("name", PEANO_NAMES)
 def test_timings_are_those_of_peano(name):
     theirs = json.loads((CASES / "pipelining.json").read_text())["opcodes"][name]
-    opcode = next(opcode for opcode in OPCODES if opcode.syntax.startswith(PEANO_NAMES[name]))
+    opcode = next(opcode for opcode in AIE2.opcodes if opcode.syntax.startswith(PEANO_NAMES[name]))
     timing, operands = opcode.timing, some_instruction(opcode, random.Random(0)).operands
     registers = [(f.letter, r) for f, r in zip(opcode.fields, operands, strict=True) if isinstance(r, str)]
-    writes = [(timing.write, opcode.bypass(r)) for letter, r in registers if letter in "de"] + [
+    writes = [(timing.write, opcode.bypass(r, letter)) for letter, r in registers if letter in "de"] + [
         (1, None)
     ] * opcode.steps
-    reads = [(timing.late.get(letter, 1), opcode.bypass(r)) for letter, r in registers if letter not in "de"]
+    reads = [(timing.late.get(letter, 1), opcode.bypass(r, letter)) for letter, r in registers if letter not in "de"]
     assert opcode.slot == theirs["slot"]
     assert set(timing.units.split()) == {f"{unit}@{cycle}" for unit, cycle in theirs["resources"]}
     assert (timing.memory, timing.memory_cycles[0]) == (theirs.get("memory"), theirs.get("memory_cycle", 5))

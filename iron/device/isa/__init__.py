@@ -1,0 +1,23 @@
+"""The instruction sets of the cores, as data. The back end, the interpreter and the disassembler all read them.
+
+`registers` has the types that describe register files and operands, `opcodes` those that describe one instruction,
+and `bundles` the `InstructionSet`, which encodes and decodes. Each generation's tables are in a package of its name.
+"""
+
+from functools import cache
+from importlib import import_module
+from typing import Literal
+
+from iron.device.isa.bundles import InstructionSet
+from iron.device.isa.opcodes import Access, Instruction, Opcode
+
+__all__ = ["Access", "Generation", "Instruction", "InstructionSet", "Opcode", "instruction_set"]
+
+Generation = Literal["aie2", "aie2p"]
+
+
+@cache
+def instruction_set(generation: Generation) -> InstructionSet:
+    """The one instance for a generation. Its tables are imported and built when it is first asked for."""
+    built: InstructionSet = import_module(f"{__name__}.{generation}").build()
+    return built

@@ -1,0 +1,6 @@
+"""The configuration word that the multiplier and the accumulators' adder take in a scalar register."""
+
+INTEGER_SUM, FLOAT_SUM = 0, 28
+"""Configuration words of the adder. Code that Peano compiled passes 28 for floats."""
+NEGATED = 1 << 11
+"""In a configuration word of the multiplier."""
