@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from iron.ir.affine import Affine
 from iron.ir.dtypes import DType
-from iron.ir.kernel import Expr
+from iron.ir.kernel import Expr, Stmt
 
 CHUNK = 32
 """Bytes in the smallest vector, and the alignment of every vector access."""
@@ -241,7 +241,44 @@ class Halt(Struct, frozen=True):
     source: int
 
 
-Instruction = Op | Multiply | Load | Store | Loop | Forever | If | Call | Point | Lock | CascadeGet | CascadePut | Halt
+class TypedScalar(NamedTuple):
+    """An argument of a C++ function: one word, or for an int64 its low and its high word."""
+
+    words: tuple[Operand, ...]
+    dtype: DType
+
+
+class ExternalCall(Struct, frozen=True):
+    """In a main function that Peano compiles: calls a C++ function. An int is the number of a pointer."""
+
+    function: str
+    arguments: tuple[int | TypedScalar, ...]
+    source: int
+
+
+class FifoAcquire(Struct, frozen=True):
+    """In the logical MLIR, where aiecc makes locks and rotation: hold `count` objects of an `aie.objectfifo`."""
+
+    fifo: str
+    produces: bool
+    count: int
+    pointers: tuple[int, ...]
+    """The pointers that it defines, to the newest objects."""
+    dtype: DType
+    nbytes: int
+
+
+class FifoRelease(Struct, frozen=True):
+    fifo: str
+    produces: bool
+    count: int
+
+
+VendorInstruction = ExternalCall | FifoAcquire | FifoRelease
+"""What only AMD's tools compile."""
+MainInstruction = Forever | Point | Lock | CascadeGet | CascadePut | Halt | VendorInstruction
+"""What only a main function has."""
+Instruction = Op | Multiply | Load | Store | Loop | If | Call | MainInstruction
 
 
 class Mode(NamedTuple):
@@ -265,19 +302,10 @@ class Function(Struct, frozen=True, cache_hash=True):
     """At most two scalars."""
 
 
-class CoreProgram(Struct, frozen=True, eq=False):
-    """All the code of a core. Cores that differ only in their addresses and lock numbers share one."""
-
-    main: Function
-    """It takes no arguments. When it ends, the core is done."""
-    functions: Mapping[str, Function]
-    """Everything that `main` calls, directly or not."""
-
-
 class Pointer(NamedTuple):
     buffer: int
     offset: Affine
-    """In bytes, over the variables of the core. A multiple of `REGISTER`."""
+    """In bytes, over the variables of the core. For vector code, a multiple of `REGISTER`."""
 
 
 class Invocation(NamedTuple):
@@ -287,6 +315,25 @@ class Invocation(NamedTuple):
     pointers: tuple[Pointer, ...]
     scalars: tuple[Expr, ...]
     """Each is passed as its bits, extended to 32 by zeros."""
+
+
+class Plan(NamedTuple):
+    """How the statements of a kernel are compiled. The few that are not named here stay in the main function."""
+
+    calls: Mapping[Stmt, Invocation]
+    """For assignments to tiles, and for whole loops whose bodies then need no code."""
+    scalar: Mapping[Stmt, str]
+    """Why each of those that goes one element at a time does so."""
+
+
+class CoreProgram(Struct, frozen=True, eq=False):
+    """All the code of a core. Cores that differ only in their addresses and lock numbers share one."""
+
+    main: Function
+    """It takes no arguments. When it ends, the core is done."""
+    functions: Mapping[str, Function]
+    """Everything that `main` calls, directly or not."""
+    plan: Plan = Plan({}, {})
 
 
 def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
@@ -320,7 +367,9 @@ def uses(instruction: Instruction) -> set[str]:
             return _names(*scalars).union(*(address.offset.variables() for address in pointers))
         case Point(index=operand) | Lock(count=operand) | CascadePut(value=operand):
             return _names(operand)
-        case CascadeGet() | Halt():
+        case ExternalCall(arguments=arguments):
+            return _names(*(word for arg in arguments if isinstance(arg, TypedScalar) for word in arg.words))
+        case CascadeGet() | Halt() | FifoAcquire() | FifoRelease():
             return set()
         case _:
             assert_never(instruction)
@@ -339,7 +388,7 @@ def definitions(instruction: Instruction) -> list[Value]:
             return [merge.after for merge in merges]
         case Call(results=results):
             return list(results)
-        case Store() | Point() | Lock() | CascadePut() | Halt():
+        case Store() | Point() | Lock() | CascadePut() | Halt() | ExternalCall() | FifoAcquire() | FifoRelease():
             return []
         case _:
             assert_never(instruction)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
-from msgspec.structs import replace
-
-from iron.codegen.vector.evaluate import BINARY
+from iron.codegen.dead_code import without_dead_code
+from iron.codegen.vector.evaluate import SCALAR
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, as_int32
 from iron.ir.program import (
@@ -41,8 +40,8 @@ class Builder:
     def is_in_loop(self) -> bool:
         return len(self._blocks) > 1
 
-    def finish(self) -> tuple[Instruction, ...]:
-        return _prune(self._blocks[0], set())
+    def finish(self, results: Sequence[Value] = ()) -> tuple[Instruction, ...]:
+        return without_dead_code(self._blocks[0], results)
 
     def fresh(self, dtype: DType, lanes: int, depth: int = 0) -> Value:
         value = Value(f"v{next(self._numbers)}", dtype, lanes)
@@ -139,7 +138,7 @@ class Builder:
 
     def scalar(self, name: OpName, a: Operand, b: Operand) -> Operand:
         if isinstance(a, int) and isinstance(b, int):
-            return as_int32(BINARY[name](a, b))
+            return as_int32(SCALAR[name](a, b))
         return a if b == {"and": -1, "multiply": 1}.get(name, 0) else self.op(name, INT32, 1, a, b)
 
     def index(self, index: Affine) -> Operand:
@@ -224,12 +223,3 @@ class Builder:
         pairs = zip(self.registers(even), self.registers(odd), strict=True)
         parts = [self.op("zip", a.dtype, a.lanes, a, b, half) for a, b in pairs for half in (0, 1)]
         return self.assemble(parts, 2 * even.lanes)
-
-
-def _prune(body: Sequence[Instruction], live: set[str]) -> tuple[Instruction, ...]:
-    kept = []
-    for step in reversed(body):
-        if isinstance(step, Store | Loop) or step.result.name in live:
-            live |= uses(step)
-            kept.append(replace(step, body=_prune(step.body, live)) if isinstance(step, Loop) else step)
-    return tuple(reversed(kept))

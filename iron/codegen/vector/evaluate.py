@@ -1,14 +1,16 @@
-"""What vector loops mean, in NumPy. Undefined lanes hold rubbish, and a misaligned or stray access is an error.
+"""What a core's program means, in NumPy. Undefined lanes hold rubbish, and a misaligned or stray access is an error.
 
 Float sums follow the AIE2 adder, which has no guard bits: each term is first rounded to the last place of the
 largest. It also flushes subnormal results.
 """
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, assert_never
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from iron.ir.dtypes import BF16, F32, INT32, INT64, Array, DType, as_int32, is_float
 from iron.ir.program import (
@@ -16,81 +18,170 @@ from iron.ir.program import (
     CONVERSIONS,
     REGISTER,
     Address,
+    Call,
+    CascadeGet,
+    CascadePut,
+    Forever,
     Function,
+    Halt,
+    If,
     Instruction,
     Load,
+    Lock,
     Loop,
     Mode,
     Multiply,
     Op,
+    Operand,
+    Point,
     Store,
+    Value,
+    VendorInstruction,
 )
 
-BINARY: dict[str, Callable[[Any, Any], Any]] = {
+LANEWISE: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "and": operator.and_,
     "or": operator.or_,
-    "xor": operator.xor,
-    "multiply": operator.mul,
-    "shift_left": operator.lshift,
-    "shift_right": operator.rshift,
     "minimum": np.minimum,
     "maximum": np.maximum,
 }
+_UNSIGNED = 0xFFFF_FFFF
+SCALAR: dict[str, Callable[..., int]] = {
+    "constant": int,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+    "shift_right_logical": lambda x, places: (x & _UNSIGNED) >> places,
+    "leading_zeros": lambda x: 32 - (x & _UNSIGNED).bit_length(),
+    "is_equal": operator.eq,
+    "is_unequal": operator.ne,
+    "is_less": operator.lt,
+    "is_below": lambda a, b: a & _UNSIGNED < b & _UNSIGNED,
+    "choose": lambda condition, a, b: a if condition else b,
+}
+"""On Python integers in the range of int32. The result is yet to be wrapped."""
 _TINY = 2.0**-126
+Location = tuple[Array, int]
+"""A buffer of bytes, padded to whole chunks, and an offset into it."""
 
 
-def run(function: Function, pointers: Sequence[tuple[Array, int]], scalars: Sequence[int]) -> None:
-    """Each pointer is a buffer of bytes, padded to whole chunks, and an offset into it."""
-    values: dict[str, Any] = {s.name: as_int32(bits) for s, bits in zip(function.scalars, scalars, strict=True)}
+class Surroundings:
+    """What a program meets outside itself. Whoever runs a main function overrides what it needs."""
 
-    def memory(address: Address, size: int) -> Array:
-        buffer, start = pointers[address.pointer]
-        start += address.offset.evaluate(values)
+    def __init__(self, functions: Mapping[str, Function] | None = None) -> None:
+        self.functions = functions or {}
+
+    def buffer(self, symbol: str) -> Array:
+        raise NotImplementedError
+
+    def perform(self, instruction: Lock | Halt | VendorInstruction) -> None:
+        """A lock's count arrives as a constant. Raising an exception stops the program."""
+        raise NotImplementedError
+
+    def cascade(self, outgoing: Array | None) -> Array | None:
+        """Puts a vector on the cascade, or without one gets the next."""
+        raise NotImplementedError
+
+
+def run(
+    function: Function, pointers: Sequence[Location], scalars: Sequence[int], outside: Surroundings | None = None
+) -> list[int]:
+    """Runs a function, and returns its results."""
+    frame = _Frame(function.mode, dict(enumerate(pointers)), outside or Surroundings())
+    frame.assign(function.scalars, [as_int32(bits) for bits in scalars])
+    with np.errstate(all="ignore"):
+        frame.block(function.body)
+    return [frame.get(result) for result in function.results]
+
+
+class _Frame:
+    def __init__(self, mode: Mode | None, pointers: dict[int, Location], outside: Surroundings) -> None:
+        self.mode, self.pointers, self.outside = mode, pointers, outside
+        self.values: dict[str, Any] = {}
+
+    def get(self, operand: Operand) -> Any:
+        return operand if isinstance(operand, int) else self.values[operand.name]
+
+    def assign(self, names: Iterable[Value], values: Iterable[Any]) -> None:
+        self.values.update(zip((value.name for value in names), values, strict=True))
+
+    def locate(self, address: Address) -> Location:
+        buffer, start = self.pointers[address.pointer]
+        return buffer, as_int32(start + address.offset.evaluate(self.values))
+
+    def memory(self, address: Address, size: int) -> Array:
+        buffer, start = self.locate(address)
         assert start % min(size, CHUNK) == 0 and 0 <= start <= len(buffer) - size, f"{size} bytes at {start}"
         return buffer[start : start + size]
 
-    def block(body: Sequence[Instruction]) -> None:
+    def block(self, body: Sequence[Instruction]) -> None:
+        get, values = self.get, self.values
         for step in body:
             match step:
                 case Op(result, name, args):
-                    operands = [arg if isinstance(arg, int) else values[arg.name] for arg in args]
-                    value = values[result.name] = operate(name, operands, result.dtype, result.lanes, function.mode)
+                    value = operate(name, [get(arg) for arg in args], result.dtype, result.lanes, self.mode)
                     assert result.lanes == 1 or (value.dtype, len(value)) == (result.dtype, result.lanes), step
+                    values[result.name] = value
                 case Multiply(result, a, b, acc, shape, subtracts):
-                    total = values[acc.name] if acc else np.zeros(result.lanes, result.dtype)
-                    values[result.name] = multiply(values[a.name], values[b.name], total, shape, subtracts)
+                    total = get(acc) if acc else np.zeros(result.lanes, result.dtype)
+                    values[result.name] = multiply(get(a), get(b), total, shape, subtracts)
                 case Load(result, address, size):
-                    data = memory(address, size).copy()
+                    data = self.memory(address, size).copy()
                     scalar = result.lanes == 1
                     values[result.name] = as_int32(int(data.view(f"u{size}")[0])) if scalar else data.view(result.dtype)
                 case Store(value, address, size):
-                    memory(address, size)[:] = np.atleast_1d(values[value.name]).view(np.uint8)[:size]
-                case Loop(counter, trips, carries, inner):
-                    carried = [values[carry.first.name] for carry in carries]
-                    for trip in range(trips):
-                        values[counter.name] = trip
-                        values.update(zip((carry.inside.name for carry in carries), carried, strict=True))
-                        block(inner)
-                        carried = [values[carry.next.name] for carry in carries]
-                    values.update(zip((carry.after.name for carry in carries), carried, strict=True))
+                    self.memory(address, size)[:] = np.atleast_1d(get(value)).view(np.uint8)[:size]
+                case Loop() | Forever():
+                    self.loop(step)
+                case If(condition, merges, inner):
+                    if taken := get(condition):
+                        self.block(inner)
+                    merged = [get(merge.taken if taken else merge.skipped) for merge in merges]
+                    self.assign((merge.after for merge in merges), merged)
+                case Call(results, name, pointers, scalars):
+                    arguments = [self.locate(address) for address in pointers], [get(scalar) for scalar in scalars]
+                    self.assign(results, run(self.outside.functions[name], *arguments, self.outside))
+                case Point(pointer, buffers, index):
+                    self.pointers[pointer] = self.outside.buffer(buffers[get(index)]), 0
+                case CascadeGet(result):
+                    values[result.name] = self.outside.cascade(None)
+                case CascadePut(value):
+                    self.outside.cascade(get(value))
+                case Lock(count=units):
+                    self.outside.perform(replace(step, count=get(units)))
                 case _:
-                    assert_never(step)
+                    self.outside.perform(step)
 
-    with np.errstate(all="ignore"):
-        block(function.body)
+    def loop(self, loop: Loop | Forever) -> None:
+        assert isinstance(loop, Forever) or self.get(loop.trips) >= 1
+        carried = [self.get(carry.first) for carry in loop.carries]
+        for trip in range(self.get(loop.trips)) if isinstance(loop, Loop) else count():
+            if isinstance(loop, Loop):
+                self.values[loop.counter.name] = trip
+            self.assign((carry.inside for carry in loop.carries), carried)
+            self.block(loop.body)
+            carried = [self.get(carry.next) for carry in loop.carries]
+        self.assign((carry.after for carry in loop.carries), carried)
 
 
-def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode) -> Any:
+def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode | None) -> Any:
     """The value of an `Op` whose result has that type. Scalars are Python integers."""
     x = args[0]
-    if name in BINARY and lanes == 1:
-        return as_int32(BINARY[name](*args))
-    if name in BINARY and dtype == F32:
+    if name in SCALAR and lanes == 1:
+        assert not name.startswith("shift") or 0 <= args[1] < 32, f"{name} by {args[1]}"
+        return as_int32(SCALAR[name](*args))
+    if name in LANEWISE and dtype == F32:
         terms = np.stack([x, args[1] if name == "add" else -args[1]]).astype(np.float64)
         return _float_sum(terms, _exponents(terms))
     if name in ("widen", "narrow"):
+        assert mode
         return _convert(x, args[1], dtype, mode)
     match name:
         case "view":
@@ -120,7 +211,7 @@ def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode
             return np.concatenate(args[:2])[args[2] :: 2].copy()
         case "zip":
             return np.stack(args[:2], axis=1).reshape(2, -1)[args[2]]
-    return BINARY[name](*args)
+    return LANEWISE[name](*args)
 
 
 def _convert(x: Array, shift: int, dtype: DType, mode: Mode) -> Array:

@@ -104,7 +104,7 @@ def _sum(name: str, dtype: DType) -> Meaning:
         if word not in (None, configuration.FLOAT_SUM if dtype == F32 else configuration.INTEGER_SUM):
             raise ValueError(f"the adder's configuration {word:#x} is not modelled")
         x, y = np.frombuffer(a, dtype), np.frombuffer(b, dtype)
-        result = evaluate.operate(name, [x, y], dtype, 16, _ANY_MODE) if dtype == F32 else evaluate.BINARY[name](x, y)
+        result = evaluate.operate(name, [x, y], dtype, 16, _ANY_MODE) if dtype == F32 else evaluate.LANEWISE[name](x, y)
         return bytes(result.tobytes())
 
     return total
