@@ -54,9 +54,9 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.logical:
         files["logical.mlir"] = program.logical_mlir.encode()
     if arguments.cdo:
-        from iron.emit.configuration_cdo import configuration_cdo
+        from iron.emit.image import image_cdo
 
-        files["config.cdo"] = configuration_cdo(program.design)
+        files["config.cdo"] = image_cdo(program.design, {})
     if arguments.insts_elf or (arguments.image == "elf" and not full_elf):
         files |= _instruction_elfs(program, files)
     if arguments.image:

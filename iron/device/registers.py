@@ -8,6 +8,8 @@ from iron.device.switch import MASTERS, RULES_PER_SLAVE, SLAVES
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord, TileKind
 
 ADDRESS = Layout(Field("col", 0, 31, 25), Field("row", 0, 24, 20), Field("offset", 0, 19, 0))
+PROGRAM_MEMORY = 0x20000
+"""The offset of program memory in a core's tile."""
 
 
 def _packet_fields(word: int) -> tuple[Field, ...]:

@@ -9,7 +9,7 @@ from iron.device.fields import Layout
 from iron.device.registers import Register, registers_of, split_address
 from iron.device.tiles import NPU1, NPU2, ROWS, WORD, Direction, TileKind
 from iron.emit.text import render
-from iron.formats import cdo, elf, txn
+from iron.formats import cdo, elf, elf_file, txn
 
 _WORDS_PER_LINE = 8
 
@@ -22,8 +22,10 @@ class Line(NamedTuple):
 
 def disassemble(data: bytes) -> str:
     """The first bytes tell the formats apart."""
-    if data.startswith(elf.MAGIC):
-        return "\n".join(_stream(code.data, f"{code.name}: ", code.relocations) for code in elf.decode(data))
+    if data.startswith(elf_file.MAGIC):
+        return "\n".join(
+            _stream(code.data, f"{code.name}: ", code.relocations) for code in elf.decode(elf_file.read(data)).codes
+        )
     if data.startswith(cdo.MAGIC):
         return listing(f"CDO, {len(data)} bytes", *cdo.decode(data))
     return _stream(data)

@@ -1,4 +1,7 @@
-"""Configuration data objects (CDOs): the register writes that bootgen packs into a device image."""
+"""Configuration data objects (CDOs): the register writes, core programs among them, that a device image holds.
+
+We write the commands that bootgen leaves in an image, and also read the wider ones that aiecc hands to bootgen.
+"""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -15,17 +18,15 @@ _LONG = 255
 _PAYLOAD_ALIGNMENT = 4
 """In words. No-ops put the data of each block write on such a boundary."""
 
-_BLOCK_WRITE, _NOOP = 0x105, 0x111
-# aiecc writes the forms with a 64-bit address, and bootgen shortens them.
-_WIDE_WRITE, _WIDE_MASK_WRITE = 0x108, 0x107
+_MASK_WRITE, _WRITE, _BLOCK_WRITE, _NOOP = 0x102, 0x103, 0x105, 0x111
 _SHAPES: dict[int, tuple[type[Op], int, int]] = {
     0x101: (MaskPoll, 1, 3),
-    0x102: (MaskWrite, 1, 2),
-    0x103: (Write, 1, 1),
+    _MASK_WRITE: (MaskWrite, 1, 2),
+    _WRITE: (Write, 1, 1),
     _BLOCK_WRITE: (BlockWrite, 2, 0),
     0x106: (MaskPoll, 2, 3),
-    _WIDE_MASK_WRITE: (MaskWrite, 2, 2),
-    _WIDE_WRITE: (Write, 2, 1),
+    0x107: (MaskWrite, 2, 2),
+    0x108: (Write, 2, 1),
 }
 """(operation, words of address, least words after it) by command id."""
 
@@ -36,7 +37,8 @@ class Commands(NamedTuple):
     offsets: tuple[int, ...]
 
 
-def _checksum(words: Sequence[int]) -> int:
+def checksum(words: Sequence[int]) -> int:
+    """The last word of a CDO's header, and of each header of a PDI."""
     return ~sum(words) & 0xFFFF_FFFF
 
 
@@ -46,14 +48,15 @@ def _command(number: int, *payload: int) -> list[int]:
 
 
 def encode(ops: Iterable[Op]) -> bytes:
+    """A CDO that bootgen would pass on unchanged."""
     # bootgen refuses an empty CDO.
     body = _command(_NOOP)
     for op in ops:
         match op:
-            case Write(address, value):
-                body += _command(_WIDE_WRITE, 0, address, value)
+            case Write(address, value) | BlockWrite(address, [value]):
+                body += _command(_WRITE, address, value)
             case MaskWrite(address, value, mask):
-                body += _command(_WIDE_MASK_WRITE, 0, address, mask, value)
+                body += _command(_MASK_WRITE, address, mask, value)
             case BlockWrite(address, data):
                 command = _command(_BLOCK_WRITE, 0, address, *data)
                 if gap := -(_HEADER_WORDS + len(body) + len(command) - len(data)) % _PAYLOAD_ALIGNMENT:
@@ -62,18 +65,19 @@ def encode(ops: Iterable[Op]) -> bytes:
             case _:
                 raise FormatError(f"a CDO holds register writes only, not {type(op).__name__}")
     header = [*struct.unpack("<2I", MAGIC), _VERSION, len(body)]
-    return struct.pack(f"<{_HEADER_WORDS + len(body)}I", *header, _checksum(header), *body)
+    return struct.pack(f"<{_HEADER_WORDS + len(body)}I", *header, checksum(header), *body)
 
 
 def decode(data: bytes) -> Commands:
+    """The commands of any compiler's CDO. One that is no register access becomes an `Other`."""
     if not data.startswith(MAGIC):
         raise FormatError("not a CDO: it does not start with a CDO header")
     if len(data) < _HEADER_WORDS * WORD:
         raise FormatError(f"cut off: {len(data)} bytes are less than a CDO header of {_HEADER_WORDS * WORD}")
     words = struct.unpack_from(f"<{len(data) // WORD}I", data)
-    *header, checksum = words[:_HEADER_WORDS]
-    if checksum != _checksum(header):
-        raise FormatError(f"the CDO header's checksum is {checksum:#x}, and should be {_checksum(header):#x}")
+    *header, stated = words[:_HEADER_WORDS]
+    if stated != checksum(header):
+        raise FormatError(f"the CDO header's checksum is {stated:#x}, and should be {checksum(header):#x}")
     if (size := (_HEADER_WORDS + header[-1]) * WORD) != len(data):
         fault = "cut off" if len(data) < size else "wrong length"
         raise FormatError(f"{fault}: the CDO header gives {size} bytes, and there are {len(data)}")

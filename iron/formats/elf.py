@@ -1,6 +1,11 @@
-"""Instruction ELFs: control code, with a relocation by which XRT fills in each host address."""
+"""ELF files that hold control code, with a relocation by which XRT fills in each host address.
+
+An instruction ELF holds one TXN stream, and is loaded beside an xclbin. A full ELF also holds the device images (PDIs)
+and may have several streams. We write the first kind and read both.
+"""
 
 import hashlib
+import re
 import struct
 from collections.abc import Iterator
 from itertools import accumulate
@@ -9,9 +14,9 @@ from typing import NamedTuple
 from iron.device.registers import BD
 from iron.device.tiles import DDR_WINDOW, SHIM, WORD
 from iron.formats import txn
+from iron.formats.elf_file import MAGIC, ElfFile, Section
 from iron.formats.txn import FormatError
 
-MAGIC = b"\x7fELF"
 SHIM_ADDRESS = 5
 """The relocation that adds a buffer's address, the addend and `DDR_WINDOW` to a shim descriptor's 48 bits."""
 FIRST_BUFFER = 3
@@ -30,10 +35,12 @@ _DT_RELA, _DT_RELASZ, _NOTE_UID = 7, 8, 4
 _NAMES, _TEXT, _STRINGS, _SYMBOLS, _RELOCATIONS, _DYNAMICS = range(1, 7)
 """The number of each section that we write."""
 _CODE_SECTIONS = (".ctrltext", ".preempt_save", ".preempt_restore")
-_LONGEST_NAME = 256
+_NOTE_COLUMNS = 6
 
 
 class Relocation(NamedTuple):
+    """A place in control code where XRT writes an address: that of the argument or the PDI that `symbol` names."""
+
     offset: int
     kind: int
     symbol: str
@@ -47,6 +54,17 @@ class Code(NamedTuple):
     name: str
     data: bytes
     relocations: list[Relocation]
+    sequence: str | None = None
+    """In a full ELF, the name by which XRT finds the stream: `kernel:sequence`."""
+
+
+class Contents(NamedTuple):
+    """What an ELF file holds. An instruction ELF has no PDIs, and does not give its columns."""
+
+    codes: list[Code]
+    pdis: dict[int, bytes]
+    """By the id that `load_pdi` names."""
+    columns: int | None
 
 
 class _Section(NamedTuple):
@@ -69,7 +87,8 @@ def _relocations(control_code: bytes, window_from: int | None) -> Iterator[Reloc
                 written[op.address + word * WORD] = start + (txn.layout_of(op).words + word) * WORD, op.data[word]
         elif isinstance(op, txn.AddressPatch):
             offset, length = written[op.address - descriptor["address"].word * WORD]
-            addend = op.offset - DDR_WINDOW * (window_from is not None and op.argument >= window_from)
+            has_window = window_from is not None and op.argument >= window_from
+            addend = op.offset - DDR_WINDOW if has_window else op.offset
             yield Relocation(offset, SHIM_ADDRESS, str(op.argument + FIRST_BUFFER), length * WORD % (1 << 32), addend)
 
 
@@ -132,54 +151,62 @@ def encode(control_code: bytes, window_from: int | None = None) -> bytes:
     return bytes(image)
 
 
-def decode(data: bytes) -> list[Code]:
-    """The control code in an instruction ELF or a full ELF."""
-    sections = _sections(data)
-    codes = {n: Code(s.name, s.data, []) for n, s in enumerate(sections) if s.name.startswith(_CODE_SECTIONS)}
+def decode(file: ElfFile) -> Contents:
+    """The control code and the device images in an instruction ELF or a full ELF."""
+    names = _sequence_names(file)
+    codes = {
+        number: Code(section.name, section.data, [], names.get(number))
+        for number, section in enumerate(file.sections)
+        if section.name.startswith(_CODE_SECTIONS)
+    }
     if not codes:
         raise FormatError("the ELF file has no .ctrltext section, so it holds no control code")
-    for table in (section for section in sections if section.kind == _RELA):
-        symbols = _numbered(sections, table.link)
-        strings = _numbered(sections, symbols.link).data
-        for at in range(0, len(table.data), _RELOCATION.size):
-            offset, info, addend = _record(_RELOCATION, table.data, at, "a relocation")
-            name, _, size, _, _, section = _record(_SYMBOL, symbols.data, (info >> 8) * _SYMBOL.size, "a symbol")
-            if section in codes:
-                codes[section].relocations.append(Relocation(offset, info & 0xFF, _string(strings, name), size, addend))
-    return list(codes.values())
+    for table in file.sections:
+        for offset, kind, symbol, addend in table.relocations:
+            if symbol.section in codes:
+                codes[symbol.section].relocations.append(
+                    Relocation(offset, kind, symbol.name, symbol.size, addend % (1 << 32))
+                )
+    return Contents(list(codes.values()), _pdis(file.sections), _columns(file.sections))
 
 
-def _sections(data: bytes) -> list[_Section]:
-    if not data.startswith(_IDENTITY[:6]):
-        raise FormatError("not a 32-bit little-endian ELF file")
-    *_, start, _, _, _, _, stride, count, names = _record(_HEADER, data, 0, "the header")
-    if stride != _SECTION.size:
-        raise FormatError(f"the ELF header gives {stride} bytes to a section header, not {_SECTION.size}")
-    headers = [_record(_SECTION, data, start + n * stride, "a section header") for n in range(count)]
-    wanted = [(h[4], h[5] * (h[1] in (_PROGBITS, _STRTAB, _RELA, _DYNSYM))) for h in headers]
-    if any(offset + size > len(data) for offset, size in wanted if size):
-        raise FormatError("cut off: a section runs past the end of the ELF file")
-    if sum(size for _, size in wanted) > len(data):
-        raise FormatError("the sections of the ELF file overlap")
-    sections = [
-        _Section("", h[1], data[at : at + size], link=h[6]) for h, (at, size) in zip(headers, wanted, strict=True)
-    ]
-    strings = _numbered(sections, names).data
-    return [s._replace(name=_string(strings, h[0])) for s, h in zip(sections, headers, strict=True)]
+def _pdis(sections: list[Section]) -> dict[int, bytes]:
+    """aiebu repeats every PDI for each kernel."""
+    pdis: dict[int, bytes] = {}
+    for section in sections:
+        named = re.fullmatch(r"\.pdi\.(\d{1,5})", section.name)
+        if named and pdis.setdefault(int(named[1]), section.data) != section.data:
+            raise FormatError(f"the ELF file has two different sections named {section.name}")
+    return pdis
 
 
-def _record(layout: struct.Struct, data: bytes, at: int, what: str) -> tuple[int, ...]:
-    if at + layout.size > len(data):
-        raise FormatError(f"cut off: {what} of the ELF file lies past the end of its data")
-    return layout.unpack_from(data, at)
+def _columns(sections: list[Section]) -> int | None:
+    for section in sections:
+        for kind, value in section.notes:
+            if section.name == ".note.xrt.configuration" and kind == _NOTE_COLUMNS:
+                return int.from_bytes(value[:WORD], "little")
+    return None
 
 
-def _numbered(sections: list[_Section], number: int) -> _Section:
-    if number >= len(sections):
-        raise FormatError(f"the ELF file refers to section {number} of {len(sections)}")
-    return sections[number]
+def _sequence_names(file: ElfFile) -> dict[int, str]:
+    """`kernel:sequence`, by the number of a code section.
+
+    A group lists the sections of one sequence. The sequence's symbol has its kernel's symbol in place of a section.
+    """
+    symbols, names = file.symbols(), {}
+    for group in file.sections:
+        if group.kind != "SHT_GROUP":
+            continue
+        if group.info >= len(symbols) or symbols[group.info].section >= len(symbols) or len(group.data) % WORD:
+            raise FormatError("a group of sections in the ELF file names no kernel")
+        sequence = symbols[group.info]
+        name = f"{_demangled(symbols[sequence.section].name)}:{sequence.name}"
+        for (member,) in struct.iter_unpack("<I", group.data[WORD:]):
+            names[member] = name
+    return names
 
 
-def _string(table: bytes, at: int) -> str:
-    """Control characters are escaped, since names are printed."""
-    return repr(table[at : at + _LONGEST_NAME].partition(b"\0")[0])[2:-1]
+def _demangled(symbol: str) -> str:
+    """`add_two`, of `_Z7add_twoPc`."""
+    mangled = re.fullmatch(r"_Z(\d{1,4})(.*)", symbol)
+    return mangled[2][: int(mangled[1])] if mangled else symbol

@@ -1,0 +1,61 @@
+"""A fitted design and its cores' machine code as what an NPU loads: a CDO, in a PDI, in an xclbin.
+
+`programs` gives, by a core's tile, the bytes of its program memory from address 0. The same inputs always give the
+same bytes.
+"""
+
+import struct
+from collections.abc import Iterator, Mapping
+
+from iron.device import registers
+from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
+from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Coord, Direction
+from iron.emit.configuration import configuration_ops
+from iron.formats import cdo, pdi, xclbin
+from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
+from iron.ir.physical import PhysicalDesign
+
+_PROGRAM_LINE = 16
+"""Program memory is written in whole lines of this many bytes."""
+
+
+def image_cdo(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
+    """The writes that load each program, configure the array and start the cores."""
+    loads = [op for tile, program in sorted(programs.items()) for op in _load_program(tile, program)]
+    # aiecc's TXN form sets an enable bit that no channel has. Its CDO does not, so neither does ours.
+    controls = {_channel_control(*program.channel) for program in design.programs}
+    configuration = [op for op in configuration_ops(design) if not (isinstance(op, Write) and op.address in controls)]
+    return cdo.encode(loads + configuration)
+
+
+def image_pdi(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
+    """The device image, which the Linux driver takes."""
+    return pdi.encode(image_cdo(design, programs))
+
+
+def image_xclbin(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
+    """The file that XRT takes. As aiecc's does, its kernel has an argument for each tensor, and five at least."""
+    device = design.graph.device
+    start_columns = range(device.generation.columns - device.columns + 1)
+    buffers = max(TRANSLATED_ARGUMENTS, len(design.graph.tensors))
+    return xclbin.encode(image_pdi(design, programs), device.columns, start_columns, buffers)
+
+
+def _channel_control(tile: Coord, direction: Direction, number: int) -> int:
+    return register_address(tile, f"{direction.name.lower()}_control", number)
+
+
+def _load_program(tile: Coord, program: bytes) -> Iterator[Op]:
+    """As aie-rt does it: stop the core, and hold its tile's DMA channels in reset while the program is written."""
+    assert len(program) <= PROGRAM_BYTES, "a core that does not fit is refused when its code is made"
+    padded = program + bytes(-len(program) % _PROGRAM_LINE)
+    reset = registers.CHANNEL_CONTROL["reset"].mask
+    channels = [
+        _channel_control(tile, direction, number)
+        for direction in (Direction.MM2S, Direction.S2MM)
+        for number in range(CORE.channels)
+    ]
+    yield MaskWrite(register_address(tile, "core_control"), 0, registers.CORE_CONTROL["enable"].mask)
+    yield from (MaskWrite(channel, reset, reset) for channel in channels)
+    yield BlockWrite(address_of(tile, PROGRAM_MEMORY), struct.unpack(f"<{len(padded) // WORD}I", padded))
+    yield from (MaskWrite(channel, 0, reset) for channel in channels)
