@@ -1,7 +1,7 @@
 """The devices, their grid of tiles, and what each kind of tile holds."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -75,8 +75,13 @@ class Channel(NamedTuple):
         return f"{self.tile.kind.name} {self.tile} {self.direction.name} {self.number}"
 
 
+Architecture = Literal["aie2", "aie2p"]
+
+
 class Generation(Struct, frozen=True):
     name: str
+    architecture: Architecture
+    """Which instruction set its cores have."""
     code: int
     """The device generation in a TXN header."""
     columns: int
@@ -88,8 +93,10 @@ class Generation(Struct, frozen=True):
     """M x K x N of one multiply instruction, by operand type. npu2 has no exact one for bfloat16."""
 
 
-NPU1 = Generation("npu1", 3, 4, 2, False, False, (("int8", (4, 8, 8)), ("int16", (4, 2, 8)), ("bfloat16", (4, 8, 4))))
-NPU2 = Generation("npu2", 4, 8, 3, True, True, (("int8", (8, 8, 8)), ("int16", (8, 2, 8))))
+NPU1 = Generation(
+    "npu1", "aie2", 3, 4, 2, False, False, (("int8", (4, 8, 8)), ("int16", (4, 2, 8)), ("bfloat16", (4, 8, 4)))
+)
+NPU2 = Generation("npu2", "aie2p", 4, 8, 3, True, True, (("int8", (8, 8, 8)), ("int16", (8, 2, 8))))
 
 
 class Device(Struct, frozen=True):

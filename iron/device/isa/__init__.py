@@ -6,18 +6,16 @@ and `bundles` the `InstructionSet`, which encodes and decodes. Each generation's
 
 from functools import cache
 from importlib import import_module
-from typing import Literal
 
 from iron.device.isa.bundles import InstructionSet
 from iron.device.isa.opcodes import Access, Instruction, Opcode
+from iron.device.tiles import Architecture
 
-__all__ = ["Access", "Generation", "Instruction", "InstructionSet", "Opcode", "instruction_set"]
-
-Generation = Literal["aie2", "aie2p"]
+__all__ = ["Access", "Instruction", "InstructionSet", "Opcode", "instruction_set"]
 
 
 @cache
-def instruction_set(generation: Generation) -> InstructionSet:
-    """The one instance for a generation. Its tables are imported and built when it is first asked for."""
-    built: InstructionSet = import_module(f"{__name__}.{generation}").build()
+def instruction_set(architecture: Architecture) -> InstructionSet:
+    """The one instance for a generation's cores. Its tables are imported and built when it is first asked for."""
+    built: InstructionSet = import_module(f"{__name__}.{architecture}").build()
     return built
