@@ -65,8 +65,7 @@ def main(script: str, times: str = "1") -> None:
     timed("import compiler", __import__, "iron.runtime.program")
     import iron
     from iron.library import Example
-    from iron.lowering import pipeline
-    from iron.lowering.fit import fitting
+    from iron.lowering import candidates, checking, pipeline, preparing
 
     example = Example.load(script)
     options = example.scaled(int(times))
@@ -77,8 +76,8 @@ def main(script: str, times: str = "1") -> None:
 
     timed("first build", build)
     seconds["build"] = quickest(build)
-    instrument(pipeline)
-    instrument(fitting)
+    for module in (pipeline, checking, preparing, candidates):
+        instrument(module)
     design = timed("trace", example.design, **options)
     program = timed("compile", iron.compile, design)
     timed("emit", lambda: (program.mlir, program.configuration))

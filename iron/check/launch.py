@@ -204,7 +204,8 @@ def make_live(graph: Graph, launch: Launch, may_grow: bool) -> LiveLaunch:
             network = Network(graph, launch.traffic, launch.counts, dependences, launch.gated)
             if not execute(network, graph.depths):
                 return LiveLaunch(launch, dependences, network, proved=True)
-        network.graph = replace(graph, depths=find_depths(network, may_grow))
+        deeper = replace(graph, depths=find_depths(network, may_grow))
+        network = Network(deeper, launch.traffic, launch.counts, dependences, launch.gated)
     except TooLong:
         return LiveLaunch(launch, dependences, network, proved=False)
     except DesignError as error:

@@ -77,6 +77,11 @@ def may_share_memory(graph: Graph, connection: Connection) -> bool:
     return len(ends) == 2 and plain and graph.fifos[ends[0].fifo].via is None
 
 
+def shareable_fifos(graph: Graph) -> set[str]:
+    """The FIFOs that need no DMA if their two cores are placed side by side."""
+    return {connection.fifos[0] for connection in connections(graph) if may_share_memory(graph, connection)}
+
+
 def link_groups(graph: Graph, terminals: Iterable[Terminal]) -> dict[str, tuple[str, ...]]:
     """For each link, all those that must be on its memory tile because they share channels."""
     groups: dict[str, tuple[str, ...]] = {name: (name,) for name in graph.links}

@@ -81,6 +81,27 @@ class Route(Struct, frozen=True):
     hops: tuple[Hop, ...]
 
 
+class PortRing(NamedTuple):
+    """What a core's program knows of the buffers behind one of its ports."""
+
+    slots: int
+    first: int
+    """The slot of the first object."""
+    cascade: bool
+
+
+class CoreSignature(NamedTuple):
+    """All that a core's program depends on. Cores with equal signatures run the same code at other addresses."""
+
+    kernel: Kernel
+    rings: tuple[PortRing, ...]
+    """By port."""
+    gated: bool
+    """Whether the core waits for the control code to start each launch."""
+    loops: bool
+    """Whether it runs again after a launch."""
+
+
 class Binding(Struct, frozen=True):
     """A core's port: its buffers in the order of use, and its locks. A cascade has no locks."""
 

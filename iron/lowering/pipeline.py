@@ -1,35 +1,34 @@
-"""The passes, in order."""
+"""The stages of the compiler, in order. `stages.py` has the type that each one gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iron.check.coverage import check_coverage
-from iron.check.deadlock import Deadlock
-from iron.check.indices import check_indices
-from iron.check.launch import Launch, LiveLaunch, Shape, balance, extreme_launches, make_live
-from iron.check.structure import check_ends, least_depths
+from iron.check.launch import LiveLaunch, Shape, balance, make_live
+from iron.ir.connection import shareable_fifos
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
-from iron.ir.diagnostics import DesignError, raise_together
-from iron.ir.graph import CoreNode, Graph
-from iron.ir.kernel import Kernel
+from iron.ir.diagnostics import DesignError, FitError
+from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign
+from iron.lowering.candidates import forms
+from iron.lowering.checking import check_design
 from iron.lowering.control.flows import default_flow
 from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
 from iron.lowering.control.waits import schedule, unconfirmed_cores
-from iron.lowering.fit.budget import check_program_size
-from iron.lowering.fit.fitting import fit, make_all_live, with_needed_links
-from iron.lowering.graph import links
-from iron.lowering.graph.buffering import fit_depths, tighten_windows
-from iron.lowering.graph.carriers import carry_rarest
-from iron.lowering.graph.fusion import fuse
-from iron.lowering.graph.parameters import add_receipts, plan_parameters, read_parameters
-from iron.lowering.graph.sharing import ChannelShortage
+from iron.lowering.core_programs import core_programs
+from iron.lowering.fit.allocate import allocate
+from iron.lowering.fit.netlist import Netlist
+from iron.lowering.fit.place import placements
+from iron.lowering.graph.parameters import plan_parameters
+from iron.lowering.preparing import prepare
+from iron.lowering.stages import Form
 
 
 class Options(Struct, frozen=True):
+    """The choices that `iron.compile` leaves to the user."""
+
     loop_cores: bool = True
     flow: Flow | None = None
     optimize: bool = True
@@ -37,8 +36,8 @@ class Options(Struct, frozen=True):
 
 
 class Lowered(Struct, frozen=True):
-    source: Graph
-    """The design as written, with the depths that were chosen for it."""
+    """A design that fits the array, and all that is needed to make the control code of any launch."""
+
     design: PhysicalDesign
     plan: ParameterPlan
     options: Options
@@ -46,6 +45,7 @@ class Lowered(Struct, frozen=True):
     """The largest launch of each runtime sequence."""
 
     def control(self, live: LiveLaunch) -> ControlProgram:
+        """The control program of a checked launch."""
         optimize = self.options.optimize
         lanes = plan_tasks(self.design, live, optimize, self.options.repeat_chains)
         events = schedule(live, lanes, reuse=optimize)
@@ -65,60 +65,36 @@ class Lowered(Struct, frozen=True):
 
 
 def lower(graph: Graph, options: Options) -> Lowered:
-    graph, launches = _check(graph, options.optimize)
-    flow = options.flow or default_flow(graph)
-    plan = plan_parameters(graph, scratchpad=flow == "elf" and graph.device.generation.has_scratchpad)
+    """Check a design and put it on the array, in the first of its forms that fits."""
+    balanced = check_design(graph, options.optimize)
+    flow = options.flow or default_flow(balanced.graph)
+    plan = plan_parameters(balanced.graph, scratchpad=flow == "elf" and graph.device.generation.has_scratchpad)
+    prepared = prepare(balanced, plan, options.optimize)
 
-    graph = tighten_windows(links.lighten_repeats(links.isolate_host(graph)))
-    least = graph.depths
+    misfits: list[FitError] = []
+    for candidate, form in forms(prepared, options.optimize):
+        design = _fit(form, options) if isinstance(form, Form) else form
+        if isinstance(form, Form) and isinstance(design, PhysicalDesign):
+            largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
+            return Lowered(design, plan, replace(options, flow=flow), largest)
+        # After a separation, the error would be about pairs of FIFOs that were never the first choice.
+        if isinstance(design, FitError) and not candidate.separations:
+            misfits.append(design)
+    raise misfits[-1]
+
+
+def _fit(form: Form, options: Options) -> PhysicalDesign | FitError:
+    """Make the cores' programs, place, and allocate. The result may be the reason why this form does not fit."""
+    misfits: list[FitError] = []
     try:
-        graph, lives = make_all_live(graph, launches)
-    except Deadlock as deadlock:
-        graph, lives = with_needed_links(graph, launches, deadlock)
-    source = graph
-    if late := sorted({name for live in lives for name in unconfirmed_cores(live)}):
-        graph = add_receipts(graph, late)
-        launches = _launches(graph, options)
-    graph = graph.with_kernels(lambda core: read_parameters(core.kernel, plan, graph.parameters))
-    graph = links.spread_repeats(links.narrow_fans(fit_depths(graph, {**graph.depths, **least})))
-
-    while True:
-        try:
-            design, lives = fit(graph, launches, (source, lives), options.loop_cores)
-        except ChannelShortage as shortage:
-            if not (carried := carry_rarest(graph, launches, shortage.fifos)):
-                raise
-            graph, launches = carried, _launches(carried, options)
-        else:
-            largest = {live.launch.shape.sequence.name: live for live in reversed(lives)}
-            return Lowered(source, design, plan, replace(options, flow=flow), largest)
-
-
-def _launches(graph: Graph, options: Options) -> list[Launch]:
-    return [launch for sequence in graph.sequences for launch in extreme_launches(graph, sequence, options.optimize)]
-
-
-def _check(graph: Graph, optimize: bool) -> tuple[Graph, list[Launch]]:
-    """The checks that need no depths. They are independent, so their errors are reported together."""
-    check_ends(graph)
-    errors, launches = [], []
-
-    def check_kernel(core: CoreNode) -> Kernel:
-        kernel = check_indices(core.kernel, graph.parameters)
-        kernel = fuse(check_coverage(kernel, graph.parameters, [end.fifo for end in graph.ends_of(core.name)]))
-        check_program_size(replace(core, kernel=kernel))
-        return kernel
-
-    steps: list[Callable[[Graph], Graph]] = [lambda graph: graph.with_kernels(check_kernel), least_depths]
-    for step in steps:
-        try:
-            graph = step(graph)
-        except DesignError as error:
-            errors.append(error)
-    for sequence in graph.sequences:
-        try:
-            launches += extreme_launches(graph, sequence, optimize)
-        except DesignError as error:
-            errors.append(error)
-    raise_together(errors)
-    return graph, launches
+        expected = core_programs(form, shareable_fifos(form.graph), options.loop_cores)
+        netlist = Netlist(form.graph, expected)
+        for placement in placements(netlist):
+            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores)
+            try:
+                return allocate(netlist, placement, programs)
+            except FitError as misfit:
+                misfits.append(misfit)
+    except FitError as misfit:
+        misfits.append(misfit)
+    return misfits[0]

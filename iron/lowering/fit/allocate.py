@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iron.check.launch import needs_gate
 from iron.device.descriptor import Iteration
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord
 from iron.ir import pattern
@@ -16,13 +15,14 @@ from iron.ir.dtypes import INT32, DType
 from iron.ir.graph import End, RingId
 from iron.ir.layout import Tiled
 from iron.ir.physical import Binding, CoreImage, DmaProgram, Lock, PhysicalDesign, Step, Storage
-from iron.lowering.fit.budget import Claim, aligned, over_budget, private_buffers, stack_bytes
+from iron.lowering.fit.budget import Claim, aligned, over_budget, private_buffers
 from iron.lowering.fit.channels import Assignment, assign_channels
 from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
 from iron.lowering.fit.netlist import Netlist, core_memory_error
 from iron.lowering.fit.place import Placement
 from iron.lowering.fit.rings import accesses, slot_bytes
 from iron.lowering.fit.route import route, token_hop
+from iron.lowering.stages import CorePrograms
 
 _Key = RingId | tuple[str, str, int]
 
@@ -39,8 +39,8 @@ class _Locks(NamedTuple):
     free: Lock
 
 
-def allocate(netlist: Netlist, places: Placement, loop_cores: bool) -> PhysicalDesign:
-    return _Allocator(netlist, places).design(loop_cores)
+def allocate(netlist: Netlist, places: Placement, cores: CorePrograms) -> PhysicalDesign:
+    return _Allocator(netlist, places, cores).design()
 
 
 def in_storage_order(data: bytes, dtype: DType, shape: tuple[int, ...], layout: Tiled | None) -> bytes:
@@ -48,20 +48,20 @@ def in_storage_order(data: bytes, dtype: DType, shape: tuple[int, ...], layout: 
 
 
 class _Allocator:
-    def __init__(self, netlist: Netlist, places: Placement) -> None:
-        self.netlist, self.graph = netlist, netlist.graph
+    def __init__(self, netlist: Netlist, places: Placement, cores: CorePrograms) -> None:
+        self.netlist, self.graph, self.cores = netlist, netlist.graph, cores
         self.tile_of = {owner: places[node] for owner, node in netlist.by_owner.items()}
         nets = [(net.connection, netlist.shares_memory(net, places)) for net in netlist.nets if net.connection]
         self.streams = [connection for connection, shared in nets if not shared]
         self.shared = [connection for connection, shared in nets if shared]
         self.terminal_tiles = {terminal: places[node] for terminal, node in netlist.by_terminal.items()}
         self.rings = {end.ring: end for end in self.graph.ends if end.kind is not SHIM}
-        self.stacks = {self.tile_of[name]: aligned(stack_bytes(core)) for name, core in self.graph.cores.items()}
+        self.stacks = {self.tile_of[name]: aligned(program.stack) for name, program in cores.items()}
         self.locks: dict[Coord, list[Lock]] = defaultdict(list)
         self.storage: dict[_Key, list[Storage]] = defaultdict(list)
         """The slots of each ring, and under (core, "buffer", number) each private buffer."""
 
-    def design(self, loop_cores: bool) -> PhysicalDesign:
+    def design(self) -> PhysicalDesign:
         graph = self.graph
         assignments = self._channels_and_memory()
         channels = {terminal: assignment.channel for terminal, assignment in assignments.items()}
@@ -73,7 +73,7 @@ class _Allocator:
             for terminal, a in assignments.items()
             if terminal.kind is not SHIM
         ]
-        cores = {name: self._core(name, locks, loop_cores) for name in graph.cores}
+        cores = {name: self._core(name, locks) for name in graph.cores}
         shims = {end.port: channel for t, channel in channels.items() if t.kind is SHIM for end in t.ends}
         return PhysicalDesign(
             graph,
@@ -165,7 +165,7 @@ class _Allocator:
     def _memory_error(self, tile: Coord) -> FitError:
         owners = [owner for owner, place in self.tile_of.items() if place == tile]
         if tile.kind is CORE:
-            return core_memory_error(self.graph, owners[0])
+            return core_memory_error(self.graph, owners[0], self.stacks[tile])
         nodes = dict.fromkeys(self.netlist.by_owner[owner] for owner in owners)
         claims = [claim for node in nodes for claim in self.netlist.link_claims(node)]
         hint = "its neighbours have no room either; use smaller objects or depths, or a wider device"
@@ -249,23 +249,23 @@ class _Allocator:
             raise FitError("FIFOs with different pad values would have to share a channel", terminal.order[0].loc)
         return DmaProgram(assignment.channel, tuple(steps), max(pad_words, default=0))
 
-    def _core(self, name: str, locks: Mapping[tuple[RingId, int], _Locks], loop_cores: bool) -> CoreImage:
+    def _core(self, name: str, locks: Mapping[tuple[RingId, int], _Locks]) -> CoreImage:
         graph, core, tile = self.graph, self.graph.cores[name], self.tile_of[name]
         shared = {end.ring: _ends(connection) for connection in self.shared for end in _ends(connection)}
+        signature = self.cores[name].signature
         ports, cascade = [], dict[bool, Coord]()
         for end in graph.ends_of(name):
-            slots, first = self.storage[end.ring], 0
+            slots, first = self.storage[end.ring], signature.rings[end.port].first
             if end.ring in shared:
                 # The consumer's buffers come first, since they may start full.
                 source, sink = shared[end.ring]
                 slots = self.storage[sink.ring] + self.storage[source.ring]
-                first = len(graph.fifos[end.fifo].init) * end.produces
             full, free = locks.get((end.ring, 0), (None, None))
             if not full:
                 other = graph.consumers(end.fifo)[0] if end.produces else graph.producer(end.fifo)
                 cascade[end.produces] = self.tile_of[other.owner]
             ports.append(Binding(end.fifo, tuple(slots), *((free, full) if end.produces else (full, free)), first))
-        gates = {f"{name}.launch": 0} if needs_gate(graph, core.kernel) else {}
+        gates = {f"{name}.launch": 0} if signature.gated else {}
         return CoreImage(
             name,
             core.loc,
@@ -275,7 +275,7 @@ class _Allocator:
             {number: self.storage[name, "buffer", number][0] for number in private_buffers(core.kernel)},
             self._new_locks(name, graph.device.memories(tile), gates)[0] if gates else None,
             self.stacks[tile],
-            loop_cores if core.loops is None else core.loops,
+            signature.loops,
             (cascade.get(False), cascade.get(True)),
         )
 

@@ -60,9 +60,9 @@ def stack_bytes(core: CoreNode) -> int:
     return core.stack
 
 
-def memory_claims(graph: Graph, core: CoreNode, private: bool = True) -> list[Claim]:
+def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> list[Claim]:
     """The stack, the rings, and if asked the locals, which could also live in a neighbour's memory."""
-    claims = [Claim("the stack", aligned(stack_bytes(core)))]
+    claims = [Claim("the stack", aligned(stack))]
     for end in graph.ends_of(core.name):
         fifo, depth = graph.fifos[end.fifo], graph.depths[end.ring].count
         claims.append(Claim(f"FIFO {fifo.name!r}: {depth} x {fifo.nbytes}", depth * aligned(fifo.nbytes), fifo.loc))
@@ -73,8 +73,8 @@ def memory_claims(graph: Graph, core: CoreNode, private: bool = True) -> list[Cl
     return claims
 
 
-def memory_bytes(graph: Graph, core: CoreNode, private: bool = True) -> int:
-    return sum(claim.amount for claim in memory_claims(graph, core, private))
+def memory_bytes(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> int:
+    return sum(claim.amount for claim in memory_claims(graph, core, stack, private))
 
 
 def check_program_size(core: CoreNode) -> None:

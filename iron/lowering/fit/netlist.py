@@ -12,6 +12,7 @@ from iron.ir.diagnostics import DesignError, FitError, Loc, listed, raise_togeth
 from iron.ir.graph import Graph
 from iron.lowering.fit.budget import Claim, aligned, memory_bytes, memory_claims, over_budget
 from iron.lowering.fit.rings import RingProgram, ring_program
+from iron.lowering.stages import CorePrograms
 
 RESOURCES = ("receiving DMA channels", "sending DMA channels", "buffer descriptors", "locks", "bytes of memory")
 Demand = tuple[int, ...]
@@ -44,7 +45,8 @@ class Net(Struct, eq=False):
 
 
 class Netlist:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, cores: CorePrograms) -> None:
+        self.stacks = {name: program.stack for name, program in cores.items()}
         self.graph, self.connections = graph, connections(graph)
         terminals = [terminal for connection in self.connections for terminal in connection.terminals]
         self._check_counts()
@@ -104,7 +106,13 @@ class Netlist:
         graph, sides = self.graph, Counter(terminal.sends for terminal in node.terminals)
         bds = sum(len(self.programs[t].folded) for t in node.terminals if t.kind is not SHIM)
         if node.kind is CORE:
-            return sides[False], sides[True], bds, 0, memory_bytes(graph, graph.cores[node.owners[0]])
+            return (
+                sides[False],
+                sides[True],
+                bds,
+                0,
+                memory_bytes(graph, graph.cores[node.owners[0]], self.stacks[node.owners[0]]),
+            )
         locks = sum(2 * len(graph.parts(link)) for link in node.owners)
         return sides[False], sides[True], bds, locks, sum(claim.amount for claim in self.link_claims(node))
 
@@ -121,8 +129,11 @@ class Netlist:
         for node in (node for node in self.nodes if node.kind is CORE):
             core = graph.cores[node.owners[0]]
             shareable = sum(self.half(net, node) for net in node.nets if net.shareable)
-            if node.demand[-1] > CORE.memory and memory_bytes(graph, core, private=False) - shareable > CORE.memory:
-                yield core_memory_error(graph, core.name)
+            if (
+                node.demand[-1] > CORE.memory
+                and memory_bytes(graph, core, self.stacks[core.name], private=False) - shareable > CORE.memory
+            ):
+                yield core_memory_error(graph, core.name, self.stacks[core.name])
         links = [node for node in self.nodes if node.kind is MEM]
         for index, (resource, most) in enumerate(zip(RESOURCES, capacity(MEM), strict=True)):
             reach = min(3, graph.device.columns) if resource == RESOURCES[-1] else 1
@@ -143,6 +154,10 @@ class Netlist:
         end = net.connection.terminals[net.nodes.index(node)].order[0]
         return self.graph.depths[end.ring].count * aligned(self.graph.ring_bytes(end))
 
+    def in_shared_memory(self, places: Mapping[Node, Coord]) -> set[str]:
+        """The FIFOs that need no DMA in a placement."""
+        return {net.connection.fifos[0] for net in self.nets if net.connection and self.shares_memory(net, places)}
+
     def shares_memory(self, net: Net, places: Mapping[Node, Coord]) -> bool:
         """Whether a net needs no DMA. Its ring then has the buffers of both ends."""
         if not net.shareable or not all(node in places for node in net.nodes):
@@ -160,10 +175,12 @@ class Netlist:
         return apart in ((0, 0), (0, 1))
 
 
-def core_memory_error(graph: Graph, name: str) -> FitError:
+def core_memory_error(graph: Graph, name: str, stack: int) -> FitError:
     core = graph.cores[name]
     hint = "use smaller objects or a smaller depth, or spread the work over more cores"
-    return over_budget(f"core {name!r}", "bytes of memory", memory_claims(graph, core), CORE.memory, core.loc, hint)
+    return over_budget(
+        f"core {name!r}", "bytes of memory", memory_claims(graph, core, stack), CORE.memory, core.loc, hint
+    )
 
 
 def _one_pin(pins: Sequence[tuple[Coord | None, Loc]]) -> Coord | None:

@@ -8,7 +8,7 @@ from iron.device.switch import RULES_PER_SLAVE
 from iron.device.tiles import CORE, MEM, SHIM
 from iron.ir.connection import Connection, Terminal, connections, link_groups
 from iron.ir.graph import End, Graph
-from iron.lowering.graph.turns import Turns
+from iron.lowering.graph.interleaving import Turns
 
 Group = tuple[str, ...]
 

@@ -15,23 +15,24 @@ from iron.device.tiles import CORE, MEM, SHIM
 from iron.ir.connection import may_share_memory
 from iron.ir.diagnostics import FitError, listed
 from iron.ir.graph import Bundle, Graph
+from iron.lowering.graph.interleaving import LONGEST_ORDER, Turns
 from iron.lowering.graph.links import stage
 from iron.lowering.graph.merges import Merge, Merges, Use
-from iron.lowering.graph.turns import LONGEST_ORDER, Turns
 
 _NEAREST = 8
 """How many other connections each is tried with."""
 _MOST_NAMED = 12
 
 
-class ChannelShortage(FitError):
-    """No two of some FIFOs can take turns."""
+class Shortage(NamedTuple):
+    """Some FIFOs have too few channels, and no two of them can share one."""
 
-    fifos: Sequence[str] = ()
+    fifos: Sequence[str]
+    error: FitError
 
 
 class Strategy(NamedTuple):
-    neighbours: bool
+    shared_memory: bool
     """Count on FIFOs between two cores going through shared memory."""
     own_order: bool
     apart: frozenset[frozenset[str]] = frozenset()
@@ -48,13 +49,13 @@ class _Pool(NamedTuple):
     """How many users it is worth coming down to."""
 
 
-def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strategy) -> Graph:
+def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strategy) -> Graph | Shortage:
     turns = Turns(graph, launches, strategy.own_order)
     while True:
         merges, chosen = Merges(graph, turns, strategy.apart), list[Merge]()
-        for pool in _shortages(merges, strategy.neighbours):
+        for pool in _shortages(merges, strategy.shared_memory):
             if not (best := _cheapest(merges, pool, chosen)) and not chosen:
-                raise _refusal(graph, turns, pool)
+                return _shortage(graph, turns, pool)
             chosen += best
         if not chosen:
             return graph
@@ -62,13 +63,13 @@ def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strate
             graph = _apply(graph, turns, merge)
 
 
-def _shortages(merges: Merges, neighbours: bool) -> Iterator[_Pool]:
+def _shortages(merges: Merges, shared_memory: bool) -> Iterator[_Pool]:
     """The first kind there is of: sides of cores; groups of links; all shims; all memory tiles."""
     graph, device = merges.graph, merges.graph.device
     sides = defaultdict(list)
     for use in merges.uses:
         terminal, alone = use.terminal, use.far_owners == (use.terminal.order[0].owner,)
-        if not (may_share_memory(graph, use.connection) and (neighbours or alone)):
+        if not (may_share_memory(graph, use.connection) and (shared_memory or alone)):
             sides[terminal.kind, terminal.order[0].owner if terminal.kind is CORE else "", terminal.sends].append(use)
     pools: dict[object, list[_Pool]] = {CORE: [], "groups": [], SHIM: [], MEM: []}
     for (kind, core, _), uses in sides.items():
@@ -108,7 +109,7 @@ def _apply(graph: Graph, turns: Turns, merge: Merge) -> Graph:
     return replace(graph, bundles=(*kept, bundle))
 
 
-def _refusal(graph: Graph, turns: Turns, pool: _Pool) -> FitError:
+def _shortage(graph: Graph, turns: Turns, pool: _Pool) -> Shortage:
     first = pool.uses[0].terminal.order[0]
     core = graph.cores.get(first.owner)
     names = list(dict.fromkeys(name for use in pool.uses for name in use.terminal.fifos))
@@ -116,7 +117,7 @@ def _refusal(graph: Graph, turns: Turns, pool: _Pool) -> FitError:
     shown = {graph.fifos[name].origin: turns.counts[name] for name in names[:_MOST_NAMED]}
     more = f" among {len(names)}" * (len(names) > _MOST_NAMED)
     counts = {name: "an undecided number of" if None in each else each[0] for name, each in shown.items()}
-    error = ChannelShortage(
+    error = FitError(
         f"{pool.who} would need {len(pool.uses)} {side} DMA channels of {pool.capacity}, "
         f"for FIFOs {listed(shown)}{more}",
         core.loc if core else graph.loc,
@@ -124,5 +125,4 @@ def _refusal(graph: Graph, turns: Turns, pool: _Pool) -> FitError:
         f"FIFOs share a channel if they take turns in a fixed order of at most {LONGEST_ORDER} objects; "
         "pack some into one FIFO, bring one from a neighbouring core, or use a wider device",
     )
-    error.fifos = names
-    return error
+    return Shortage(names, error)

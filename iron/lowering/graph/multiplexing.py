@@ -39,7 +39,7 @@ from iron.ir.runs import Cursor
 from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, walk_host
 
 
-def carry_rarest(graph: Graph, launches: Sequence[Launch], crowded: Collection[str]) -> Graph | None:
+def multiplex_rarest(graph: Graph, launches: Sequence[Launch], crowded: Collection[str]) -> Graph | None:
     """Merge the two of the crowded FIFOs that go from the host to one core and move least. None if there are none."""
     if any(shaping_parameters(graph, sequence) for sequence in graph.sequences):
         return None
