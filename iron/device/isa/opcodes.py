@@ -10,7 +10,7 @@ highest first, with that letter for each bit of the operand. The letter gives th
     others  are read
 
 An operand with no bits has a class of one register. One that is printed again is `{letter}` there.
-Cycle 1 is the cycle of issue.
+A bit written as - is ignored, and encoded as 0. Cycle 1 is the cycle of issue.
 """
 
 from __future__ import annotations
@@ -60,6 +60,8 @@ class Timing(Struct, frozen=True):
     """By letter, the results that are written in another cycle than `write`."""
     off_bypass: str = ""
     """The letters of operands that do not use the bypass."""
+    no_lock: tuple[int, int] | None = None
+    """The first and the last cycle of a stream access in which no instruction may hold the unit LOCK."""
 
 
 class Row(Struct, frozen=True, eq=False):
@@ -146,9 +148,9 @@ class Opcode(Row, frozen=True, eq=False, dict=True, kw_only=True):
 
     @cached_property
     def family(self) -> str:
-        """Its alias or else its mnemonic, followed by + if it steps."""
-        name = self.alias or self.mnemonic
-        return f"{name}+" if self.steps else name
+        """Its alias or else its operation, followed by + if it steps its pointer, or by .2d or .3d if it walks."""
+        endings = {"step": "+", "2d": ".2d", "3d": ".3d"}
+        return (self.alias or self.operation) + endings.get(self.addressing or "", "")
 
     @property
     def branches(self) -> bool:

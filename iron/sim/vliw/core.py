@@ -60,8 +60,9 @@ def _prepared(instruction: Instruction) -> _Decoded:
     reads: list[_Port] = []
     writes: list[_Port] = []
     address = None
+    modes = ("crsat", "crrnd") if {"crsat", "crrnd"} & set(timing.reads) else ()
     named = list(zip((field.letter for field in opcode.fields), instruction.operands, strict=True))
-    for letter, operand in named + [("mode", mode) for mode in timing.reads]:
+    for letter, operand in named + [("mode", mode) for mode in modes]:
         if isinstance(operand, str) and letter in ("d", "e"):
             writes.append(
                 _Port(len(writes), AIE2.registers.parts[operand], timing.write, opcode.bypass(operand, letter))

@@ -1,6 +1,6 @@
 """The instruction set of AIE2, the core of npu1. Timings are from Peano's scheduling model, and were not measured."""
 
-from iron.device.isa.aie2 import rows
+from iron.device.isa.aie2 import conversions, lanes, memory, multiplier, scalar
 from iron.device.isa.aie2.registers import REGISTERS, P, R
 from iron.device.isa.bundles import Convention, InstructionSet, Slot, formats
 
@@ -41,7 +41,16 @@ _LAYOUTS = {
     16: "0 ldb:112 lda:91 st:70 lng:28 vec:1, 8000000 ldb:112 lda:91 st:70 alu:50 mv:28 vec:1",
 }
 _CONVENTION = Convention(P[:6], R[:8], (*R[16:24], *P[6:]), stack_alignment=32)
+_GROUPS = (
+    *(scalar.arithmetic, scalar.moves, scalar.control, scalar.locks),
+    *(memory.pointers, memory.whole_registers, memory.parts_of_registers, memory.tile_registers),
+    *(memory.look_ups, memory.decompression, memory.streams, memory.cascade),
+    *(conversions.upshifts, conversions.downshifts, conversions.packing, conversions.floats),
+    *(lanes.arithmetic, lanes.elements, lanes.rearrangements, lanes.moves),
+    *(multiplier.products, multiplier.sums),
+)
 
 
 def build() -> InstructionSet:
-    return InstructionSet("aie2", REGISTERS, _SLOTS, formats(_LAYOUTS), rows.rows(), _CONVENTION)
+    rows = [row for group in _GROUPS for row in group()]
+    return InstructionSet("aie2", REGISTERS, _SLOTS, formats(_LAYOUTS), rows, _CONVENTION)

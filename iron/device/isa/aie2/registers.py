@@ -81,7 +81,11 @@ _CODES = {
     "bm.to": coded(BM, 2, 1),
     "bm.from": coded(BM, 16),
     "cm": coded(CM),
+    "cascade": coded(X, 4) | coded(BM, 2, 1),
+    "shuffled": coded(X, 2) | coded([*BM[0:16:2], *BM[1:16:2]], 2, 1),
     "q": coded(Q),
+    "q.to": coded(Q, 32, 2),
+    "q.from": coded(Q, 16, 0b111_000000),
     "qx": coded(_SPARSE),
     "qw": coded(_SPARSE_HALVES),
 } | {name: {name: 0} for name in ("sp", "lr", "r26", "r27", "r28", "r29", "r31")}
@@ -100,16 +104,18 @@ _CLASSES |= {
 }
 
 _OWN_PORTS = {"p": ["P_WM"], "m": ["M_WM"], "dn": ["DN_WM"], "dj": ["DJ_WM"], "dc": ["DC_WM"]}
-_OWN_PORTS |= {file: ["P_WM", "M_WM"] for file in ("special", "control", "status")}
+_ALL_PORTS = [port for (port,) in _OWN_PORTS.values()]
+"""Peano keeps every port free for a write to a register of any other file."""
+_OTHER_FILES = ("special", "control", "status")
+_MV_WRITE = {file: ["RS_WM", *_OWN_PORTS.get(file, [])] for file in ("r", "s", *_OWN_PORTS)}
+_MV_WRITE |= {file: ["RS_WM", *_ALL_PORTS] for file in _OTHER_FILES}
+_LDA_WRITE = {"r": ["R_WA"], "special": ["R_WA", *_ALL_PORTS]} | _OWN_PORTS
 
 REGISTERS = RegisterSet(
     files=_FILES,
     classes=_CLASSES,
     bypasses={"mov": frozenset([*X, *W[::2]]), "vec": frozenset(CM)},
-    ports={
-        "MV_WRITE": {"r": ["RS_WM"], "s": ["RS_WM"]} | {file: ["RS_WM", *own] for file, own in _OWN_PORTS.items()},
-        "LDA_WRITE": {"r": ["R_WA"]} | _OWN_PORTS,
-    },
+    ports={"MV_WRITE": _MV_WRITE, "LDA_WRITE": _LDA_WRITE},
     groups={**_WALKS_2D, **_WALKS_3D, **_WIDE, **_SPARSE, **_SPARSE_HALVES},
     spellings={name: name.removesuffix("_3d") for name in _WALKS_3D},
 )
