@@ -12,6 +12,7 @@ _SLOTS = {
     "mv": Slot(22, "nopm", 0b111000),
     "lng": Slot(42, "nopxm", replaces=("alu", "mv")),
     "vec": Slot(26, "nopv", 0b111100000),
+    "nop": Slot(1, "nop"),  # It holds nothing else, and makes a format of 8 bytes for the lng slot.
 }
 _LAYOUTS = {
     2: "1",
@@ -20,7 +21,7 @@ _LAYOUTS = {
         35 lda:27 st:6, 1d lda:27 alu:7, 3d st:27 alu:7, 7d lda:27 ldb:11""",
     8: """3 st:43 mv:12, 843 alu:34 mv:12, 23 ldb:43 vec:6, 400000023 lda:43 vec:6, 100000023 alu:34 vec:6,
         200000023 st:43 vec:6, 600000023 mv:37 vec:6,
-        13 lda:43 ldb:27 alu:7, 53 st:43 ldb:27 alu:7, 33 lda:43 ldb:27 st:6""",
+        13 lda:43 ldb:27 alu:7, 53 st:43 ldb:27 alu:7, 33 lda:43 ldb:27 st:6, 43 nop:63 lng:12""",
     10: """1b lng:33 vec:6, 3b ldb:59 lng:12, bb lda:59 lng:12, 13b st:59 lng:12,
         10000000b st:59 ldb:43 vec:6, 20000000b lda:59 mv:37 vec:6, 40000000b st:59 mv:37 vec:6,
         60000000b ldb:59 mv:37 vec:6, 90000000b lda:59 st:38 vec:6, 1d0000000b lda:59 ldb:43 vec:6,
