@@ -259,7 +259,7 @@ def _effects(instruction: Instruction) -> Effects:
         if opcode.writes(letter):
             cycle = timing.written.get(letter, 1 if letter == "p" else timing.write)
             writes.append(Access(register, cycle, bypass, position))
-        if letter == "i" and opcode.addressing in ("2d", "3d"):
+        if letter == "i":
             writes += [Access(counter, 1, None, position) for counter in opcode.registers.counters(register)]
     reads += [Access(register, cycle) for register, cycle in timing.reads.items()]
     writes += [Access(register, cycle) for register, cycle in timing.writes.items()]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from iron.device.isa.aie2.addressing import SHORT, addressed, by_register
+from iron.device.isa.addressing import addressed
+from iron.device.isa.aie2.addressing import SHORT, by_register
 from iron.device.isa.aie2.memory import LOAD_B, load_a, store
 from iron.device.isa.opcodes import Row, Timing
 

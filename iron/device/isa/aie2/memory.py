@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from iron.device.isa.aie2.addressing import LONG, SHORT, addressed, by_register
+from iron.device.isa.addressing import addressed
+from iron.device.isa.aie2.addressing import LONG, SHORT, by_register
 from iron.device.isa.opcodes import Row, Timing
 
 LOAD_B = Timing(7, memory="load")
