@@ -5,17 +5,12 @@ from itertools import product
 
 from iron.device.isa.opcodes import Row, Timing
 
-_NO_LOCK = (2, 7)
-"""Peano keeps locks and the cascade apart only on AIE2. Keeping to that here is cautious."""
-
 
 def _cascade() -> Iterator[Row]:
     """A transfer is 512 bits. In a wider destination, the mnemonic or r31 says which part it goes to."""
 
     def get(name: str, syntax: str, bits: str, units: str = "ACC_WM@7") -> Row:
-        timing = Timing(
-            7, f"{units} CASCADE@7", {"r": 5, "v": 5}, reads={"crscden": 5}, written={"v": 5}, no_lock=_NO_LOCK
-        )
+        timing = Timing(7, f"{units} CASCADE@7", {"r": 5, "v": 5}, reads={"crscden": 5}, written={"v": 5})
         return Row("lda", syntax, f"000000 {bits} 111011", timing, control="stream", name=name)
 
     yield get("cascade.get", "vmov {d:x}, scd", "100 dddd0", "W_WA@7")
@@ -27,7 +22,7 @@ def _cascade() -> Iterator[Row]:
     yield get("cascade.get.at", "vmov {d:dm}, scd, {r:r31}", "001 ddd00", "L_RM@5 CASCADE_STEP@5 ACC_WM@7")
     yield get("cascade.get.step", "vmov {d:dm}, scd, {v:r31}++", "101 ddd00", "L_WM@5 CASCADE_STEP@5 ACC_WM@7")
     for kind, bits, units in (("x", "111 000 aaaa0", "W_RS@1"), ("bm", "110 000 aaaaa", "")):
-        timing, name = Timing(units=units, reads={"crmcden": 1}, no_lock=_NO_LOCK), "cascade.put"
+        timing, name = Timing(units=units, reads={"crmcden": 1}), "cascade.put"
         yield Row("st", f"vmov mcd, {{a:{kind}}}", f"000 {bits} 000100", timing, control="stream", name=name)
 
 
@@ -48,7 +43,7 @@ def _streams() -> Iterator[Row]:
     for (stem, operands, bits, units), (bit, waiting), ending in product(words, enumerate(("", ".nb")), endings):
         suffix, condition, ending_bits, port = ending
         mnemonic, timing = stem + waiting + suffix, Timing(units=f"{units} {port}", writes={"srms0": 3})
-        name = mnemonic.replace("mov", "put") + (".if" if condition else "")
+        name = mnemonic.replace("mov", "put") + (".cond" if condition else "")
         syntax = f"{mnemonic} ms, {operands}{condition}"
         yield Row("st", syntax, f"{bit}{ending_bits} {bits}", timing, control="stream", name=name)
 
