@@ -163,7 +163,7 @@ def shim_rows() -> Iterator[Row]:
         result = timed(loop_back(words))
         group = f"npu1, held out: one shim task of {'2048 words or more' if words >= 2048 else 'under 2048 words'}"
         for verb, cycles in zip(("fill", "drain"), measured, strict=True):
-            (shim,) = (party for party in result.shims if verb in party.name)
+            (shim,) = (part for part in result.shims if verb in part.name)
             yield Row(group, f"{verb} {words} words, cycles", cycles, result.record.busy(shim))
 
 
@@ -200,7 +200,7 @@ def one_by_one(design: Design) -> Estimate:
 def trace_rows() -> Iterator[Row]:
     """mlir-aie, test/parse-trace. The first starts each transfer once it is written; the second, all together."""
     for number, result, measured in ((1, one_by_one(scale()), 6734 - 2203), (2, timed(scale()), 8435 - 6247)):
-        spans = result.record.spans_of(result.cores[0].party)
+        spans = result.record.spans_of(result.cores[0].part)
         start = min(begin for account, begin, _ in spans if result.record.accounts[account].activity == COMPUTE)
         case = f"trace {number}, first kernel to last word, cycles"
         yield Row("npu1, fitted: scaling 4096 int16 on one core", case, measured, result.record.cycles - start)

@@ -12,6 +12,7 @@ from support import I32, host, one_core, refused
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 from iron.check import launch
+from iron.check.network import Network
 from iron.ir import limits
 from iron.ir.diagnostics import FitError
 from iron.lowering.control import waits
@@ -29,13 +30,12 @@ def verdicts(seed):
         return None
     except iron.DesignError as error:
         checker = "deadlock" if "deadlock" in error.message else "count"
-        unchecked = (
-            {"execute": lambda *_: {}}
-            if checker == "deadlock"
-            else {"count_objects": lambda g, *_: dict.fromkeys(g.fifos)}
-        )
+        if checker == "deadlock":
+            unchecked = mock.patch.object(Network, "stalls", return_value={})
+        else:
+            unchecked = mock.patch.object(launch, "count_objects", lambda graph, *_: dict.fromkeys(graph.fifos))
         try:
-            with mock.patch.multiple(launch, **unchecked), mock.patch.object(waits._Scheduler, "_is_safe"):
+            with unchecked, mock.patch.object(waits._Scheduler, "_is_safe"):
                 program = iron.compile(case.design)
         except FitError:
             return None

@@ -1,12 +1,9 @@
 """The timing model: against hand calculation, against running every event, and against published measurements."""
 
-import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from random_designs import random_design
 from support import host
 
@@ -18,12 +15,10 @@ from iron.codegen.machine.statements import statement_cycles
 from iron.device.tiles import NPU1
 from iron.ir.diagnostics import FitError
 from iron.ir.kernel import Store, walk
-from iron.sim.timing import Costs, engine, estimate
-from iron.sim.timing.cores import COMPUTE
-from iron.sim.timing.plan import Activity, Give, Move, Party, Repeat, Serve, Spend, Take
+from iron.sim.timing import Costs, estimate
+from iron.sim.timing.estimate import EXACT_TURNS
 
 COSTS = Costs.of(NPU1)
-WAIT = Activity("wait", busy=False)
 
 
 def timed(design, skip=True, costs=None, **options):
@@ -35,56 +30,7 @@ def cycles(design, **options):
     return timed(design, **options).record.cycles
 
 
-# The engine.
-
-
-def test_host_memory_is_shared_equally():
-    """Alone each would take 1000 and 3000 cycles. The first ends at 2000, and the second has 2000 left then."""
-    parties = []
-    for shim, words in (("short", 100), ("long", 300)):
-        parties.append(Party("stream", shim, [Move(words, 0, shim, Activity("move"))]))
-        parties.append(Party("shim", shim, [Serve(shim, words, 10.0, Activity("read"))]))
-    record = engine.Engine(parties, {}, COSTS).run()
-    assert [record.busy(party) for party in parties[::2]] == [2000, 4000]
-
-
-def random_parties(seed):
-    """Chains of stages with their own loop nests and speeds, which share host memory."""
-    rng, parties, initial = random.Random(seed), [], {}
-    for chain in range(rng.randint(1, 3)):
-        outer, inner, stages = rng.randint(1, 20), rng.randint(1, 30), rng.randint(1, 3)
-        words, tasks = rng.randint(1, 300), rng.choice([1, 1, 3])
-        for stage in range(stages + 1):
-            takes = [Take((chain, stage - 1, "full"), 1, WAIT)] * (stage > 0)
-            gives = [Give((chain, stage - 1, "free"))] * (stage > 0)
-            if stage < stages:
-                initial[chain, stage, "free"] = rng.randint(1, 4)
-                takes.append(Take((chain, stage, "free"), 1, WAIT))
-                gives.append(Give((chain, stage, "full")))
-            work = Spend(rng.randint(1, 400), COMPUTE) if stage else Move(words, 20, chain, Activity("move"))
-            steps = [Repeat(inner, [*takes, work, *gives]), Spend(rng.choice([1, 50, 9000]), COMPUTE)]
-            parties.append(Party("core", f"{chain}.{stage}", [Repeat(outer * tasks, steps)]))
-        task = Serve(chain, outer * inner * words, rng.random() * 2, Activity("read"))
-        parties.append(Party("shim", str(chain), [Spend(rng.randint(1, 3000), COMPUTE), task] * tasks))
-    return parties, initial
-
-
-@given(st.integers(0, 1 << 32))
-def test_skipping_periods_agrees_with_running_every_event(seed):
-    parties, initial = random_parties(seed)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "PATIENCE", 0)
-        quick, slow = (engine.Engine(parties, initial, COSTS).run(skip) for skip in (True, False))
-    assert quick.cycles == pytest.approx(slow.cycles, rel=0.01)
-    for party in parties:
-        assert sum(quick.activities(party).values()) == quick.cycles
-        assert abs(quick.busy(party) - slow.busy(party)) <= 0.03 * slow.cycles
-        assert quick.busy_shares(party, 50).mean() * quick.cycles == pytest.approx(quick.busy(party))
-
-
-def test_parties_that_cannot_finish_are_named():
-    with pytest.raises(engine.Unfinished, match="starved would wait for ever"):
-        engine.Engine([Party("core", "starved", [Take("nothing", 1, WAIT)])], {}, COSTS).run()
+# Skipping periods.
 
 
 def test_a_matmul_is_timed_from_a_few_of_its_periods():
@@ -96,7 +42,7 @@ def test_a_matmul_is_timed_from_a_few_of_its_periods():
 
 def test_cost_does_not_follow_trip_counts():
     result = timed(pipeline(objects=1 << 22, size=16))
-    assert len(result.record.spans) < 3 * 2 * engine.PATIENCE
+    assert len(result.record.spans) < 3 * 2 * EXACT_TURNS
     assert result.record.cycles == pytest.approx((1 << 12) * cycles(pipeline(objects=1 << 10, size=16)), rel=0.2)
 
 

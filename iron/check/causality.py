@@ -1,10 +1,14 @@
-"""What must have happened before something else can: the least progress that an event needs."""
+"""What must have happened before something else can: the least progress that an event needs.
+
+Lowering asks this to find waits that are safe in control code, and the hazard check to prove that an update in
+place reads each word before it writes it. Progress is counted in the units given to each semaphore.
+"""
 
 from collections.abc import Mapping
 from math import gcd
 
 from iron.check.network import HostChannel, Network
-from iron.check.script import Op, Repeat, share
+from iron.dataflow.script import Repeat, units_given, units_taken
 
 _MOST_OBJECTS = 50_000
 """How many objects are followed one by one through a dataflow that has no short period."""
@@ -16,31 +20,34 @@ class Causality:
     def __init__(self, network: Network, data_only: bool) -> None:
         """With `data_only`, answers hold on hardware with roomy streams: they are proofs, not needs."""
         self.network = network
-        self._initial = [edge.initial(network.graph.depths) for edge in network.edges]
-        self._givers: dict[int, tuple[int, int]] = {}
-        self._inputs: list[list[tuple[int, int]]] = []
+        self._initial = network.initial_values(network.graph.depths)
         self._leads: dict[tuple[int, ...], bool] = {}
-        for number, party in enumerate(network.parties):
-            self._inputs.append([])
-            for local in () if isinstance(party.subject, HostChannel) else party.script.totals:
-                edge = network.edges[party.edges[local]]
-                if edge.giver == number:
-                    self._givers[party.edges[local]] = number, local
-                if edge.taker == number and (edge.carries_data or not data_only):
-                    self._inputs[-1].append((local, party.edges[local]))
+        self._givers = {
+            semaphore: (number, port)
+            for semaphore, (number, port) in network.givers.items()
+            if not isinstance(network.processes[number].subject, HostChannel)
+        }
+        """Only those on the array: the host is where questions end."""
+        self._inputs: list[dict[int, int]] = []
+        """For each process, the semaphores that it depends on, by port."""
+        for process in network.processes:
+            sources = {port: process.source(port) for port in process.script.taken}
+            if data_only:
+                sources = {port: source for port, source in sources.items() if network.semaphores[source].carries_data}
+            self._inputs.append(sources)
 
     def closure(self, wanted: Mapping[int, int], known: Mapping[int, int]) -> dict[int, int]:
-        """The units that must be given to each edge, beyond those `known`, before the `wanted` ones can be."""
-        needed = {edge: units for edge, units in wanted.items() if units > known.get(edge, 0)}
+        """The units that must be given to each semaphore, beyond those `known`, before the `wanted` ones can be."""
+        needed = {semaphore: units for semaphore, units in wanted.items() if units > known.get(semaphore, 0)}
         queue, queued = list(needed), set(needed)
-        for edge in queue:
-            queued.discard(edge)
-            if edge not in self._givers:
+        for semaphore in queue:
+            queued.discard(semaphore)
+            if semaphore not in self._givers:
                 continue
-            party, local = self._givers[edge]
-            moved = self.network.parties[party].script.moved_by(local, needed[edge])
-            for local, source in self._inputs[party]:
-                units = moved[local] - self._initial[source]
+            giver, port = self._givers[semaphore]
+            taken = self.network.processes[giver].script.taken_before(port, needed[semaphore])
+            for port, source in self._inputs[giver].items():
+                units = taken[port] - self._initial[source]
                 if units > (needed.get(source) or known.get(source, 0)):
                     needed[source] = units
                     if source not in queued:
@@ -51,7 +58,8 @@ class Causality:
     def lead(self, fill: int, read: int, drain: int, written: int, words: int, word_by_word: bool) -> bool:
         """Whether `words` of a fill are all read before a drain starts or, if so asked, each before its twin.
 
-        The placeholders must have channels of their own.
+        `fill` and `drain` are placeholders, which must have channels of their own. `read` and `written` are the
+        words that they have moved before.
         """
         source, sink = self.network.channels[fill], self.network.channels[drain]
         if not (source.words and sink.words):
@@ -78,17 +86,34 @@ class Causality:
 
     def _period(self, source: HostChannel, sink: HostChannel) -> int:
         """The words after which the path from a fill to a drain repeats itself."""
-        network, upstream = self.network, [sink.ready]
-        for edge in upstream:
-            inputs = self._inputs[self._givers[edge][0]] if edge in self._givers else ()
-            upstream += [other for _, other in inputs if other not in upstream]
-        downstream = [source.offered]
-        for edge in downstream:
-            taker = network.edges[edge].taker
-            downstream += [e for e in upstream if network.edges[e].giver == taker and e not in downstream]
-        times, path = 0, set(downstream)
-        for party in (network.parties[n] for n in {self._givers[e][0] for e in path if e in self._givers}):
-            own = [local for local in party.script.totals if party.edges[local] in path]
-            nodes: list[Op | Repeat] = [n for n in party.script.nodes if any(share(n, local) for local in own)]
-            times = gcd(times, nodes[0].trips if len(nodes) == 1 and isinstance(nodes[0], Repeat) else 1)
+        path, times = self._between(source.offered, sink.ready), 0
+        for number in {self._givers[semaphore][0] for semaphore in path if semaphore in self._givers}:
+            process = self.network.processes[number]
+            takes = [port for port in process.script.taken if process.source(port) in path]
+            gives = [port for port in process.script.given if process.target(port) in path]
+            on_path = [
+                node
+                for node in process.script.nodes
+                if any(units_taken(node, port) for port in takes) or any(units_given(node, port) for port in gives)
+            ]
+            one_loop = on_path[0] if len(on_path) == 1 else None
+            times = gcd(times, one_loop.trips if isinstance(one_loop, Repeat) else 1)
         return sink.words // times if times and source.words == sink.words else max(source.words, sink.words)
+
+    def _between(self, first: int, last: int) -> set[int]:
+        """The semaphores on any path of dependences from one to another."""
+        dependents: dict[int, list[int]] = {last: []}
+        upstream = [last]
+        for semaphore in upstream:
+            if semaphore in self._givers:
+                giver, _ = self._givers[semaphore]
+                for source in self._inputs[giver].values():
+                    if source not in dependents:
+                        upstream.append(source)
+                    dependents.setdefault(source, []).append(semaphore)
+        path, pending = {first}, [first]
+        while pending:
+            reached = set(dependents.get(pending.pop(), ())) - path
+            path |= reached
+            pending += reached
+        return path

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from iron.check.execution import Stall, execute
 from iron.check.network import HostChannel, Meaning, Network
+from iron.dataflow.engine import Stall
 from iron.device.tiles import CORE
 from iron.ir.connection import Connection
 from iron.ir.diagnostics import DesignError, Note, listed, plural, raise_together
@@ -11,7 +11,7 @@ from iron.ir.graph import HOST, Bundle, Depth, End, RingId
 from iron.ir.runs import PARAMETER_SENDER, Dependence
 
 Depths = Mapping[RingId, Depth]
-Cycle = list[tuple[int, Stall]]
+Cycle = list[tuple[int, Stall[int]]]
 
 
 class Deadlock(DesignError):
@@ -24,7 +24,7 @@ class Deadlock(DesignError):
 def find_depths(network: Network, may_grow: bool) -> Depths:
     """The graph's depths if the launch finishes with them, or else the least increases that make it."""
     depths = network.graph.depths
-    stalls: Mapping[int, Stall] = execute(network, depths)
+    stalls: Mapping[int, Stall[int]] = network.stalls(depths)
     if not stalls:
         return depths
     if may_grow:
@@ -40,29 +40,33 @@ def find_depths(network: Network, may_grow: bool) -> Depths:
     raise AssertionError("a stalled network has a cycle")
 
 
-def _cycles(network: Network, stalls: Mapping[int, Stall]) -> Iterator[Cycle]:
-    """Each stalled party waits for exactly one other, so the cycles are disjoint."""
+def _cycles(network: Network, stalls: Mapping[int, Stall[int]]) -> Iterator[Cycle]:
+    """Each stalled process waits for exactly one other, so the cycles are disjoint."""
     visited: set[int] = set()
-    for party in sorted(stalls):
+    for process in sorted(stalls):
         path = []
-        while party not in visited:
-            visited.add(party)
-            path.append(party)
-            party = network.edges[stalls[party].edge].giver
-        if party in path:
-            cycle = path[path.index(party) :]
+        while process not in visited:
+            visited.add(process)
+            path.append(process)
+            process, _ = network.givers[stalls[process].semaphore]
+        if process in path:
+            cycle = path[path.index(process) :]
             first = cycle.index(min(cycle))
             yield [(member, stalls[member]) for member in cycle[first:] + cycle[:first]]
 
 
 def _full_rings(network: Network, cycle: Cycle) -> list[End]:
-    edges = (network.edges[stall.edge] for _, stall in cycle)
-    return [edge.end for edge in edges if edge.meaning is Meaning.FREE and edge.ring and edge.end]
+    semaphores = (network.semaphores[stall.semaphore] for _, stall in cycle)
+    return [
+        semaphore.end
+        for semaphore in semaphores
+        if semaphore.meaning is Meaning.FREE and semaphore.ring and semaphore.end
+    ]
 
 
 def _grow(
-    network: Network, depths: Depths, stalls: Mapping[int, Stall], pinned_too: bool
-) -> tuple[Depths, Mapping[int, Stall]]:
+    network: Network, depths: Depths, stalls: Mapping[int, Stall[int]], pinned_too: bool
+) -> tuple[Depths, Mapping[int, Stall[int]]]:
     """Double the cheapest full ring of every cycle, until none is left or one has no ring to grow."""
     grown = dict(depths)
     while stalls:
@@ -75,7 +79,7 @@ def _grow(
                 ends, key=lambda end: (grown[end.ring].pinned, network.graph.ring_bytes(end), end.produces, end.ring)
             ).ring
             grown[ring] = Depth(2 * grown[ring].count, grown[ring].pinned)
-        stalls = execute(network, grown)
+        stalls = network.stalls(grown)
     return grown, stalls
 
 
@@ -91,7 +95,7 @@ def _shrink(network: Network, least: Depths, enough: Depths) -> Depths:
         while low <= high:
             middle = (low + high) // 2
             trial = depths | {ring: Depth(middle, depths[ring].pinned) for ring in rings}
-            if execute(network, trial):
+            if network.stalls(trial):
                 low = middle + 1
             else:
                 depths, high = trial, middle - 1
@@ -99,10 +103,12 @@ def _shrink(network: Network, least: Depths, enough: Depths) -> Depths:
 
 
 def _explain(network: Network, depths: Depths, cycle: Cycle, cure: Depths | None) -> Deadlock:
-    notes = [note for party, stall in cycle for note in _describe(network, depths, party, stall)]
-    subjects = [network.parties[party].subject for party, _ in cycle]
+    notes = [note for process, stall in cycle for note in _describe(network, depths, process, stall)]
+    subjects = [network.processes[process].subject for process, _ in cycle]
     fifos = [name for subject in subjects if isinstance(subject, Connection) for name in subject.fifos]
-    fifos += [edge.end.fifo for edge in (network.edges[stall.edge] for _, stall in cycle) if edge.end]
+    fifos += [
+        semaphore.end.fifo for semaphore in (network.semaphores[stall.semaphore] for _, stall in cycle) if semaphore.end
+    ]
     waits = [_reason(subject, stall) for subject, (_, stall) in zip(subjects, cycle, strict=True)]
     explicit = next((wait for wait in waits if wait and wait.explicit), None)
     if cure is not None:
@@ -115,7 +121,8 @@ def _explain(network: Network, depths: Depths, cycle: Cycle, cure: Depths | None
             changed.values()
         )
         hint = "; ".join(f"give {end.fifo!r} depth {cure[end.ring].count} at {end.describe()}" for end in near[:4])
-        hint += ", or leave the depth to the compiler" * any(depths[end.ring].pinned for end in near)
+        if any(depths[end.ring].pinned for end in near):
+            hint += ", or leave the depth to the compiler"
     elif explicit:
         hint = "move this wait() after the transfers it holds back, or remove it: the compiler adds those needed"
     elif any(waits):
@@ -130,7 +137,7 @@ def _explain(network: Network, depths: Depths, cycle: Cycle, cure: Depths | None
     return error
 
 
-def _reason(subject: object, stall: Stall) -> Dependence | None:
+def _reason(subject: object, stall: Stall[int]) -> Dependence | None:
     waits = subject.waits if isinstance(subject, HostChannel) and stall.loc else ()
     return next((d for _, _, until, d in waits if d.loc == stall.loc and until == stall.taken + stall.wants), None)
 
@@ -142,9 +149,9 @@ def _transfer_name(network: Network, placeholder: int) -> str:
     return f"the host's {'fill' if end.produces else 'drain'} of {end.fifo!r}"
 
 
-def _describe(network: Network, depths: Depths, party: int, stall: Stall) -> Sequence[Note]:
-    subject, edge, graph = network.parties[party].subject, network.edges[stall.edge], network.graph
-    end, done = edge.end, stall.taken // edge.scale
+def _describe(network: Network, depths: Depths, process: int, stall: Stall[int]) -> Sequence[Note]:
+    subject, semaphore, graph = network.processes[process].subject, network.semaphores[stall.semaphore], network.graph
+    end, done = semaphore.end, stall.taken // semaphore.scale
     if reason := _reason(subject, stall):
         waiter, other = _transfer_name(network, reason.waiter), _transfer_name(network, reason.other)
         cause = "this wait() orders them" if reason.explicit else "which touches the same host memory, here"
@@ -155,11 +162,13 @@ def _describe(network: Network, depths: Depths, party: int, stall: Stall) -> Seq
         state = f"has moved {done} of {subject.words} words" if done else "cannot finish"
         return [(end.loc, f"{_transfer_name(network, end.port)} {state}")]
     progress = f"after {done} of {plural(network.counts[end.fifo] or 0, 'object')}"
-    room = f"depth {depths[end.ring].count} is full" if edge.ring else "it is a cascade"
+    room = f"depth {depths[end.ring].count} is full" if semaphore.ring else "it is a cascade"
     if isinstance(subject, str):
-        what = f"for {plural(stall.wants, 'object')} of" if edge.meaning is Meaning.FULL else f"for room ({room}) in"
+        what = (
+            f"for {plural(stall.wants, 'object')} of" if semaphore.meaning is Meaning.FULL else f"for room ({room}) in"
+        )
         return [(stall.loc, f"core {subject!r} waits {what} {end.fifo!r}, {progress}")]
-    if edge.meaning is Meaning.FULL and len(subject.fifos) == 1 and end.kind is CORE:
+    if semaphore.meaning is Meaning.FULL and len(subject.fifos) == 1 and end.kind is CORE:
         return []
     kind = "broadcast" if len(graph.consumers(subject.fifos[0])) > 1 else "FIFO"
     who = (
@@ -169,5 +178,5 @@ def _describe(network: Network, depths: Depths, party: int, stall: Stall) -> Seq
         Meaning.FULL: f"an object from {end.describe()}, {progress}",
         Meaning.FREE: f"room at {end.describe()}, where {room} {progress}",
         Meaning.OFFERED: "the host to start its transfer",
-    }[edge.meaning]
+    }[semaphore.meaning]
     return [(graph.fifos[subject.fifos[0]].loc, f"{who} waits for {what}")]

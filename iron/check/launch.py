@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from iron.check.balance import Counts, count_objects
 from iron.check.causality import Causality
 from iron.check.deadlock import find_depths
-from iron.check.execution import TooLong, execute
 from iron.check.hazards import Unordered, coarsen, find_dependences
-from iron.check.network import Network
+from iron.check.network import Network, network_of
 from iron.check.traffic import Traffic, TrafficModel
 from iron.check.transfers import Expansion, Move, Step, shaping_variables
+from iron.dataflow.engine import TooLong
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import DesignError, raise_together
 from iron.ir.graph import SEQUENCE_NUMBER, Graph, ParameterDecl
@@ -172,7 +172,7 @@ def _orderings(graph: Graph, launch: Launch) -> Iterator[Sequence[Dependence]]:
 
     @cache
     def causality() -> Causality:
-        return Causality(Network(replace(graph, bundles=()), launch.traffic, launch.counts), data_only=True)
+        return Causality(network_of(replace(graph, bundles=()), launch.traffic, launch.counts), data_only=True)
 
     def lead(fill: int, read: int, drain: int, written: int, words: int, word_by_word: bool) -> bool:
         return causality().lead(fill, read, drain, written, words, word_by_word)
@@ -201,11 +201,10 @@ def make_live(graph: Graph, launch: Launch, may_grow: bool) -> LiveLaunch:
     """Order the host's transfers so that the launch finishes. The network's graph has the depths for that."""
     try:
         for dependences in _orderings(graph, launch):
-            network = Network(graph, launch.traffic, launch.counts, dependences, launch.gated)
-            if not execute(network, graph.depths):
+            network = network_of(graph, launch.traffic, launch.counts, dependences, launch.gated)
+            if not network.stalls(graph.depths):
                 return LiveLaunch(launch, dependences, network, proved=True)
-        deeper = replace(graph, depths=find_depths(network, may_grow))
-        network = Network(deeper, launch.traffic, launch.counts, dependences, launch.gated)
+        network = network.with_depths(find_depths(network, may_grow))
     except TooLong:
         return LiveLaunch(launch, dependences, network, proved=False)
     except DesignError as error:
@@ -216,5 +215,5 @@ def make_live(graph: Graph, launch: Launch, may_grow: bool) -> LiveLaunch:
 def with_more_room(graph: Graph, live: LiveLaunch) -> LiveLaunch:
     """The same launch on a graph that has only gained buffers, which cannot cause a deadlock."""
     launch = recount(graph, live.launch)
-    network = Network(graph, launch.traffic, launch.counts, live.dependences, launch.gated)
+    network = network_of(graph, launch.traffic, launch.counts, live.dependences, launch.gated)
     return replace(live, launch=launch, network=network)

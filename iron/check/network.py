@@ -1,7 +1,9 @@
-"""One launch as parties that pass counts over edges, each edge with one giver and one taker.
+"""One launch of a design as a network of processes, for the deadlock check and for ordering the host's transfers.
 
-Such a network is determinate: whether it finishes does not depend on timing, so one execution decides.
-Streams are given no room at all, which is safe because more room never causes a deadlock.
+There is a process for each core, each connection between DMA channels, and each channel of the host. Every
+semaphore has one giver and one taker, so the network is determinate: whether it finishes does not depend on
+timing, and one run decides. Streams are given no room at all, which is safe because more room never causes a
+deadlock.
 """
 
 from __future__ import annotations
@@ -14,11 +16,16 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iron.check.balance import Counts
-from iron.check.script import Node, Op, Script, repeated
 from iron.check.traffic import Traffic
+from iron.dataflow.cascade import with_handshakes
+from iron.dataflow.cycles import cyclic_components
+from iron.dataflow.engine import Engine, Stall
+from iron.dataflow.script import Give, Node, PortBinding, Ports, Process, Script, Take, repeated
 from iron.device.tiles import MEM, SHIM
+from iron.ir import limits
 from iron.ir.connection import Connection, Terminal, connections
 from iron.ir.diagnostics import DesignError, listed
 from iron.ir.graph import Depth, End, Graph, RingId
@@ -26,6 +33,8 @@ from iron.ir.runs import PARAMETER_SENDER, Dependence
 
 
 class Meaning(Enum):
+    """What a semaphore counts."""
+
     FULL = auto()
     """Objects ready in a ring."""
     FREE = auto()
@@ -36,20 +45,18 @@ class Meaning(Enum):
     """Words that the array is ready to exchange with the host."""
     ORDER = auto()
     """Words that one host channel has finished, for another that waits on it."""
-    LAUNCH = auto()
-    """Parameters handed to a core."""
+    GATE = auto()
+    """Parameters handed to a core, which lets it start."""
 
 
-class Edge(Struct, eq=False):
+class Semaphore(Struct, frozen=True, eq=False):
     meaning: Meaning
-    end: End | None
+    end: End | None = None
     scale: int = 1
     """Units for each object. A link that repeats counts every copy."""
     objects: int = 0
     """Initial objects in the ring."""
     ring: RingId | None = None
-    giver: int = -1
-    taker: int = -1
 
     def initial(self, depths: Mapping[RingId, Depth]) -> int:
         if self.meaning is Meaning.FREE:
@@ -59,19 +66,18 @@ class Edge(Struct, eq=False):
     @property
     def carries_data(self) -> bool:
         """Whether taking from it proves that the giver got that far, whatever room the streams have."""
-        return self.meaning in (Meaning.FULL, Meaning.OFFERED, Meaning.LAUNCH)
+        return self.meaning in (Meaning.FULL, Meaning.OFFERED, Meaning.GATE)
 
 
-class Party(NamedTuple):
+class Participant(Process[int], frozen=True, eq=False):
+    """A process, with the part of the design that it stands for. Its semaphores are known by number."""
+
     subject: str | Connection | HostChannel
     """A core's name, a connection, or a channel of the host."""
-    script: Script
-    edges: Sequence[int]
-    """The network's number for each edge of the script."""
 
 
 class HostWait(NamedTuple):
-    """A dependence, in the positions of channels."""
+    """Word `start` of a channel may not move until `until` words of another have."""
 
     start: int
     other: HostChannel
@@ -82,13 +88,14 @@ class HostWait(NamedTuple):
 class HostChannel:
     """A shim channel's place in the network. Positions count the words that it moves."""
 
-    def __init__(self, graph: Graph, terminal: Terminal | None, offered: int, ready: int) -> None:
-        self.terminal, self.offered, self.ready = terminal, offered, ready
+    def __init__(self, graph: Graph, terminal: Terminal | None, offered: int, ready: int, words: int) -> None:
+        """The sending of parameters is a channel too. It has no terminal and no semaphores, and moves one word."""
+        self.terminal, self.offered, self.ready, self.words = terminal, offered, ready, words
         order = terminal.order if terminal else ()
         self.turns = [(end.port, graph.fifos[end.fifo].words) for end in order] or [(PARAMETER_SENDER, 1)]
-        """(placeholder, words) for each object in the channel's order."""
-        self.words = 0
+        """(placeholder, words) for each object, in the order in which FIFOs take turns on the channel."""
         self.waits: list[HostWait] = []
+        """In the order of their starts."""
 
     def position(self, placeholder: int, word: int) -> int:
         """Where a word of one placeholder falls among those of all that share the channel."""
@@ -98,46 +105,97 @@ class HostChannel:
         return number // len(own) * starts[-1] + own[number % len(own)] + within
 
 
-class Network:
-    def __init__(
-        self,
-        graph: Graph,
-        traffic: Mapping[str, Traffic],
-        counts: Counts,
-        dependences: Sequence[Dependence] = (),
-        gated: Collection[str] = (),
-    ) -> None:
-        """`gated` cores start only once the host has sent them the launch's parameters."""
-        self.graph, self.counts = graph, counts
-        self.edges: list[Edge] = []
-        self.parties: list[Party] = []
-        self.channels: dict[int, HostChannel] = {}
-        """By placeholder."""
-        self.launch_edges = {name: self._edge(Meaning.LAUNCH, None) for name in gated}
-        self._rings: dict[tuple[RingId, int], tuple[int, int]] = {}
-        self._scripts: dict[object, Script] = {}
-        for name in graph.cores:
-            self._add_core(name, traffic[name])
-        for connection in connections(graph):
-            self._add_connection(connection)
-        if gated:
-            self.channels[PARAMETER_SENDER] = HostChannel(graph, None, -1, -1)
-            self.channels[PARAMETER_SENDER].words = 1
-        self._add_host(dependences)
-        for number, party in enumerate(self.parties):
-            for edge, takes in _roles(party.script).items():
-                setattr(self.edges[party.edges[edge]], "taker" if takes else "giver", number)
+class Network(Struct, frozen=True, eq=False, dict=True):
+    """Made by `network_of`."""
+
+    graph: Graph
+    counts: Counts
+    semaphores: Sequence[Semaphore]
+    processes: Sequence[Participant]
+    channels: Mapping[int, HostChannel]
+    """By placeholder."""
+    gates: Mapping[str, int]
+    """The gate of each core that waits for the launch's parameters."""
+
+    def with_depths(self, depths: Mapping[RingId, Depth]) -> Network:
+        """The same network, with other numbers of buffers in its rings."""
+        return replace(self, graph=replace(self.graph, depths=depths))
+
+    def stalls(self, depths: Mapping[RingId, Depth]) -> dict[int, Stall[int]]:
+        """The processes that cannot finish with these depths, by number, leaving out those that are on no cycle.
+
+        Raises `TooLong` if that is not decided within `limits.STEPS`.
+        """
+        stalls = {}
+        initial = dict(enumerate(self.initial_values(depths))) if self._components else {}
+        for component in self._components:
+            numbers = list(component)
+            for member, stall in Engine(list(component.values()), initial).run(limits.STEPS).items():
+                stalls[numbers[member]] = stall
+        return stalls
+
+    def initial_values(self, depths: Mapping[RingId, Depth]) -> list[int]:
+        return [semaphore.initial(depths) for semaphore in self.semaphores]
+
+    @cached_property
+    def givers(self) -> Mapping[int, tuple[int, int]]:
+        """For each semaphore that is given to, the process and the port that do."""
+        return {
+            process.target(port): (number, port)
+            for number, process in enumerate(self.processes)
+            for port in process.script.given
+        }
 
     @cached_property
     def host_channels(self) -> list[HostChannel]:
         return list(dict.fromkeys(self.channels.values()))
 
-    def _edge(self, meaning: Meaning, end: End | None) -> int:
-        self.edges.append(Edge(meaning, end))
-        return len(self.edges) - 1
+    @cached_property
+    def _components(self) -> list[dict[int, Process[int]]]:
+        return cyclic_components(self.processes)
+
+
+def network_of(
+    graph: Graph,
+    traffic: Mapping[str, Traffic],
+    counts: Counts,
+    dependences: Sequence[Dependence] = (),
+    gated: Collection[str] = (),
+) -> Network:
+    """`gated` cores start only once the host has sent them the launch's parameters."""
+    builder = _NetworkBuilder(graph, counts, gated)
+    for name in graph.cores:
+        builder.add_core(name, traffic[name])
+    for connection in connections(graph):
+        builder.add_connection(connection)
+    builder.add_host(dependences)
+    return Network(graph, counts, builder.semaphores, builder.processes, builder.channels, builder.gates)
+
+
+class _HostStop(NamedTuple):
+    """What a host channel does between two of its words: it gives to some semaphores, then takes from some."""
+
+    gives: list[tuple[int, int]]
+    takes: list[tuple[int, int, Dependence]]
+
+
+class _NetworkBuilder:
+    def __init__(self, graph: Graph, counts: Counts, gated: Collection[str]) -> None:
+        self.graph, self.counts = graph, counts
+        self.semaphores: list[Semaphore] = []
+        self.processes: list[Participant] = []
+        self.channels: dict[int, HostChannel] = {}
+        self.gates = {name: self._add(Semaphore(Meaning.GATE)) for name in gated}
+        self._rings: dict[tuple[RingId, int], tuple[int, int]] = {}
+        self._scripts: dict[object, Script] = {}
+        """Processes that do the same share a script, and with it all that is worked out about it."""
+
+    def _add(self, semaphore: Semaphore) -> int:
+        self.semaphores.append(semaphore)
+        return len(self.semaphores) - 1
 
     def _ring(self, end: End, part: int) -> tuple[int, int]:
-        """The full and the free edge of one part of a ring. A cascade is a ring with no room."""
+        """The full and the free semaphore of one part of a ring. A cascade is a ring with no room."""
         graph = self.graph
         cascade = graph.fifos[end.fifo].via == "cascade"
         key = (graph.producer(end.fifo).ring if cascade else end.ring, part)
@@ -146,135 +204,137 @@ class Network:
             source = inputs[part if len(inputs) > 1 else 0]
             objects = 0 if source.produces else len(graph.fifos[source.fifo].init)
             scale = graph.links[end.owner].repeat if end.kind is MEM else 1
-            self._rings[key] = len(self.edges), len(self.edges) + 1
-            self.edges += [
-                Edge(m, end, scale, objects, None if cascade else end.ring) for m in (Meaning.FULL, Meaning.FREE)
-            ]
+            ring = None if cascade else end.ring
+            full = self._add(Semaphore(Meaning.FULL, end, scale, objects, ring))
+            free = self._add(Semaphore(Meaning.FREE, end, scale, objects, ring))
+            self._rings[key] = full, free
         return self._rings[key]
 
-    def _add_core(self, name: str, traffic: Traffic) -> None:
-        ends, edges = self.graph.ends_of(name), []
-        cascades = {e.port: e.produces for e in ends if self.graph.fifos[e.fifo].via == "cascade"}
-        for end in ends:
-            full, free = self._ring(end, 0)
-            edges += [free, full] if end.produces else [full, free]
-        known = frozenset(end.port for end in ends if self.counts[end.fifo] is not None)
-        key = (traffic.script, known, tuple(cascades.items()), name in self.launch_edges)
-        if key not in self._scripts:
-            script = traffic.script.only({2 * port + side for port in known for side in (0, 1)})
-            gate = [Op(len(edges), -1, self.graph.cores[name].loc)] * (name in self.launch_edges)
-            self._scripts[key] = Script([*gate, *_with_cascades(script, cascades)])
-        self.parties.append(Party(name, self._scripts[key], [*edges, self.launch_edges.get(name, -1)]))
+    def _ring_port(self, end: End, part: int, fills: bool) -> PortBinding[int]:
+        full, free = self._ring(end, part)
+        return PortBinding(free, full) if fills else PortBinding(full, free)
 
-    def _add_connection(self, connection: Connection) -> None:
-        order, graph = connection.bundle.order, self.graph
+    def add_core(self, name: str, traffic: Traffic) -> None:
+        ends, gate = self.graph.ends_of(name), self.gates.get(name)
+        ports = [self._ring_port(end, 0, fills=end.produces) for end in ends]
+        cascades = {end.port: end.produces for end in ends if self.graph.fifos[end.fifo].via == "cascade"}
+        decided = frozenset(end.port for end in ends if self.counts[end.fifo] is not None)
+        key = (traffic.script, decided, tuple(cascades.items()), gate is None)
+        if key not in self._scripts:
+            script = with_handshakes(traffic.script.only(decided, decided), cascades)
+            if gate is not None:
+                script = Script([Take(len(ports), 1, self.graph.cores[name].loc), *script.nodes])
+            self._scripts[key] = script
+        if gate is not None:
+            ports.append(PortBinding(takes=gate))
+        self.processes.append(Participant(self._scripts[key], ports, name))
+
+    def add_connection(self, connection: Connection) -> None:
+        order = connection.bundle.order
+        decided = all(self.counts[name] is not None for name in order)
+        rounds = self._rounds(order) if decided else 0
         hosts: dict[str, HostChannel] = {}
-        for terminal in (terminal for terminal in connection.terminals if terminal.kind is SHIM):
-            offered, ready = (self._edge(m, terminal.order[0]) for m in (Meaning.OFFERED, Meaning.READY))
-            channel = HostChannel(graph, terminal, offered, ready)
-            for end in terminal.ends:
-                self.channels[end.port] = hosts[end.fifo] = channel
-        if any(self.counts[name] is None for name in order):
+        for terminal in connection.terminals:
+            if terminal.kind is SHIM:
+                channel = self._host_channel(terminal, rounds)
+                for end in terminal.ends:
+                    self.channels[end.port] = hosts[end.fifo] = channel
+        if not decided:
             return
-        rounds = self._rounds(order)
-        local: dict[int, int] = {}
-        body: list[Op] = []
-        for name in order:
-            # Each end takes before a part of the object moves, and gives after.
-            takes, gives = defaultdict(list), defaultdict(list)
-            for end in (graph.producer(name), *graph.consumers(name)):
-                if end.kind is SHIM:
-                    continue
-                units = graph.links[end.owner].repeat if end.kind is MEM and not end.produces else 1
-                position = 0
-                for part, words in graph.parts_at(end):
-                    full, free = self._ring(end, part)
-                    takes[position].append((full if end.produces else free, -units))
-                    position += words
-                    gives[position].append((free if end.produces else full, units))
-            if host := hosts.get(name):
-                host.words += rounds * graph.fifos[name].words
-            for start, stop in pairwise(sorted(takes.keys() | gives.keys())):
-                exchange = [(host.ready, stop - start), (host.offered, start - stop)] if host else []
-                for edge, amount in (*takes[start], *exchange, *gives[stop]):
-                    body.append(Op(local.setdefault(edge, len(local)), amount))
-        key = (rounds, tuple(body))
-        script = self._scripts.get(key) or self._scripts.setdefault(key, Script(repeated(rounds, body)))
-        self.parties.append(Party(connection, script, list(local)))
+        ports = Ports[int]()
+        body = tuple(node for name in order for node in self._one_object(name, hosts.get(name), ports))
+        if (rounds, body) not in self._scripts:
+            self._scripts[rounds, body] = Script(repeated(rounds, body))
+        self.processes.append(Participant(self._scripts[rounds, body], ports.bindings(), connection))
+
+    def _host_channel(self, terminal: Terminal, rounds: int) -> HostChannel:
+        offered = self._add(Semaphore(Meaning.OFFERED, terminal.order[0]))
+        ready = self._add(Semaphore(Meaning.READY, terminal.order[0]))
+        words = rounds * sum(self.graph.fifos[end.fifo].words for end in terminal.order)
+        return HostChannel(self.graph, terminal, offered, ready, words)
+
+    def _one_object(self, fifo: str, host: HostChannel | None, ports: Ports[int]) -> list[Node]:
+        """Each on-chip end takes before a part of the object moves, and gives after. Positions count words."""
+        graph = self.graph
+        takes, gives = defaultdict[int, list[Node]](list), defaultdict[int, list[Node]](list)
+        for end in (graph.producer(fifo), *graph.consumers(fifo)):
+            if end.kind is SHIM:
+                continue
+            units = graph.links[end.owner].repeat if end.kind is MEM and not end.produces else 1
+            position = 0
+            for part, words in graph.parts_at(end):
+                port = ports.number(self._ring_port(end, part, fills=not end.produces))
+                takes[position].append(Take(port, units))
+                position += words
+                gives[position].append(Give(port, units))
+        nodes: list[Node] = []
+        for start, stop in pairwise(sorted(takes.keys() | gives.keys())):
+            nodes += takes[start]
+            if host:
+                port = ports.number(PortBinding(host.offered, host.ready))
+                nodes += [Give(port, stop - start), Take(port, stop - start)]
+            nodes += gives[stop]
+        return nodes
 
     def _rounds(self, order: Sequence[str]) -> int:
-        turns = Counter(order)
-        counts = {name: self.counts[name] or 0 for name in turns}
-        rounds = counts[order[0]] // turns[order[0]]
-        if any(count != rounds * turns[name] for name, count in counts.items()):
+        """How many times a connection goes through its order of FIFOs."""
+        shares = Counter(order)
+        counts = {name: self.counts[name] or 0 for name in shares}
+        rounds = counts[order[0]] // shares[order[0]]
+        if any(count != rounds * shares[name] for name, count in counts.items()):
             raise DesignError(
-                f"FIFOs {listed(turns)} share a DMA channel in the ratio {':'.join(map(str, turns.values()))}, "
+                f"FIFOs {listed(shares)} share a DMA channel in the ratio {':'.join(map(str, shares.values()))}, "
                 f"but this launch moves {', '.join(map(str, counts.values()))} objects",
                 self.graph.fifos[order[0]].loc,
                 hint="keep their counts in proportion, or use a wider device so that they need not share",
             )
         return rounds
 
-    def _add_host(self, dependences: Sequence[Dependence]) -> None:
-        watchers: dict[HostChannel, dict[HostChannel, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for dependence in (d for d in dependences if d.waiter in self.channels):
-            waiter, other = self.channels[dependence.waiter], self.channels[dependence.other]
-            start = waiter.position(dependence.waiter, dependence.start)
-            until = other.position(dependence.other, dependence.until - 1) + 1
-            if other is not waiter or until > start:
-                waiter.waits.append(HostWait(start, other, until, dependence))
-        events: dict[HostChannel, dict[int, tuple[list[Op], list[Op]]]] = defaultdict(
-            lambda: defaultdict(lambda: ([], []))
-        )
-        links: dict[tuple[HostChannel, HostChannel], int] = {}
-        for waiter in self.host_channels:
-            waiter.waits.sort(key=lambda wait: wait.start)
+    def add_host(self, dependences: Sequence[Dependence]) -> None:
+        if self.gates:
+            self.channels[PARAMETER_SENDER] = HostChannel(self.graph, None, -1, -1, words=1)
+        for dependence in dependences:
+            if waiter := self.channels.get(dependence.waiter):
+                other = self.channels[dependence.other]
+                start = waiter.position(dependence.waiter, dependence.start)
+                until = other.position(dependence.other, dependence.until - 1) + 1
+                if other is not waiter or until > start:
+                    waiter.waits.append(HostWait(start, other, until, dependence))
+        channels = list(dict.fromkeys(self.channels.values()))
+        for channel in channels:
+            channel.waits.sort(key=lambda wait: wait.start)
+        moving = [channel for channel in channels if channel.words]
+        stops = self._stops(moving)
+        for channel in moving:
+            self._add_host_process(channel, stops[channel])
+
+    def _stops(self, channels: Sequence[HostChannel]) -> dict[HostChannel, dict[int, _HostStop]]:
+        """For each channel, by position: where it tells others how far it is, and where it waits for them."""
+        stops = {channel: defaultdict[int, _HostStop](lambda: _HostStop([], [])) for channel in channels}
+        for waiter in channels:
+            semaphores: dict[HostChannel, int] = {}
+            awaited: Counter[HostChannel] = Counter()
             for start, other, until, dependence in waiter.waits:
-                seen = watchers[other][waiter]
-                if waiter.words and other.words and (gain := until - (seen[-1] if seen else 0)) > 0:
-                    if not seen:
-                        links[other, waiter] = self._edge(Meaning.ORDER, None)
-                    seen.append(until)
-                    events[other][until][0].append(Op(links[other, waiter], gain))
-                    events[waiter][start][1].append(Op(links[other, waiter], -gain, dependence.loc))
-        for channel in (channel for channel in self.host_channels if channel.words):
-            ops, position = [], 0
-            for stop in sorted(events[channel].keys() | {channel.words}):
-                if stop > position and channel.terminal:
-                    ops += [Op(channel.offered, stop - position), Op(channel.ready, position - stop)]
-                elif stop > position:
-                    ops += [Op(edge, 1) for edge in self.launch_edges.values()]
-                position = stop
-                ops += [op for group in events[channel][stop] for op in group]
-            self._add_party(channel, ops)
+                if other.words and until > awaited[other]:
+                    if other not in semaphores:
+                        semaphores[other] = self._add(Semaphore(Meaning.ORDER))
+                    stops[other][until].gives.append((semaphores[other], until - awaited[other]))
+                    stops[waiter][start].takes.append((semaphores[other], until - awaited[other], dependence))
+                    awaited[other] = until
+        return dict(stops)
 
-    def _add_party(self, channel: HostChannel, ops: Sequence[Op]) -> None:
-        local: dict[tuple[int, bool], int] = {}
-        script = Script([op._replace(edge=local.setdefault((op.edge, op.amount < 0), len(local))) for op in ops])
-        self.parties.append(Party(channel, script, [edge for edge, _ in local]))
-
-
-def _roles(script: Script) -> dict[int, bool]:
-    """For each edge of a script, whether it takes from it."""
-    roles: dict[int, bool] = {}
-    for node in script.nodes:
-        roles.update({node.edge: node.amount < 0} if isinstance(node, Op) else _roles(node.body))
-    return roles
-
-
-def _with_cascades(script: Script, cascades: Mapping[int, bool]) -> list[Node]:
-    """A cascade is written when the producer releases and read when the consumer acquires, both at once."""
-    if not cascades:
-        return list(script.nodes)
-    nodes: list[Node] = []
-    for node in script.nodes:
-        if not isinstance(node, Op):
-            nodes += repeated(node.trips, _with_cascades(node.body, cascades))
-            continue
-        port, releases = divmod(node.edge, 2)
-        take, give = Op(2 * port, -1, node.loc), Op(2 * port + 1, 1, node.loc)
-        if port not in cascades:
-            nodes.append(node)
-        elif cascades[port] == releases:
-            nodes += [give, take] if releases else [take, give]
-    return nodes
+    def _add_host_process(self, channel: HostChannel, stops: Mapping[int, _HostStop]) -> None:
+        ports, position = Ports[int](), 0
+        nodes: list[Node] = []
+        for stop in sorted(stops.keys() | {channel.words}):
+            if stop > position and channel.terminal:
+                port = ports.number(PortBinding(channel.ready, channel.offered))
+                nodes += [Give(port, stop - position), Take(port, stop - position)]
+            elif stop > position:
+                nodes += [Give(ports.number(PortBinding(gives=gate))) for gate in self.gates.values()]
+            position = stop
+            for semaphore, words in stops[stop].gives:
+                nodes.append(Give(ports.number(PortBinding(gives=semaphore)), words))
+            for semaphore, words, dependence in stops[stop].takes:
+                nodes.append(Take(ports.number(PortBinding(takes=semaphore)), words, dependence.loc))
+        self.processes.append(Participant(Script(nodes), ports.bindings(), channel))

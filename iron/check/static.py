@@ -26,6 +26,7 @@ class Scalars:
         self.lets: dict[str, Let] = {}
         self._roots: dict[str, frozenset[str]] = {}
         self._order: dict[str, int] = {}
+        self._control_roots: dict[int, tuple[Loop | When, frozenset[str]]] = {}
         for stmt in walk(kernel.body):
             if isinstance(stmt, Let) and not stmt.name.startswith(PARAMETER):
                 self.lets[stmt.name], self._order[stmt.name] = stmt, len(self._order)
@@ -33,6 +34,13 @@ class Scalars:
 
     def roots(self, names: Iterable[str]) -> frozenset[str]:
         return frozenset().union(*(self._roots.get(name, (name,)) for name in names))
+
+    def control_roots(self, stmt: Loop | When) -> frozenset[str]:
+        """What a loop's trips or a branch's condition depends on."""
+        # Hashing a statement would walk its whole body. Keeping it keeps its id from being used again.
+        if id(stmt) not in self._control_roots:
+            self._control_roots[id(stmt)] = stmt, self.roots(variables(stmt))
+        return self._control_roots[id(stmt)][1]
 
     def extend(self, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         """Add the named scalars to values for their roots."""

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from iron.device.descriptor import LIMITS
 from iron.device.tiles import SHIM
+from iron.ir.repetition import times_evenly_spaced
 from iron.ir.runs import Run
 
 
@@ -22,20 +23,12 @@ def fold(runs: Sequence[Run]) -> list[Run]:
     return folded
 
 
-def _progression(offsets: Sequence[int], first: int) -> int:
-    """How many offsets from `first` on are evenly spaced."""
-    last = min(first + 2, len(offsets))
-    while last < len(offsets) and offsets[last] - offsets[last - 1] == offsets[first + 1] - offsets[first]:
-        last += 1
-    return last - first
-
-
 def _stack(runs: list[Run]) -> list[Run]:
     """Give evenly spaced runs of one shape a new outer dimension."""
     if len(runs) == 1:
         return runs
     offsets = [run.offset for run in runs]
-    step, longest = offsets[1] - offsets[0], _progression(offsets, 0)
+    step, longest = offsets[1] - offsets[0], times_evenly_spaced(offsets, 0)
     # In a whole nest the first progression may run on, by chance, into the next trip of the outer loop.
     for size in (longest, longest // 2):
         rows = size > 1 and len(runs) % size == 0
@@ -43,10 +36,10 @@ def _stack(runs: list[Run]) -> list[Run]:
             return [run.at(run.offset, ((size, step), *run.dims)) for run in runs[::size]]
     stacked, first = [], 0
     while first < len(runs):
-        run, size = runs[first], _progression(offsets, first)
+        run, size = runs[first], times_evenly_spaced(offsets, first)
         step = offsets[first + 1] - offsets[first] if size > 1 else 0
         # Any two runs are evenly spaced; pair them only if that helps, and spoils nothing longer.
-        if size == 2 and (not 0 <= step <= LIMITS[SHIM].step or _progression(offsets, first + 1) > 2):
+        if size == 2 and (not 0 <= step <= LIMITS[SHIM].step or times_evenly_spaced(offsets, first + 1) > 2):
             size = 1
         stacked.append(run.at(run.offset, ((size, step), *run.dims)))
         first += size

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from iron.dataflow.instructions import DONE
 from iron.device.tiles import CORE, WORD, Coord
 from iron.ir.physical import PhysicalDesign
 from iron.report.units import percent, si
 from iron.sim.timing import Estimate
 from iron.sim.timing.arithmetic import total
-from iron.sim.timing.engine import DONE
 
 Limit = Literal["compute", "stream", "host memory", "control code", "latency", "dispatch", "loading"]
 
@@ -58,12 +58,12 @@ class Roofline(NamedTuple):
 
 def core_times(estimate: Estimate) -> list[CoreTime]:
     record, times = estimate.record, []
-    for party, _, bases, _ in estimate.cores:
-        stalls = Counter({a: n for a, n in record.activities(party).items() if not a.busy and a != DONE})
+    for part, _, bases, _ in estimate.cores:
+        stalls = Counter({a: n for a, n in record.activities(part).items() if not a.busy and a != DONE})
         longest = next((str(activity).removeprefix("wait for ") for activity, _ in stalls.most_common(1)), None)
-        busy, stalled = (cycles / max(1, record.cycles) for cycles in (record.busy(party), stalls.total()))
-        tile = estimate.design.cores[party.name].tile
-        times.append(CoreTime(party.name, tile, busy, stalled, longest, ", ".join(bases)))
+        busy, stalled = (cycles / max(1, record.cycles) for cycles in (record.busy(part), stalls.total()))
+        tile = estimate.design.cores[part.name].tile
+        times.append(CoreTime(part.name, tile, busy, stalled, longest, ", ".join(bases)))
     return sorted(times, key=lambda time: time.tile)
 
 
@@ -72,7 +72,7 @@ def loads(estimate: Estimate, cores: Sequence[CoreTime]) -> list[Load]:
     costs, cycles = estimate.costs, max(1, estimate.record.cycles)
     found = [Load("compute", f"core {core.name!r}", core.busy) for core in cores]
     found += [
-        Load("stream", f"the stream of {stream.party.name}", stream.words * WORD / costs.stream / cycles)
+        Load("stream", f"the stream of {stream.part.name}", stream.words * WORD / costs.stream / cycles)
         for stream in estimate.streams
     ]
     found.append(Load("host memory", "host memory", costs.cycles(estimate.charged_bytes / costs.bandwidth) / cycles))

@@ -10,7 +10,7 @@ from iron.report.colours import fifo_colours
 from iron.report.markup import markup
 from iron.report.units import percent, shortened, si
 from iron.sim.timing import Estimate
-from iron.sim.timing.plan import Party
+from iron.sim.timing.parts import Part
 
 _BINS, _BIN, _LEVELS = 300, 3, 10
 _LEFT, _TOP, _RIGHT, _PITCH = 170, 24, 48, 13
@@ -19,14 +19,14 @@ _LEFT, _TOP, _RIGHT, _PITCH = 170, 24, 48, 13
 def timeline_svg(estimate: Estimate) -> str:
     design, colours = estimate.design, fifo_colours(estimate.design.graph)
     routes = {route.source: route for route in design.routes}
-    cores = sorted((core.party for core in estimate.cores), key=lambda party: design.cores[party.name].tile)
-    streams = {stream.party: routes[stream.party.channels[0]].fifos for stream in estimate.streams}
+    cores = sorted((core.part for core in estimate.cores), key=lambda part: design.cores[part.name].tile)
+    streams = {stream.part: routes[stream.part.channels[0]].fifos for stream in estimate.streams}
     order = list(dict.fromkeys(colours.values()))
     lanes = [
         (estimate.host.control, "control code", "#7a4a12"),
-        *((party, f"core {party.name}", "#3c4450") for party in cores),
+        *((part, f"core {part.name}", "#3c4450") for part in cores),
         *sorted(
-            ((party, ", ".join(fifos), colours[fifos[0]]) for party, fifos in streams.items()),
+            ((part, ", ".join(fifos), colours[fifos[0]]) for part, fifos in streams.items()),
             key=lambda lane: order.index(lane[2]),
         ),
     ]
@@ -41,23 +41,23 @@ def timeline_svg(estimate: Estimate) -> str:
     )
 
 
-def _lane(estimate: Estimate, y: int, party: Party, label: str, colour: str) -> Row:
+def _lane(estimate: Estimate, y: int, part: Part, label: str, colour: str) -> Row:
     record, paths, at = estimate.record, dict[float, str](), _LEFT
     # Rounding up keeps the shortest bursts visible.
-    for level, bins in groupby(np.ceil(record.busy_shares(party, _BINS) * _LEVELS - 1e-6).tolist()):
+    for level, bins in groupby(np.ceil(record.busy_shares(part, _BINS) * _LEVELS - 1e-6).tolist()):
         width = _BIN * len(list(bins))
         if level > 0:
             paths[level / _LEVELS] = paths.get(level / _LEVELS, "") + f"M{at} {y + 5}h{width}"
         at += width
     cycles = max(1, record.cycles)
-    shares = [f"{activity}: {percent(n / cycles)}" for activity, n in record.activities(party).items()]
+    shares = [f"{activity}: {percent(n / cycles)}" for activity, n in record.activities(part).items()]
     return Row(
         y=y,
         label=shortened(label, 25),
         about="\n".join([f"{label}, estimated", *shares]),
         colour=colour,
         paths=paths.items(),
-        busy=percent(record.busy(party) / cycles),
+        busy=percent(record.busy(part) / cycles),
     )
 
 

@@ -3,43 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-
-import numpy as np
+from collections.abc import Iterator, Mapping
 
 from iron.device import registers, switch
-from iron.device.descriptor import Descriptor
-from iron.device.registers import BANKS, registers_of, split_address
-from iron.device.tiles import MEM, ROWS, SHIM, WORD, Channel, Coord, Direction
+from iron.device.registers import registers_of, split_address
+from iron.device.tiles import MEM, SHIM, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
-from iron.ir.dtypes import UINT32, Array
+from iron.ir.dtypes import Array
 from iron.sim import streams
 from iron.sim.dma import DmaChannel, Receiver, Sender, may_reach_neighbours
 from iron.sim.engine import Actor, Engine, Lock
-from iron.sim.memory import POISON, HostMemory
-
-_SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
-
-
-class TileState:
-    def __init__(self, tile: Coord) -> None:
-        self.kind = tile.kind
-        self.registers: dict[int, int] = {}
-        self.iterations: dict[int, int] = defaultdict(int)
-        """The iteration counter of each descriptor."""
-        self.channels: list[DmaChannel] = []
-
-    @cached_property
-    def memory(self) -> Array:
-        return np.full(self.kind.memory // WORD, POISON, UINT32)
-
-    def bd_words(self, number: int) -> list[int]:
-        bank = BANKS[self.kind]["bd"]
-        return [self.registers.get(bank.base + number * bank.stride + w * WORD, 0) for w in range(bank.layout.words)]
-
-    def descriptor(self, number: int) -> Descriptor | None:
-        return Descriptor.decode(self.kind, self.bd_words(number))
+from iron.sim.memory import HostMemory
+from iron.sim.register_file import RegisterFile
 
 
 class Arbiter:
@@ -51,7 +26,8 @@ class Arbiter:
 
     def claim(self, sender: Actor) -> bool:
         self.owner = self.owner or sender
-        self.waiters += [sender] * (self.owner is not sender)
+        if self.owner is not sender:
+            self.waiters.append(sender)
         return self.owner is sender
 
     def free(self) -> None:
@@ -68,24 +44,20 @@ class Route:
         self.dead_end = next(iter(path.dead_ends), None if path.sinks else "it reaches no DMA")
 
 
-class ArrayState:
+class ArrayState(RegisterFile):
+    """The registers and memories, with the locks, DMA channels and routes that they describe."""
+
     def __init__(self, columns: int, seed: int | None, names: Mapping[object, str]) -> None:
         """`names` gives the user's words for a `Channel`, or for a lock by (tile, number)."""
-        self.columns, self.names, self.engine = columns, names, Engine(seed)
+        super().__init__(columns)
+        self.names, self.engine = names, Engine(seed)
         self.host = HostMemory()
-        self.tiles: dict[Coord, TileState] = {}
         self.locks: dict[tuple[Coord, int], Lock] = {}
         self.channels: dict[Channel, DmaChannel] = {}
         self.arbiters: dict[tuple[Coord, int], Arbiter] = {}
+        self._channels_of: dict[Coord, list[DmaChannel]] = defaultdict(list)
         self._routed: list[Sender] = []
         self._token_faults: dict[tuple[Coord, int], str | None] = {}
-
-    def tile(self, tile: Coord) -> TileState:
-        if tile not in self.tiles:
-            if not (0 <= tile.col < self.columns and 0 <= tile.row < ROWS):
-                raise SimulationError(f"there is no tile {tile} in {self.columns} columns of {ROWS} rows")
-            self.tiles[tile] = TileState(tile)
-        return self.tiles[tile]
 
     def lock(self, tile: Coord, number: int) -> Lock:
         if (tile, number) not in self.locks:
@@ -99,7 +71,7 @@ class ArrayState:
             if channel.number >= tile.kind.channels:
                 raise SimulationError(f"there is no {channel}")
             self.channels[channel] = (Sender if channel.direction is Direction.MM2S else Receiver)(self, channel)
-            tile.channels.append(self.channels[channel])
+            self._channels_of[channel.tile].append(self.channels[channel])
         return self.channels[channel]
 
     def receiver(self, channel: Channel) -> Receiver:
@@ -109,10 +81,6 @@ class ArrayState:
 
     def senders(self) -> Iterator[Sender]:
         return (channel for channel in list(self.channels.values()) if isinstance(channel, Sender))
-
-    def read(self, tile: Coord, bank: str, number: int = 0) -> int:
-        row = BANKS[tile.kind][bank]
-        return self.tile(tile).registers.get(row.base + number * row.stride, 0)
 
     # What the DMAs ask.
 
@@ -155,61 +123,30 @@ class ArrayState:
 
     def peek(self, address: int) -> int:
         tile, offset = split_address(address)
-        state = self.tile(tile)
-        if offset < tile.kind.memory:
-            return int(state.memory[offset // WORD])
+        word = super().peek(address)
         register = registers_of(tile.kind).get(offset)
-        return (
-            self.lock(tile, register.number).value
-            if register and register.bank.name == "lock"
-            else state.registers.get(offset, 0)
-        )
+        return self.lock(tile, register.number).value if register and register.bank.name == "lock" else word
 
-    def write(self, address: int, words: Sequence[int]) -> None:
-        tile, start = split_address(address)
-        state = self.tile(tile)
-        if start % WORD:
-            raise SimulationError(f"a write to {start:#x} of tile {tile} is not aligned")
-        if start < tile.kind.memory:
-            if start + len(words) * WORD > tile.kind.memory:
-                raise SimulationError(
-                    f"a write of {len(words)} words at {start:#x} runs past the memory of tile {tile}"
-                )
-            state.memory[start // WORD : start // WORD + len(words)] = words
-            return
-        known = registers_of(tile.kind)
-        for offset, word in zip(range(start, start + len(words) * WORD, WORD), words, strict=True):
-            state.registers[offset] = word
-            if register := known.get(offset):
-                self._react(tile, state, register, word)
+    def on_descriptor_write(self, tile: Coord, number: int) -> None:
+        for channel in self._channels_of[tile]:
+            if channel.cache.pop(number, None) and any(number in task.bds for task in channel.tasks):
+                raise SimulationError(f"descriptor {number} of tile {tile} is rewritten while {channel} still needs it")
 
-    def _react(self, tile: Coord, state: TileState, register: registers.Register, word: int) -> None:
-        bank, number = register.bank.name, register.number
-        if bank == "bd":
-            for channel in state.channels:
-                if channel.cache.pop(number, None) and any(number in task.bds for task in channel.tasks):
-                    raise SimulationError(
-                        f"descriptor {number} of tile {tile} is rewritten while {channel} still needs it"
-                    )
-            if register.word == (field := register.bank.layout["iteration_current"]).word:
-                state.iterations[number] = field.decode(word)
-        elif bank == "lock":
-            lock = self.lock(tile, number)
-            lock.add(registers.LOCK["value"].decode(word) - lock.value)
-        elif bank.endswith("_queue"):
-            task = registers.QUEUE.unpack([word])
-            self.channel(Channel(tile, Direction[bank[:4].upper()], number)).push(
-                task["bd"], task["repeat"], bool(task["token"])
+    def on_lock_write(self, tile: Coord, number: int, value: int) -> None:
+        lock = self.lock(tile, number)
+        lock.add(value - lock.value)
+
+    def on_push(self, channel: Channel, first: int, repeat: int, token: bool) -> None:
+        self.channel(channel).push(first, repeat, token)
+
+    def on_channel_control(self, channel: Channel, fields: Mapping[str, int]) -> None:
+        if fields["out_of_order"] or fields["finish_on_tlast"] or (fields["reset"] and self.channel(channel).tasks):
+            raise SimulationError(
+                f"tile {channel.tile} uses out-of-order descriptors, finish-on-TLAST or a reset of a busy channel, "
+                "which are not simulated"
             )
-        elif bank in _SWITCH_BANKS:
-            while self._routed:
-                self._routed.pop().routes.clear()
-            self._token_faults.clear()
-        elif bank in ("s2mm_control", "mm2s_control"):
-            control = registers.CHANNEL_CONTROL.unpack([word])
-            busy = self.channel(Channel(tile, Direction[bank[:4].upper()], number)).tasks
-            if control["out_of_order"] or control["finish_on_tlast"] or (control["reset"] and busy):
-                raise SimulationError(
-                    f"tile {tile} uses out-of-order descriptors, finish-on-TLAST or a reset of a busy channel, "
-                    "which are not simulated"
-                )
+
+    def on_switch_write(self) -> None:
+        while self._routed:
+            self._routed.pop().routes.clear()
+        self._token_faults.clear()

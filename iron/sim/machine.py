@@ -1,4 +1,4 @@
-"""The command processor, and with it the whole simulated machine.
+"""The whole simulated machine: the array, its cores and the command processor.
 
 It is as hostile as hardware may be: the array moves only while the control code waits, and no further than
 that wait needs. A push or a rewrite that is safe only if the DMAs are quick is therefore an error.
@@ -6,18 +6,18 @@ that wait needs. A push or a rewrite that is safe only if the DMAs are quick is 
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import assert_never
 
 import numpy as np
 
 from iron.device.registers import split_address
-from iron.device.tiles import DDR_WINDOW, SCRATCHPAD_SLOTS, TRANSLATED_ARGUMENTS, WORD, Channel, Coord, Direction
+from iron.device.tiles import Channel
 from iron.formats import txn
 from iron.ir.diagnostics import Hang, LaunchError, SimulationError
 from iron.ir.dtypes import Array
 from iron.ir.physical import PhysicalDesign
 from iron.sim.array import ArrayState
 from iron.sim.codegen import Replacer
+from iron.sim.commands import CommandProcessor
 from iron.sim.cores import Cascades, CoreActor
 from iron.sim.hangs import hang, names_of
 from iron.sim.memory import HostMemory
@@ -29,7 +29,6 @@ _BATCH = 2_000
 _IDLE_BATCHES = 100
 """With no word to or from the host and no core running, the DMAs must be going round in circles."""
 LONGEST_TAPE = 1 << 21
-_LOW_48_BITS = (1 << 48) - 1
 
 
 @lru_cache(maxsize=16)
@@ -119,61 +118,25 @@ class Machine:
                 self.progress(engine.host_words)
         return bool(done())
 
-    def _wait(self, done: Callable[[], object], what: str) -> None:
+    def wait_until(self, done: Callable[[], object], what: str) -> None:
+        """Run the array just as far as a wait of the control code needs."""
         while not self._run_until(done):
             if self.array.engine.ready or not any([sender.leave_in_stream() for sender in self.array.senders()]):  # noqa: C419
                 raise self.hang(f"the control code waits for {what}, and nothing can move")
             self.array.engine.tape = None
 
+    def take_token(self, channel: Channel) -> None:
+        """Run the array until a channel has a task-completion token, and use that up."""
+        dma, what = self.array.channel(channel), str(self.array.channel(channel))
+        if not (dma.tokens or dma.lost_token or any(task.token for task in dma.tasks)):
+            what += ", where no task asks for a token"
+        self.wait_until(lambda: dma.tokens, what)
+        dma.tokens -= 1
+
     def _execute(self, ops: Sequence[txn.Op], scratchpad: Sequence[int]) -> None:
-        array, table, full_elf = self.array, list[int](), False
+        processor = CommandProcessor(self.array, self, len(self.array.host.buffers), scratchpad)
         for op in ops:
-            match op:
-                case txn.Write(address, value):
-                    array.write(address, (value,))
-                case txn.BlockWrite(address, data):
-                    array.write(address, data)
-                case txn.MaskWrite(address, value, mask):
-                    array.write(address, (array.peek(address) & ~mask | value & mask,))
-                case txn.MaskPoll(address, value, mask):
-                    self._wait(lambda: array.peek(address) & mask == value, f"register {address:#x} to be {value:#x}")
-                case txn.Sync():
-                    self._sync(op)
-                case txn.AddressPatch(address, argument, offset):
-                    if argument >= len(array.host.buffers):
-                        raise LaunchError(
-                            f"the control code uses argument {argument}, but got {len(array.host.buffers)} buffers"
-                        )
-                    window = DDR_WINDOW * (full_elf or argument < TRANSLATED_ARGUMENTS)
-                    self._set_address(address, array.host.address_of(argument) + window + offset)
-                case txn.LoadPdi():
-                    full_elf = True
-                case txn.CreateScratchpad(size):
-                    table = [*scratchpad, *[0] * SCRATCHPAD_SLOTS][: min(size // WORD, SCRATCHPAD_SLOTS)]
-                case txn.UpdateFromScratchpad(address, slot, function, operand):
-                    if slot >= len(table) or function > max(txn.Update):
-                        raise SimulationError(
-                            f"an update uses function {function} on slot {slot} of a scratchpad of {len(table)}"
-                        )
-                    change = (table[slot] * operand, table[slot] + operand, table[slot] - operand)[function]
-                    self._set_address(address, (array.peek(address) & ~3 | array.peek(address + WORD) << 32) + change)
-                case txn.Other(name):
-                    if name not in ("noop", "preempt", "record_timer"):
-                        raise SimulationError(f"the {name} operation is not simulated")
-                case _:
-                    assert_never(op)
-
-    def _set_address(self, register: int, value: int) -> None:
-        """Firmware writes 48 bits over two words, and clears the lowest two."""
-        high, low = divmod(value & _LOW_48_BITS, 1 << 32)
-        self.array.write(register, (low & ~3, self.array.peek(register + WORD) & 0xFFFF_0000 | high))
-
-    def _sync(self, op: txn.Sync) -> None:
-        for tile in (Coord(op.col + c, op.row + r) for c in range(op.columns) for r in range(op.rows)):
-            channel = self.array.channel(Channel(tile, Direction(bool(op.direction)), op.channel))
-            asked = channel.tokens or channel.lost_token or any(task.token for task in channel.tasks)
-            self._wait(lambda: channel.tokens, str(channel) + ", where no task asks for a token" * (not asked))
-            channel.tokens -= 1
+            processor.execute(op)
 
 
 def replay(configuration: bytes, control_code: bytes, buffers: Sequence[Array], *, seed: int | None = None) -> None:

@@ -28,10 +28,16 @@ class HostMemory:
     def address_of(argument: int) -> int:
         return (argument + 1) * _ARGUMENT_SPACING
 
+    @staticmethod
+    def place_of(word_address: int) -> tuple[int, int]:
+        """The argument and the word in it, for an address as the array sees it."""
+        slot, offset = divmod(word_address * WORD - DDR_WINDOW, _ARGUMENT_SPACING)
+        return slot - 1, offset // WORD
+
     def find(self, word_address: int) -> tuple[Array, int, str] | None:
         """(buffer, word, name) for an address as the array sees it."""
-        slot, offset = divmod(word_address * WORD - DDR_WINDOW, _ARGUMENT_SPACING)
-        return (self.buffers[slot - 1], offset // WORD, self.names[slot - 1]) if 0 < slot <= len(self.buffers) else None
+        argument, word = self.place_of(word_address)
+        return (self.buffers[argument], word, self.names[argument]) if 0 <= argument < len(self.buffers) else None
 
 
 def strided(memory: Array, offset: int, dims: pattern.Dims) -> Array:

@@ -1,7 +1,7 @@
 """The cheapest descriptors for a run: three dimensions, then iteration, then repeat, then more descriptors."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from iron.device.descriptor import LIMITS, MAX_REPEAT
@@ -9,6 +9,7 @@ from iron.device.tiles import SHIM
 from iron.ir import limits, pattern
 from iron.ir.diagnostics import DesignError
 from iron.ir.pattern import Dims
+from iron.ir.repetition import best_repetition, times_equal, times_evenly_spaced
 from iron.ir.runs import Run
 
 _SHIM = LIMITS[SHIM]
@@ -143,11 +144,16 @@ def roll_loops(tasks: Sequence[Task], longest: int, repeat_chains: bool) -> list
     With `repeat_chains` they are chained and pushed once. Otherwise each stays resident and is pushed on every
     trip, which costs a quarter of writing it anew.
     """
-    plain = [task.links[0] if len(task.links) == task.repeat == 1 else None for task in tasks]
+    # Tasks that one descriptor could stand for have equal shapes. Any other has a shape that equals nothing.
+    runs = [task.links[0].run for task in tasks]
+    shapes = [
+        (run.tensor, run.packet, run.shift, run.dims) if len(task.links) == task.repeat == 1 else object()
+        for task, run in zip(tasks, runs, strict=True)
+    ]
+    trips_of = partial(_trips, shapes, [run.offset for run in runs])
     rolled, first = [], 0
     while first < len(tasks):
-        loops = ((_trips(plain, first, period), period) for period in range(2, longest + 1))
-        trips, period = max(loops, key=lambda loop: (loop[0] - 1) * loop[1], default=(1, 1))
+        _, period, trips = best_repetition(first, range(2, longest + 1), trips_of)
         chain = tuple(
             _iterating(tasks[at], tasks[at + period], trips) for at in range(first, first + period) if trips > 1
         )
@@ -163,20 +169,14 @@ def roll_loops(tasks: Sequence[Task], longest: int, repeat_chains: bool) -> list
     return rolled
 
 
-def _trips(plain: Sequence[Link | None], first: int, period: int) -> int:
+def _trips(shapes: Sequence[object], offsets: Sequence[int], first: int, period: int) -> int:
     """How often the `period` descriptors from `first` come again, each moved on by a step of its own."""
-    trips = min(_SHIM.iterations, (len(plain) - first) // period)
+    trips = min(_SHIM.iterations, (len(offsets) - first) // period)
     for at in range(first, first + period):
-        if trips < 2 or not ((model := plain[at]) and (second := plain[at + period])):
+        if trips < 2 or not ((step := offsets[at + period] - offsets[at]) == 0 or _is_step(step)):
             return 1
-        step = second.run.offset - model.run.offset
-        for trip in range(1, trips):
-            link = plain[at + trip * period]
-            moved = link and link.run.offset == model.run.offset + trip * step and (step == 0 or _is_step(step))
-            if not (link and moved and link.run.dims == model.run.dims and link.run.like(model.run)):
-                trips = trip
-                break
-    return trips
+        trips = times_evenly_spaced(offsets, at, period, most=trips)
+    return times_equal(shapes[first : first + trips * period], 0, period)
 
 
 def _iterating(task: Task, following: Task, trips: int) -> Link:

@@ -94,9 +94,9 @@ class _Scheduler:
     def __init__(self, live: LiveLaunch, lanes: Sequence[ChannelTasks], reuse: bool) -> None:
         self.live, self.network = live, live.network
         self.queues = {lane.host: _Queue(lane, reuse) for lane in lanes}
-        self.by_edge = {host.offered: queue for host, queue in self.queues.items()}
+        self.by_semaphore = {host.offered: queue for host, queue in self.queues.items()}
         self.sender = self.network.channels.get(PARAMETER_SENDER)
-        self.launch_edges = set(self.network.launch_edges.values())
+        self.gates = set(self.network.gates.values())
         self.events: list[Event] = []
         self.needs: Causality | None = None
         self.proofs = Causality(self.network, data_only=True)
@@ -172,9 +172,9 @@ class _Scheduler:
                 return False
         self.needs = self.needs or Causality(self.network, data_only=False)
         needed = self.needs.closure({queue.lane.host.ready: queue.ends[count]}, self.needed)
-        for edge, units in needed.items():
-            other = self.by_edge.get(edge)
-            if (other and other.ends[len(other.pushes)] < units) or (self.sender and edge in self.launch_edges):
+        for semaphore, units in needed.items():
+            other = self.by_semaphore.get(semaphore)
+            if (other and other.ends[len(other.pushes)] < units) or (self.sender and semaphore in self.gates):
                 self.unsafe[queue, count] = other, units
                 return False
         self.needed |= needed
@@ -190,8 +190,8 @@ class _Scheduler:
                 drained[queue.lane.host.ready] = queue.ends[count]
         proved = self.proofs.closure(drained, self.proved)
         self.proved |= proved
-        for edge, words in proved.items():
-            if (fill := self.by_edge.get(edge)) and fill.lane.channel.direction is Direction.MM2S:
+        for semaphore, words in proved.items():
+            if (fill := self.by_semaphore.get(semaphore)) and fill.lane.channel.direction is Direction.MM2S:
                 fill.moved = max(fill.moved, bisect_right(fill.ends, words) - 1)
 
 
@@ -199,7 +199,9 @@ def unconfirmed_cores(live: LiveLaunch) -> list[str]:
     """Cores that a launch starts, and whose start none of its outputs proves."""
     network = live.network
     drains = {h.ready: h.words for h in network.host_channels if h.terminal and not h.terminal.sends}
-    proved = Causality(network, data_only=True).closure(drains, {}) if network.launch_edges else {}
+    proved = Causality(network, data_only=True).closure(drains, {}) if network.gates else {}
     return [
-        n for n, edge in network.launch_edges.items() if edge not in proved and network.graph.cores[n].kernel.produces
+        n
+        for n, semaphore in network.gates.items()
+        if semaphore not in proved and network.graph.cores[n].kernel.produces
     ]

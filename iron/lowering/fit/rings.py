@@ -12,6 +12,7 @@ from iron.ir import pattern
 from iron.ir.connection import Terminal
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import End, Graph, Link
+from iron.ir.repetition import whole_periods
 from iron.lowering.fit.budget import aligned
 
 Margins = tuple[tuple[int, int], ...]
@@ -73,7 +74,7 @@ def _program(rings: tuple[_Ring, ...], order: tuple[int, ...]) -> RingProgram:
     for end in order * lcm(*(cycle // gcd(cycle, order.count(end)) for end, cycle in enumerate(cycles))):
         visits += [Visit(end, part, sent[end] % cycles[end] // rings[end].copies) for part in rings[end].parts]
         sent[end] += 1
-    for period in (p for p in range(1, len(visits)) if len(visits) % p == 0):
+    for period in whole_periods([(visit.end, visit.part) for visit in visits]):
         folded = []
         for first in range(period):
             if not (visit := _as_iteration(visits[first::period], rings[visits[first].end].longest_step)):

@@ -42,6 +42,7 @@ class Turns:
 
     def _of_core(self, launch: int, core: str, ends: Sequence[End]) -> Iterator[str]:
         """The order in which a core acquires inputs or releases outputs."""
-        edges = {2 * end.port + end.produces: end.fifo for end in ends}
-        for op in self.launches[launch].traffic[core].script.only(edges.keys()).ops():
-            yield from [edges[op.edge]] * abs(op.amount)
+        fifos = {end.port: end.fifo for end in ends}
+        inputs, outputs = {end.port for end in ends if not end.produces}, {end.port for end in ends if end.produces}
+        for step in self.launches[launch].traffic[core].script.only(takes=inputs, gives=outputs).exchanges():
+            yield from [fifos[step.port]] * step.units

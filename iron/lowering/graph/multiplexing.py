@@ -115,8 +115,8 @@ def _interleaved(
     graph: Graph, launch: Launch, core: str, fifos: Mapping[int, Fifo], sources: Mapping[int, int], placeholder: int
 ) -> Iterator[Transfer]:
     cursors = {port: Cursor(launch.streams.get(source, ())) for port, source in sources.items()}
-    for op in launch.traffic[core].script.only({2 * port for port in fifos}).ops():
-        for run in cursors[op.edge // 2].take(fifos[op.edge // 2].words):
+    for take in launch.traffic[core].script.only(takes=fifos).exchanges():
+        for run in cursors[take.port].take(fifos[take.port].words):
             itemsize = graph.tensors[run.tensor].dtype.itemsize
             dims = [*((size, step * WORD // itemsize) for size, step in run.dims), (WORD // itemsize, 1)]
             sizes, strides = tuple(Affine(size) for size, _ in dims), tuple(step for _, step in dims)

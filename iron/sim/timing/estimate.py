@@ -1,11 +1,14 @@
-"""One launch, put together from its parties and run."""
+"""One launch, put together from its parts and run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
+from math import inf
 
 from msgspec import Struct
 
 from iron.check.launch import Launch
+from iron.dataflow.engine import Clock, Engine, TooLong
+from iron.dataflow.record import Record
 from iron.device.tiles import WORD
 from iron.emit.configuration import configuration_ops
 from iron.ir.affine import PARAMETER
@@ -13,20 +16,25 @@ from iron.ir.diagnostics import SimulationError, here, listed
 from iron.ir.physical import PhysicalDesign
 from iron.sim.timing.cores import Core, cores
 from iron.sim.timing.costs import Costs
-from iron.sim.timing.engine import Engine, Unfinished
 from iron.sim.timing.host import Host, loading_nanoseconds
-from iron.sim.timing.plan import Party
-from iron.sim.timing.record import Record
-from iron.sim.timing.streams import Stream, streams
+from iron.sim.timing.parts import Part
+from iron.sim.timing.routes import TimedRoute, timed_routes
+
+STEPS = 12_000_000
+"""The most steps of the engine that are run one by one."""
+EXACT_TURNS = 5_000
+"""Turns of the engine before any period is skipped, so that a short launch is traced in full."""
 
 
 class Estimate(Struct, frozen=True, dict=True):
+    """How one launch goes by the timing model."""
+
     design: PhysicalDesign
     costs: Costs
     host: Host
     cores: Sequence[Core]
-    streams: Sequence[Stream]
-    shims: Sequence[Party]
+    streams: Sequence[TimedRoute]
+    shims: Sequence[Part]
     record: Record
     """From the first operation of the control code until every part is done."""
     assumptions: Sequence[str]
@@ -76,15 +84,31 @@ def estimate(
     costs = costs or Costs.of(design.graph.device.generation)
     values = {PARAMETER + name: value for name, value in parameters.items()} | dict(launch.shape.values)
     host = Host(design, control_code, costs)
-    running, moving = list(cores(design, launch, values, costs, schedules)), list(streams(design, launch.counts, costs))
-    shims = list(host.shims(host.tasks.keys() - {channel for stream in moving for channel in stream.party.channels}))
-    parties = [*(core.party for core in running), *(stream.party for stream in moving), *shims, host.control]
-    try:
-        record = Engine(parties, {(lock.tile, lock.number): lock.initial for lock in design.locks}, costs).run(skip)
-    except Unfinished as error:
-        hint = "run it on the simulator, or profile a smaller size"
-        raise SimulationError(f"the launch cannot be timed: {error}", here(), hint=hint) from None
+    running, moving = (
+        list(cores(design, launch, values, costs, schedules)),
+        list(timed_routes(design, launch.counts, costs)),
+    )
+    shims = list(host.shims(host.tasks.keys() - {channel for stream in moving for channel in stream.part.channels}))
+    parts = [*(core.part for core in running), *(stream.part for stream in moving), *shims, host.control]
+    record = run_parts(parts, {(lock.tile, lock.number): lock.initial for lock in design.locks}, costs, skip)
     assumptions = [text for core in running for text in core.assumptions]
     if untimed := [name for name, count in launch.counts.items() if count is None]:
         assumptions.append(f"how much passes through {listed(untimed)} depends on data, so nothing waits for it")
     return Estimate(design, costs, host, running, moving, shims, record, list(dict.fromkeys(assumptions)))
+
+
+def run_parts(parts: Sequence[Part], locks: Mapping[Hashable, int], costs: Costs, skip: bool = True) -> Record:
+    """Run parts against the clock, from these values of the locks. `skip=False` runs every event."""
+    engine = Engine(parts, locks, Clock(WORD / costs.stream, round(costs.hand_over)))
+    try:
+        stalls = engine.run(STEPS, EXACT_TURNS if skip else inf)
+    except TooLong:
+        raise _cannot_be_timed(f"it does not settle into a period within {STEPS} steps") from None
+    for number, stall in stalls.items():
+        raise _cannot_be_timed(f"{parts[number].name} would {stall.activity} for ever")
+    return engine.record
+
+
+def _cannot_be_timed(reason: str) -> SimulationError:
+    hint = "run it on the simulator, or profile a smaller size"
+    return SimulationError(f"the launch cannot be timed: {reason}", here(), hint=hint)

@@ -1,50 +1,54 @@
-"""The command processor and the shim channels, as the bytes of the control code drive them."""
+"""The command processor and the shim channels as processes, from the bytes of the control code."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from iron.device.descriptor import Descriptor
-from iron.device.registers import BD, QUEUE, Register, registers_of, split_address
-from iron.device.tiles import SHIM, WORD, Channel, Coord, Direction
+from iron.dataflow.script import Activity, Give, Node, PortBinding, Ports, Serve, Spend, Take
+from iron.device.tiles import WORD, Channel, Coord, Direction
 from iron.formats import txn
 from iron.ir import pattern
 from iron.ir.diagnostics import listed
 from iron.ir.physical import PhysicalDesign
+from iron.sim.commands import CommandProcessor
+from iron.sim.memory import HostMemory
+from iron.sim.register_file import RegisterFile
 from iron.sim.timing.costs import Costs
-from iron.sim.timing.plan import Activity, Give, Party, Serve, Spend, Step, Take, rolled
+from iron.sim.timing.parts import Part, rolled
 
 _START_UP = Activity("start a task")
 _IDLE = Activity("wait for a push", busy=False)
-_NAMES: Mapping[type, str] = {
-    txn.BlockWrite: "write descriptors",
-    txn.AddressPatch: "patch an address",
-    txn.UpdateFromScratchpad: "apply a parameter",
-    txn.Sync: "take a token",
+_WRITING = Activity("write a register")
+_ACTIVITIES: Mapping[type, Activity] = {
+    txn.BlockWrite: Activity("write descriptors"),
+    txn.AddressPatch: Activity("patch an address"),
+    txn.UpdateFromScratchpad: Activity("apply a parameter"),
+    txn.Sync: Activity("take a token"),
 }
 
 
-class Link(NamedTuple):
-    """One descriptor of a task's chain."""
+class HostAccess(NamedTuple):
+    """What one descriptor of a task moves. It counts words."""
 
-    descriptor: Descriptor
     tensor: int
     offset: int
-    """In bytes."""
+    length: int
+    dims: pattern.Dims
 
 
-class Task(NamedTuple):
-    links: tuple[Link, ...]
+class ShimTask(NamedTuple):
+    chain: tuple[HostAccess, ...]
     repeat: int
     token: bool
 
     @property
     def words(self) -> int:
-        return self.repeat * sum(link.descriptor.length for link in self.links)
+        return self.repeat * sum(access.length for access in self.chain)
 
 
 def nanoseconds(op: txn.Op, costs: Costs) -> float:
+    """How long the command processor takes for one operation, leaving out what it waits for."""
     match op:
         case txn.BlockWrite(data=data):
             return costs.write + costs.block_word * len(data)
@@ -63,114 +67,111 @@ def loading_nanoseconds(configuration: Iterable[txn.Op], cores: int, costs: Cost
     return sum(nanoseconds(op, costs) for op in configuration) + cores * costs.program / WORD * costs.block_word
 
 
+class _Listener(RegisterFile):
+    """Stands in for the array while control code runs, and notes what the command processor takes and gives."""
+
+    def __init__(self, columns: int, fifos: Mapping[Channel, str]) -> None:
+        super().__init__(columns)
+        self._fifos = fifos
+        self.ports = Ports[Hashable]()
+        self.takes: list[Node] = []
+        self.gives: list[Node] = []
+        self.tasks: dict[Channel, list[ShimTask]] = defaultdict(list)
+        self.descriptors: set[tuple[Coord, int]] = set()
+
+    def wait_until(self, done: Callable[[], object], what: str) -> None:
+        raise AssertionError("iron's control code polls no register")
+
+    def take_token(self, channel: Channel) -> None:
+        waiting = Activity("wait for", self._fifos[channel], busy=False)
+        self.takes.append(Take(self.ports.number(PortBinding((channel, "tokens"), waiting=waiting))))
+
+    def on_lock_write(self, tile: Coord, number: int, value: int) -> None:
+        self.gives.append(Give(self.ports.number(PortBinding(gives=(tile, number))), value))
+
+    def on_push(self, channel: Channel, first: int, repeat: int, token: bool) -> None:
+        chain = []
+        number: int | None = first
+        while number is not None:
+            self.descriptors.add((channel.tile, number))
+            descriptor = self.tile(channel.tile).descriptor(number)
+            assert descriptor
+            chain.append(HostAccess(*HostMemory.place_of(descriptor.address), descriptor.length, descriptor.dims))
+            number = descriptor.next
+        self.tasks[channel].append(ShimTask(tuple(chain), repeat, token))
+        self.gives.append(Give(self.ports.number(PortBinding(gives=(channel, "pushed")))))
+
+
 class Host:
     """Reads a control code into its tasks and the steps of the command processor."""
 
     def __init__(self, design: PhysicalDesign, control_code: bytes, costs: Costs) -> None:
-        self._design, self._costs = design, costs
-        self._fifos = {c: listed(route.fifos) for route in design.routes for c in (route.source, *route.sinks)}
-        self._bds: dict[tuple[Coord, int], list[int]] = defaultdict(lambda: [0] * BD[SHIM].words)
-        self._addresses: dict[tuple[Coord, int], tuple[int, int]] = {}
-        self._decoded: dict[tuple[int, ...], Descriptor | None] = {}
-        self.tasks: dict[Channel, list[Task]] = defaultdict(list)
+        self._tensors, self._costs = design.graph.tensors, costs
+        self._fifos = {end: listed(route.fifos) for route in design.routes for end in (route.source, *route.sinks)}
         self.ops = txn.decode(control_code).ops
-        self.control = Party(
-            "control", "the control code", rolled([step for op in self.ops for step in self._steps(op)])
-        )
+        listener = _Listener(design.graph.device.columns, self._fifos)
+        processor = CommandProcessor(listener, listener, len(self._tensors))
+        nodes: list[Node] = []
+        for op in self.ops:
+            processor.execute(op)
+            duration = Spend(costs.cycles(nanoseconds(op, costs)), _ACTIVITIES.get(type(op), _WRITING))
+            nodes += [*listener.takes, duration, *listener.gives]
+            listener.takes, listener.gives = [], []
+        self.control = Part(rolled(nodes), listener.ports.bindings(), "control", "the control code")
+        self.tasks = listener.tasks
         self.charges = _charges(self.tasks, costs)
-        self.descriptors = Counter(tile for tile, _ in self._bds)
+        self.descriptors = Counter(tile for tile, _ in listener.descriptors)
         """How many each shim uses."""
 
-    def _steps(self, op: txn.Op) -> Iterator[Step]:
-        if isinstance(op, txn.Sync):
-            for tile in (Coord(op.col + c, op.row + r) for c in range(op.columns) for r in range(op.rows)):
-                channel = Channel(tile, Direction(op.direction), op.channel)
-                yield Take((channel, "tokens"), 1, Activity("wait for", self._fifos[channel], busy=False))
-        yield Spend(
-            self._costs.cycles(nanoseconds(op, self._costs)), Activity(_NAMES.get(type(op), "write a register"))
-        )
-        if isinstance(op, txn.AddressPatch):
-            for tile, register, _ in _registers(op.address, [0]):
-                self._addresses[tile, register.number] = op.argument, op.offset
-        elif isinstance(op, txn.Write | txn.BlockWrite):
-            words = op.data if isinstance(op, txn.BlockWrite) else [op.value]
-            for tile, (bank, number, word), value in _registers(op.address, words):
-                if bank.name == "bd":
-                    self._bds[tile, number][word] = value
-                elif bank.name == "lock":
-                    yield Give((tile, number), value)
-                elif bank.name.endswith("_queue"):
-                    channel = Channel(tile, Direction[bank.name[:4].upper()], number)
-                    self.tasks[channel].append(self._task(tile, QUEUE.unpack([value])))
-                    yield Give((channel, "pushed"))
-
-    def _task(self, tile: Coord, push: Mapping[str, int]) -> Task:
-        links = []
-        number: int | None = push["bd"]
-        while number is not None:
-            if (words := tuple(self._bds[tile, number])) not in self._decoded:
-                self._decoded[words] = Descriptor.decode(SHIM, words)
-            descriptor = self._decoded[words]
-            assert descriptor
-            links.append(Link(descriptor, *self._addresses[tile, number]))
-            number = descriptor.next
-        return Task(tuple(links), push["repeat"], bool(push["token"]))
-
-    def shims(self, untimed: Collection[Channel]) -> Iterator[Party]:
+    def shims(self, untimed: Collection[Channel]) -> Iterator[Part]:
         """The tasks of `untimed` channels run as if the array were always ready for them."""
-        costs, tensors = self._costs, self._design.graph.tensors
+        costs = self._costs
         for channel, tasks in sorted(self.tasks.items()):
             reads = channel.direction is Direction.MM2S
             first, later = (costs.first_read, costs.next_read) if reads else (costs.first_write, costs.next_write)
-            steps: list[Step] = []
+            nodes: list[Node] = []
             for task, charge in zip(tasks, self.charges[channel], strict=True):
-                names = dict.fromkeys(tensors[link.tensor].name for link in task.links)
+                names = dict.fromkeys(self._tensors[access.tensor].name for access in task.chain)
                 activity = Activity("read" if reads else "write", listed(names))
                 load = charge / task.words / costs.bandwidth * costs.clock / 1000
-                steps += [
-                    Take((channel, "pushed"), 1, _IDLE),
-                    Spend(costs.cycles(later if steps else first), _START_UP),
-                    Spend(ceil(task.words * max(load, WORD / costs.stream)), activity)
-                    if channel in untimed
-                    else Serve(channel, task.words, load, activity),
-                    *[Give((channel, "tokens"))] * task.token,
-                ]
-            yield Party(
-                "shim", f"the host's {'fill' if reads else 'drain'} of {self._fifos[channel]}", rolled(steps), [channel]
-            )
+                nodes += [Take(0), Spend(costs.cycles(later if nodes else first), _START_UP)]
+                if channel in untimed:
+                    nodes.append(Spend(ceil(task.words * max(load, WORD / costs.stream)), activity))
+                else:
+                    nodes.append(Serve(channel, task.words, load, activity))
+                if task.token:
+                    nodes.append(Give(0))
+            queue = PortBinding[Hashable]((channel, "pushed"), (channel, "tokens"), _IDLE)
+            name = f"the host's {'fill' if reads else 'drain'} of {self._fifos[channel]}"
+            yield Part(rolled(nodes), [queue], "shim", name, [channel])
 
 
-def _registers(address: int, words: Sequence[int]) -> Iterator[tuple[Coord, Register, int]]:
-    tile, offset = split_address(address)
-    known = registers_of(tile.kind)
-    return ((tile, register, word) for i, word in enumerate(words) if (register := known.get(offset + i * WORD)))
-
-
-def _charges(tasks: Mapping[Channel, Sequence[Task]], costs: Costs) -> dict[Channel, list[float]]:
+def _charges(tasks: Mapping[Channel, Sequence[ShimTask]], costs: Costs) -> dict[Channel, list[float]]:
     """The bytes of host memory's bandwidth that each task takes. Short runs take more than they move.
 
     Channels that walk a tensor side by side, as the columns of a matrix product do, make one longer run.
     """
     starts: dict[object, set[int]] = defaultdict(set)
 
-    def beside(channel: Channel, turn: int, link: Link) -> set[int]:
-        return starts[channel.direction, turn, link.tensor, link.descriptor.dims]
+    def beside(channel: Channel, turn: int, access: HostAccess) -> set[int]:
+        return starts[channel.direction, turn, access.tensor, access.dims]
 
-    def charge(channel: Channel, turn: int, link: Link) -> float:
-        dims = pattern.normalise(link.descriptor.dims) or ((1, 1),)
-        run = WORD * (min(link.descriptor.length, dims[-1][0]) if dims[-1][1] == 1 else 1)
-        low, high, others = link.offset, link.offset + run, beside(channel, turn, link)
+    def charge(channel: Channel, turn: int, access: HostAccess) -> float:
+        size, stride = (pattern.normalise(access.dims) or ((1, 1),))[-1]
+        run = min(access.length, size) if stride == 1 else 1
+        low, high, others = access.offset, access.offset + run, beside(channel, turn, access)
         while low - run in others:
             low -= run
         while high in others:
             high += run
-        return link.descriptor.length * WORD * max(1, costs.shortest_run / (high - low))
+        return access.length * WORD * max(1, costs.shortest_run / ((high - low) * WORD))
 
     for channel, queue in tasks.items():
         for turn, task in enumerate(queue):
-            for link in task.links:
-                beside(channel, turn, link).add(link.offset)
-    return {
-        channel: [t.repeat * sum(charge(channel, turn, link) for link in t.links) for turn, t in enumerate(queue)]
-        for channel, queue in tasks.items()
-    }
+            for access in task.chain:
+                beside(channel, turn, access).add(access.offset)
+    charges: dict[Channel, list[float]] = defaultdict(list)
+    for channel, queue in tasks.items():
+        for turn, task in enumerate(queue):
+            charges[channel].append(task.repeat * sum(charge(channel, turn, access) for access in task.chain))
+    return charges

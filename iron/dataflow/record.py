@@ -1,19 +1,21 @@
-"""Where each party's cycles went."""
+"""Where each process's cycles went in a run with a clock: totals for each activity, and a timeline of spans."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from iron.dataflow.script import Activity, Process
 from iron.ir.dtypes import Array
-from iron.sim.timing.plan import Activity, Party
 
 
 class Account(NamedTuple):
-    party: Party
+    """One activity of one process. The record knows accounts by number."""
+
+    process: Process[Any]
     activity: Activity
 
 
@@ -27,6 +29,8 @@ class Skip(NamedTuple):
 
 
 class Record:
+    """The engine fills it in, and reports read it."""
+
     def __init__(self, accounts: Sequence[Account]) -> None:
         self.accounts, self.cycles = accounts, 0
         self.spent = [0] * len(accounts)
@@ -39,35 +43,36 @@ class Record:
         self.spent[:] = [a + b for a, b in zip(self.spent, spent, strict=True)]
 
     @cached_property
-    def _by_party(self) -> Mapping[Party, dict[int, Activity]]:
-        accounts = defaultdict[Party, dict[int, Activity]](dict)
-        for number, (party, activity) in enumerate(self.accounts):
-            accounts[party][number] = activity
+    def _by_process(self) -> Mapping[Process[Any], dict[int, Activity]]:
+        accounts = defaultdict[Process[Any], dict[int, Activity]](dict)
+        for number, (process, activity) in enumerate(self.accounts):
+            accounts[process][number] = activity
         return accounts
 
-    def accounts_of(self, party: Party) -> Mapping[int, Activity]:
-        return self._by_party[party]
+    def accounts_of(self, process: Process[Any]) -> Mapping[int, Activity]:
+        return self._by_process[process]
 
-    def activities(self, party: Party, skip: Skip | None = None) -> dict[Activity, int]:
+    def activities(self, process: Process[Any], skip: Skip | None = None) -> dict[Activity, int]:
         """Cycles by activity, in the whole launch or in one skipped stretch."""
         spent = skip.spent if skip else self.spent
-        return {activity: spent[number] for number, activity in self._by_party[party].items() if spent[number]}
+        return {activity: spent[number] for number, activity in self._by_process[process].items() if spent[number]}
 
-    def busy(self, party: Party, skip: Skip | None = None) -> int:
-        return sum(cycles for activity, cycles in self.activities(party, skip).items() if activity.busy)
+    def busy(self, process: Process[Any], skip: Skip | None = None) -> int:
+        return sum(cycles for activity, cycles in self.activities(process, skip).items() if activity.busy)
 
-    def spans_of(self, party: Party) -> Array:
+    def spans_of(self, process: Process[Any]) -> Array:
         """Rows of account, start and end, in order."""
         rows = np.frombuffer(self.spans, np.int64).reshape(-1, 3)
-        own: Array = rows[np.array([account.party is party for account in self.accounts])[rows[:, 0]]]
+        own: Array = rows[np.array([account.process is process for account in self.accounts])[rows[:, 0]]]
         return own
 
-    def busy_shares(self, party: Party, bins: int) -> Array:
+    def busy_shares(self, process: Process[Any], bins: int) -> Array:
         """The busy share of each of so many equal parts of the launch. Skipped stretches are spread evenly."""
-        account, start, end = self.spans_of(party).T
-        busy = np.array([each.activity.busy for each in self.accounts])[account] * (end - start)
+        account, start, end = self.spans_of(process).T
+        is_busy = np.array([each.activity.busy for each in self.accounts])
+        busy = np.where(is_busy[account], end - start, 0)
         ends = np.concatenate([[0], end, [skip.end for skip in self.skips]])
-        gains = np.concatenate([[0], busy, [self.busy(party, skip) for skip in self.skips]])
+        gains = np.concatenate([[0], busy, [self.busy(process, skip) for skip in self.skips]])
         order, edges = np.argsort(ends), np.linspace(0, max(1, self.cycles), bins + 1)
         shares: Array = np.diff(np.interp(edges, ends[order], np.cumsum(gains[order]))) / edges[1]
         return shares

@@ -1,45 +1,41 @@
-"""Where in a long loop its conditions repeat, so that one period can stand for many trips."""
+"""Working out by algebra where the conditions inside a long loop repeat, so that one period stands for many trips.
 
-from collections.abc import Iterator, Mapping, Sequence
+Sums, quotients and remainders of a loop variable are periodic apart from a constant slope, and a comparison of
+such terms changes its answer in one short stretch only.
+"""
+
+from collections.abc import Mapping, Sequence
 from math import gcd, lcm
-from typing import NamedTuple
 
 import numpy as np
 
 from iron.check.static import Scalars
 from iron.ir.affine import Affine
 from iron.ir.arithmetic import COMPARISONS, value_of
-from iron.ir.dtypes import Array, is_integer
+from iron.ir.dtypes import is_integer
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Loop, Scalar, When, expressions
+from iron.ir.repetition import Repetition
 
 _LONGEST_PERIOD = 1 << 16
-_LONGEST_OBSERVED = 64
 
 
 Steered = tuple[Loop | When, dict[str, int]]
 """A loop or a branch, with values for the variables of some inner loops."""
 
 
-class Stretch(NamedTuple):
-    first: int
-    period: int
-    times: int
-
-
 class _Irregular(Exception):
     pass
 
 
-def by_algebra(
+def periodic_stretches(
     scalars: Scalars, controls: Sequence[Steered], variable: str, values: Mapping[str, int], trips: int
-) -> list[Stretch]:
-    """Cover the trips. Sums, quotients and remainders repeat, and a comparison of them flips only once."""
+) -> list[Repetition]:
+    """Cover the trips of the loop over `variable` with stretches in which all the `controls` are periodic."""
     period, flips = 1, []
 
     def visit(expr: Expr, known: Mapping[str, int]) -> None:
         nonlocal period
-        sides = [_as_index(arg) for arg in expr.args] if isinstance(expr, Apply) and expr.op in COMPARISONS else [None]
-        compared = sides[0] - sides[1] if sides[0] and sides[1] else None
+        compared = _difference_compared(expr)
         if index := compared or (expr.index if isinstance(expr, IndexValue) else None):
             index = index.substitute(known)
             own, slope = _growth(index, variable)
@@ -51,21 +47,30 @@ def by_algebra(
                 flips.append(((int(zeros.min()) - 1) * own, (int(zeros.max()) + 2) * own))
         elif isinstance(expr, Scalar) and variable in scalars.roots([expr.name]):
             visit(scalars.lets[expr.name].value, known)
-        for arg in expr.args if isinstance(expr, Apply) and not compared else ():
-            visit(arg, known)
+        elif isinstance(expr, Apply):
+            for arg in expr.args:
+                visit(arg, known)
 
     try:
         for control, inner in controls:
             visit(expressions(control)[0], {**values, **inner})
     except _Irregular:
-        return [Stretch(0, trips, 1)]
+        return [Repetition(0, trips, 1)]
     stretches, done = [], 0
     for start, stop in (*sorted(flips), (trips, trips)):
         times = max(0, min(start, trips) - done) // period
         rest = max(0, min(stop, trips) - done - times * period)
-        stretches += [Stretch(done, period, times), Stretch(done + times * period, rest, 1)]
+        stretches += [Repetition(done, period, times), Repetition(done + times * period, rest, 1)]
         done += times * period + rest
     return [stretch for stretch in stretches if stretch.period and stretch.times]
+
+
+def _difference_compared(expr: Expr) -> Affine | None:
+    """`a - b`, if this compares two index expressions `a` and `b`."""
+    if not (isinstance(expr, Apply) and expr.op in COMPARISONS):
+        return None
+    left, right = map(_as_index, expr.args)
+    return left - right if left and right else None
 
 
 def _as_index(expr: Expr) -> Affine | None:
@@ -87,24 +92,8 @@ def _growth(index: Affine, variable: str) -> tuple[int, int]:
         else:
             own, gain = _growth(term.left, variable)
             rounds = term.right.const // gcd(gain, term.right.const)
-            own, gain = own * rounds, gain * rounds // term.right.const * (term.op == "floordiv")
+            own *= rounds
+            gain = gain * rounds // term.right.const if term.op == "floordiv" else 0
         both = lcm(period, own)
         period, slope = both, slope * (both // period) + coefficient * gain * (both // own)
     return period, slope
-
-
-def by_observation(rows: Array, base: int = 0) -> Iterator[Stretch]:
-    """Cover the rows of a table, growing each repeating stretch from the middle."""
-    middle = len(rows) // 2
-    for period in range(1, min(_LONGEST_OBSERVED, len(rows) // 8) + 1):
-        if not np.array_equal(rows[middle : middle + 2 * period], rows[middle + period : middle + 3 * period]):
-            continue
-        breaks = np.flatnonzero((rows[period:] != rows[:-period]).any(axis=1))
-        first = int(breaks[breaks < middle].max(initial=-1)) + 1
-        times = (int(breaks[breaks >= middle].min(initial=len(rows) - period)) + period - first) // period
-        if times * period * 8 >= len(rows):
-            yield from by_observation(rows[:first], base)
-            yield Stretch(base + first, period, times)
-            yield from by_observation(rows[first + times * period :], base + first + times * period)
-            return
-    yield Stretch(base, len(rows), 1)

@@ -1,0 +1,127 @@
+"""The registers and memories of every tile, and what a write to one of them means.
+
+This is the array as the command processor addresses it. A subclass says what then happens: the simulator moves
+data, and the timing model notes the tasks that were pushed.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from iron.device import registers
+from iron.device.descriptor import Descriptor
+from iron.device.registers import BANKS, Register, registers_of, split_address
+from iron.device.tiles import ROWS, WORD, Channel, Coord, Direction
+from iron.ir.diagnostics import SimulationError
+from iron.ir.dtypes import UINT32, Array
+from iron.sim.memory import POISON
+
+_SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
+_QUEUE_BANKS = {"s2mm_queue": Direction.S2MM, "mm2s_queue": Direction.MM2S}
+_CONTROL_BANKS = {"s2mm_control": Direction.S2MM, "mm2s_control": Direction.MM2S}
+
+
+class TileState:
+    """What has been written to one tile."""
+
+    def __init__(self, tile: Coord) -> None:
+        self.kind = tile.kind
+        self.registers: dict[int, int] = {}
+        """By offset."""
+        self.iterations: dict[int, int] = defaultdict(int)
+        """The iteration counter of each descriptor."""
+
+    @cached_property
+    def memory(self) -> Array:
+        return np.full(self.kind.memory // WORD, POISON, UINT32)
+
+    def bd_words(self, number: int) -> list[int]:
+        bank = BANKS[self.kind]["bd"]
+        first = bank.base + number * bank.stride
+        return [self.registers.get(offset, 0) for offset in range(first, first + bank.layout.words * WORD, WORD)]
+
+    def descriptor(self, number: int) -> Descriptor | None:
+        """None if it is not marked valid."""
+        return Descriptor.decode(self.kind, self.bd_words(number))
+
+
+class RegisterFile:
+    """Stores what is written, and calls the `on_` method that a register stands for."""
+
+    def __init__(self, columns: int) -> None:
+        self.columns = columns
+        self.tiles: dict[Coord, TileState] = {}
+
+    def tile(self, tile: Coord) -> TileState:
+        if tile not in self.tiles:
+            if not (0 <= tile.col < self.columns and 0 <= tile.row < ROWS):
+                raise SimulationError(f"there is no tile {tile} in {self.columns} columns of {ROWS} rows")
+            self.tiles[tile] = TileState(tile)
+        return self.tiles[tile]
+
+    def read(self, tile: Coord, bank: str, number: int = 0) -> int:
+        """The last value written to a register of a bank."""
+        row = BANKS[tile.kind][bank]
+        return self.tile(tile).registers.get(row.base + number * row.stride, 0)
+
+    def peek(self, address: int) -> int:
+        """The word at an address of the array."""
+        tile, offset = split_address(address)
+        state = self.tile(tile)
+        if offset < tile.kind.memory:
+            return int(state.memory[offset // WORD])
+        return state.registers.get(offset, 0)
+
+    def write(self, address: int, words: Sequence[int]) -> None:
+        """Write consecutive words from an address of the array on."""
+        tile, start = split_address(address)
+        state, end = self.tile(tile), start + len(words) * WORD
+        if start % WORD:
+            raise SimulationError(f"a write to {start:#x} of tile {tile} is not aligned")
+        if start < state.kind.memory:
+            if end > state.kind.memory:
+                raise SimulationError(
+                    f"a write of {len(words)} words at {start:#x} runs past the memory of tile {tile}"
+                )
+            state.memory[start // WORD : end // WORD] = words
+            return
+        known = registers_of(state.kind)
+        for offset, word in zip(range(start, end, WORD), words, strict=True):
+            state.registers[offset] = word
+            if register := known.get(offset):
+                self._react(tile, state, register, word)
+
+    def _react(self, tile: Coord, state: TileState, register: Register, word: int) -> None:
+        bank, number = register.bank.name, register.number
+        if bank == "bd":
+            self.on_descriptor_write(tile, number)
+            if register.word == (field := register.bank.layout["iteration_current"]).word:
+                state.iterations[number] = field.decode(word)
+        elif bank == "lock":
+            self.on_lock_write(tile, number, registers.LOCK["value"].decode(word))
+        elif bank in _QUEUE_BANKS:
+            task = registers.QUEUE.unpack([word])
+            self.on_push(Channel(tile, _QUEUE_BANKS[bank], number), task["bd"], task["repeat"], bool(task["token"]))
+        elif bank in _CONTROL_BANKS:
+            self.on_channel_control(
+                Channel(tile, _CONTROL_BANKS[bank], number), registers.CHANNEL_CONTROL.unpack([word])
+            )
+        elif bank in _SWITCH_BANKS:
+            self.on_switch_write()
+
+    def on_descriptor_write(self, tile: Coord, number: int) -> None:
+        """A word of a buffer descriptor was written."""
+
+    def on_lock_write(self, tile: Coord, number: int, value: int) -> None:
+        """A lock was set to a value."""
+
+    def on_push(self, channel: Channel, first: int, repeat: int, token: bool) -> None:
+        """A task was queued: the chain of descriptors from `first`, `repeat` times, perhaps with a token at its end."""
+
+    def on_channel_control(self, channel: Channel, fields: Mapping[str, int]) -> None:
+        """A channel's control register was written."""
+
+    def on_switch_write(self) -> None:
+        """Some route may have changed."""
