@@ -13,23 +13,29 @@ import pytest
 from containers import BINARIES, real
 
 from iron.device.isa import Instruction
-from iron.formats import image
+from iron.formats import elf_file, image
 
 PEANO = Path(os.environ.get("IRON_PEANO_BYTES", "absent"))
 needs_peano = pytest.mark.skipif(not PEANO.is_dir(), reason="IRON_PEANO_BYTES names no folder of Peano's bytes")
 ARCHITECTURES = ["aie2", "aie2p"]
 _FOR_NPU1 = {"tibrezus", "AMDResearch"}
 """The owners whose binaries are for npu1. A container does not always say."""
+_BY_CHESS = "AMDResearch"
 
 
 @cache
-def real_programs(architecture):
-    """The distinct core programs in other people's xclbins, PDIs and full ELFs."""
+def real_programs(architecture, chess=True):
+    """The distinct core programs in other people's xclbins, PDIs, full ELFs and object files."""
     programs = set()
     for path in (*real("*.xclbin"), *real("*.pdi"), *real("aie.elf")):
-        if (path.relative_to(BINARIES).parts[0] in _FOR_NPU1) == (architecture == "aie2"):
+        owner = path.relative_to(BINARIES).parts[0]
+        if (owner in _FOR_NPU1) == (architecture == "aie2") and (chess or owner != _BY_CHESS):
             for commands in image.read(path.read_bytes()).configurations.values():
                 programs.update(image.core_programs(commands.ops).values())
+    if architecture == "aie2p":
+        for path in real("*.o"):
+            sections = elf_file.read(path.read_bytes()).sections
+            programs.update(section.data for section in sections if section.name.startswith(".text") and section.data)
     return sorted(programs)
 
 

@@ -1,6 +1,7 @@
 """Both instruction sets, against themselves, against real binaries and against the bytes that Peano publishes."""
 
 import random
+from collections import Counter
 from itertools import combinations
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iron.device.isa import Access, Instruction, instruction_set
-from iron.device.isa.bundles import WIDEST, Bundle, DecodeError
+from iron.device.isa.bundles import DELAY_SLOTS, WIDEST, Bundle, DecodeError
 from iron.device.isa.matching import Matcher, Pattern
 
 AIE2 = instruction_set("aie2")
@@ -110,3 +111,19 @@ def test_real_programs_decode_and_encode_back(isa):
     assert len(programs) > 20
     for code in programs:
         assert b"".join(isa.encode(bundle.instructions) for bundle in isa.decode(code)) == code
+
+
+@needs_binaries
+def test_peanos_programs_never_hold_one_unit_twice_in_a_cycle(isa):
+    """So the tables ask no more of a schedule than Peano does. Chess knows of ports that Peano only keeps free."""
+    for code in real_programs(isa.name, chess=False):
+        held, last_delay_slot = Counter(), None
+        for now, bundle in enumerate(isa.decode(code)):
+            for instruction in bundle.instructions:
+                claimed = [(unit, now + cycle) for unit, cycle in instruction.effects.units]
+                held.update(claimed)
+                assert all(held[claim] == 1 for claim in claimed), f"{bundle.address:#x}: {bundle.text()}"
+                if instruction.opcode.mnemonic in ("j", "jl", "ret"):
+                    last_delay_slot = now + DELAY_SLOTS
+            if now == last_delay_slot:  # The next bundle in memory is not the next to run.
+                held.clear()
