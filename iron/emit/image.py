@@ -11,10 +11,12 @@ from iron.device import registers
 from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
 from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Coord, Direction
 from iron.emit.configuration import configuration_ops
-from iron.formats import cdo, pdi, xclbin
+from iron.formats import cdo, elf, pdi, txn, xclbin
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
 from iron.ir.physical import PhysicalDesign
 
+ELF_KERNEL = "main"
+_LEAST_ELF_ARGUMENTS = 3
 _PROGRAM_LINE = 16
 """Program memory is written in whole lines of this many bytes."""
 
@@ -39,6 +41,15 @@ def image_xclbin(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> byt
     start_columns = range(device.generation.columns - device.columns + 1)
     buffers = max(TRANSLATED_ARGUMENTS, len(design.graph.tensors))
     return xclbin.encode(image_pdi(design, programs), device.columns, start_columns, buffers)
+
+
+def full_elf(
+    design: PhysicalDesign, device_image: bytes, codes: Mapping[str, bytes], kernel: str = ELF_KERNEL
+) -> bytes:
+    """A PDI together with control code of the ELF flow, by the symbol of its sequence. The arguments are aiecc's."""
+    arguments = max(_LEAST_ELF_ARGUMENTS, len(design.graph.tensors))
+    loaded = {op.id for code in codes.values() for op in txn.decode(code).ops if isinstance(op, txn.LoadPdi)}
+    return elf.encode_full(kernel, arguments, codes, dict.fromkeys(loaded, device_image))
 
 
 def _channel_control(tile: Coord, direction: Direction, number: int) -> int:

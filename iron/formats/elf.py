@@ -1,41 +1,38 @@
 """ELF files that hold control code, with a relocation by which XRT fills in each host address.
 
 An instruction ELF holds one TXN stream, and is loaded beside an xclbin. A full ELF also holds the device images (PDIs)
-and may have several streams. We write the first kind and read both.
+and may have several streams. Both are written as AMD's assembler, aiebu, writes them.
 """
 
 import hashlib
 import re
 import struct
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from iron.device.registers import BD
 from iron.device.tiles import DDR_WINDOW, SHIM, WORD
-from iron.formats import txn
-from iron.formats.elf_file import MAGIC, ElfFile, Section
+from iron.formats import elf_layout, txn
+from iron.formats.elf_file import ElfFile, Section
+from iron.formats.elf_layout import ALLOCATED, CODE, FIRST_SECTION, NewSection, lay_out, string_table
 from iron.formats.txn import FormatError
 
 SHIM_ADDRESS = 5
 """The relocation that adds a buffer's address, the addend and `DDR_WINDOW` to a shim descriptor's 48 bits."""
+ADDRESS_64 = 8
+"""The relocation that stores the address of a PDI, or of the scratchpad."""
 FIRST_BUFFER = 3
 """Beside an xclbin, the kernel's first arguments are an opcode, the control code and its size."""
 
-_IDENTITY = MAGIC + bytes([1, 1, 1, 0x45, 2])
-"""32-bit, little-endian, version 1, the AIE2 ABI and its version."""
-_HEADER = struct.Struct("<16s2H5I6H")
-_SEGMENT, _SECTION = struct.Struct("<8I"), struct.Struct("<10I")
+_SCRATCHPAD = "scratch-pad-ctrl"
+_ADDRESS_IN_OPERATION = 8
+"""The byte at which `load_pdi` and `create_scratchpad` hold an address."""
+_INSTRUCTION_ABI, _FULL_ABI = 0x02, 0x10
 _SYMBOL, _RELOCATION, _PAIR = struct.Struct("<3I2BH"), struct.Struct("<3I"), struct.Struct("<2I")
-_EXECUTABLE, _MACHINE = 2, 1
-_PROGBITS, _STRTAB, _RELA, _DYNAMIC, _NOTE, _DYNSYM = 1, 3, 4, 6, 7, 11
-_PT_LOAD, _PT_DYNAMIC, _PT_PHDR = 1, 2, 6
-_ALLOCATED, _CODE, _GLOBAL_OBJECT = 2, 6, 0x11
-_DT_RELA, _DT_RELASZ, _NOTE_UID = 7, 8, 4
-_NAMES, _TEXT, _STRINGS, _SYMBOLS, _RELOCATIONS, _DYNAMICS = range(1, 7)
-"""The number of each section that we write."""
+_GLOBAL_OBJECT, _WEAK_OBJECT, _WEAK_FUNCTION = 0x11, 0x21, 0x22
+_DT_RELA, _DT_RELASZ = 7, 8
+_NOTE_UID, _NOTE_COLUMNS = 4, 6
 _CODE_SECTIONS = (".ctrltext", ".preempt_save", ".preempt_restore")
-_NOTE_COLUMNS = 6
 
 
 class Relocation(NamedTuple):
@@ -67,88 +64,109 @@ class Contents(NamedTuple):
     columns: int | None
 
 
-class _Section(NamedTuple):
+class _Symbol(NamedTuple):
     name: str
+    size: int
     kind: int
-    data: bytes
-    flags: int = 0
-    link: int = 0
-    info: int = 0
-    alignment: int = 0
-    entry: int = 0
+    section: int
 
 
-def _relocations(control_code: bytes, window_from: int | None) -> Iterator[Relocation]:
+def _relocations(control_code: bytes, first_buffer: int, window_from: int | None) -> Iterator[Relocation]:
     stream, descriptor = txn.decode(control_code), BD[SHIM]
     written: dict[int, tuple[int, int]] = {}
     for op, start in zip(stream.ops, stream.offsets, strict=True):
-        if isinstance(op, txn.BlockWrite):
-            for word in range(0, len(op.data), descriptor.words):
-                written[op.address + word * WORD] = start + (txn.layout_of(op).words + word) * WORD, op.data[word]
-        elif isinstance(op, txn.AddressPatch):
-            offset, length = written[op.address - descriptor["address"].word * WORD]
-            has_window = window_from is not None and op.argument >= window_from
-            addend = op.offset - DDR_WINDOW if has_window else op.offset
-            yield Relocation(offset, SHIM_ADDRESS, str(op.argument + FIRST_BUFFER), length * WORD % (1 << 32), addend)
+        match op:
+            case txn.BlockWrite(address, data):
+                for word in range(0, len(data), descriptor.words):
+                    written[address + word * WORD] = start + (txn.layout_of(op).words + word) * WORD, data[word]
+            case txn.AddressPatch(address, argument, addend):
+                offset, length = written[address - descriptor["address"].word * WORD]
+                if window_from is not None and argument >= window_from:
+                    addend -= DDR_WINDOW
+                # XRT does not use the size of a buffer's symbol, which aiebu lets wrap.
+                yield Relocation(offset, SHIM_ADDRESS, str(first_buffer + argument), length * WORD % (1 << 32), addend)
+            case txn.LoadPdi(number):
+                yield Relocation(start + _ADDRESS_IN_OPERATION, ADDRESS_64, f".pdi.{number}", 0, 0)
+            case txn.CreateScratchpad(size):
+                yield Relocation(start + _ADDRESS_IN_OPERATION, ADDRESS_64, _SCRATCHPAD, size, 0)
 
 
-def _string_table(names: list[str]) -> tuple[bytes, list[int]]:
-    entries = [name.encode() + b"\0" for name in names]
-    return b"\0" + b"".join(entries), list(accumulate(map(len, entries), initial=1))
+def _symbol_table(symbols: list[_Symbol]) -> tuple[bytes, bytes]:
+    """The names, and the table. Symbols are numbered from 1."""
+    strings, starts = string_table([symbol.name for symbol in symbols])
+    entries = (_SYMBOL.pack(at, 0, s.size, s.kind, 0, s.section) for at, s in zip(starts, symbols, strict=True))
+    return strings, bytes(_SYMBOL.size) + b"".join(entries)
 
 
-def _dynamic_sections(relocations: list[Relocation]) -> list[_Section]:
-    numbers = {key: number for number, key in enumerate(dict.fromkeys((r.symbol, r.size) for r in relocations), 1)}
-    strings, starts = _string_table([name for name, _ in numbers])
-    symbols = bytes(_SYMBOL.size) + b"".join(
-        _SYMBOL.pack(start, 0, size, _GLOBAL_OBJECT, 0, _TEXT)
-        for start, (_, size) in zip(starts, numbers, strict=False)
-    )
-    table = b"".join(_RELOCATION.pack(r.offset, numbers[r.symbol, r.size] << 8 | r.kind, r.addend) for r in relocations)
-    dynamic = _PAIR.pack(_DT_RELA, _RELOCATIONS) + _PAIR.pack(_DT_RELASZ, len(table))
+def _dynamic_sections(relocations: Mapping[int, list[Relocation]], first: int) -> list[NewSection]:
+    """For the relocations of each code section, four sections, of which the first will have the number `first`."""
+    numbers: dict[_Symbol, int] = {}
+    table = bytearray()
+    for section, entries in relocations.items():
+        for offset, kind, name, size, addend in entries:
+            number = numbers.setdefault(_Symbol(name, size, _GLOBAL_OBJECT, section), len(numbers) + 1)
+            table += _RELOCATION.pack(offset, number << 8 | kind, addend)
+    strings, symbols = _symbol_table(list(numbers))
+    strings_at, symbols_at, table_at = range(first, first + 3)
+    dynamic = _PAIR.pack(_DT_RELA, table_at) + _PAIR.pack(_DT_RELASZ, len(table))
     return [
-        _Section(".dynstr", _STRTAB, strings),
-        _Section(".dynsym", _DYNSYM, symbols, _ALLOCATED, _STRINGS, 1, 8, _SYMBOL.size),
-        _Section(".rela.dyn", _RELA, table, _ALLOCATED, _SYMBOLS, 0, 8, _RELOCATION.size),
-        _Section(".dynamic", _DYNAMIC, dynamic, _ALLOCATED, _STRINGS, 0, 8, _PAIR.size),
+        NewSection(".dynstr", elf_layout.STRTAB, strings),
+        NewSection(".dynsym", elf_layout.DYNSYM, symbols, ALLOCATED, strings_at, 1, 8, _SYMBOL.size),
+        NewSection(".rela.dyn", elf_layout.RELA, bytes(table), ALLOCATED, symbols_at, 0, 8, _RELOCATION.size),
+        NewSection(".dynamic", elf_layout.DYNAMIC, dynamic, ALLOCATED, strings_at, 0, 8, _PAIR.size),
     ]
 
 
+def _code_section(name: str, data: bytes) -> NewSection:
+    return NewSection(name, elf_layout.PROGBITS, data, CODE, alignment=16)
+
+
+def _note(name: str, kind: int, value: bytes) -> NewSection:
+    owner = b"XRT\0"
+    data = struct.pack("<3I", len(owner), len(value), kind) + owner + value
+    return NewSection(f".note.xrt.{name}", elf_layout.NOTE, data, alignment=1)
+
+
 def encode(control_code: bytes, window_from: int | None = None) -> bytes:
-    """Wrap our control code for the xclbin flow.
+    """An instruction ELF of our control code for the xclbin flow.
 
     From argument `window_from` on, its patches add `DDR_WINDOW`. XRT adds that to every relocation, so the
     addends leave it out.
     """
-    relocations = list(_relocations(control_code, window_from))
+    sections = [_code_section(".ctrltext", control_code)]
+    if relocations := list(_relocations(control_code, FIRST_BUFFER, window_from)):
+        sections += _dynamic_sections({FIRST_SECTION: relocations}, FIRST_SECTION + 1)
     uid = hashlib.md5(control_code, usedforsecurity=False).hexdigest().encode()
-    sections = [
-        _Section(".ctrltext", _PROGBITS, control_code, _CODE, alignment=16),
-        *(_dynamic_sections(relocations) if relocations else ()),
-        _Section(".note.xrt.UID", _NOTE, struct.pack("<3I4s", 4, len(uid), _NOTE_UID, b"XRT") + uid, alignment=1),
-    ]
-    names, starts = _string_table([".shstrtab", *(section.name for section in sections)])
-    numbered = dict(enumerate([_Section(".shstrtab", _STRTAB, names, alignment=1), *sections], _NAMES))
-    segments = {_TEXT: (_PT_LOAD, 5)} | ({_DYNAMICS: (_PT_DYNAMIC, 6)} if relocations else {})
-    table_size = (1 + len(segments)) * _SEGMENT.size
+    return lay_out([*sections, _note("UID", _NOTE_UID, uid)], _INSTRUCTION_ABI, table_alignment=WORD)
 
-    image, places = bytearray(_HEADER.size + table_size), {}
-    for number in dict.fromkeys([*segments, *numbered]):
-        image += bytes(-len(image) % (numbered[number].alignment or 1))
-        places[number] = len(image), len(numbered[number].data)
-        image += numbered[number].data
-    image += bytes(-len(image) % WORD)
-    sizes = _HEADER.size, _SEGMENT.size, 1 + len(segments), _SECTION.size, 1 + len(numbered), _NAMES
-    head = _HEADER.pack(_IDENTITY, _EXECUTABLE, _MACHINE, 1, 0, _HEADER.size, len(image), 0, *sizes)
-    head += _SEGMENT.pack(_PT_PHDR, _HEADER.size, 0, 0, table_size, table_size, 4, 0)
-    for number, (kind, permissions) in segments.items():
-        offset, size = places[number]
-        head += _SEGMENT.pack(kind, offset, 0, 0, size, size, permissions, numbered[number].alignment)
-    image[: len(head)] = head
-    image += bytes(_SECTION.size)
-    for start, (number, s) in zip(starts, numbered.items(), strict=False):
-        image += _SECTION.pack(start, s.kind, s.flags, 0, *places[number], s.link, s.info, s.alignment, s.entry)
-    return bytes(image)
+
+def encode_full(kernel: str, arguments: int, codes: Mapping[str, bytes], pdis: Mapping[int, bytes]) -> bytes:
+    """A full ELF of one kernel, which takes so many buffers. XRT finds each control code as `kernel:name`.
+
+    The PDIs are given by the ids that the codes' `load_pdi` operations name.
+    """
+    # A kernel's symbol is mangled as in C++, and each sequence's has the kernel's symbol in place of a section.
+    function = _Symbol(f"_Z{len(kernel)}{kernel}{'Pc' * arguments}", 0, _WEAK_FUNCTION, 0)
+    function_number, first_sequence = 1, 2
+    strings, symbols = _symbol_table([function, *(_Symbol(name, 0, _WEAK_OBJECT, function_number) for name in codes)])
+    strings_at, symbols_at = FIRST_SECTION, FIRST_SECTION + 1
+    sections = [
+        NewSection(".strtab", elf_layout.STRTAB, strings),
+        NewSection(".symtab", elf_layout.SYMTAB, symbols, 0, strings_at, 1, WORD, _SYMBOL.size),
+        *(_code_section(f".pdi.{number}", pdi) for number, pdi in pdis.items()),
+    ]
+    relocations, groups = {}, []
+    for index, code in enumerate(codes.values()):
+        number = FIRST_SECTION + len(sections)
+        sections.append(_code_section(f".ctrltext.{index}", code))
+        relocations[number] = list(_relocations(code, first_buffer=0, window_from=None))
+        members, sequence = _PAIR.pack(1, number), first_sequence + index
+        groups.append(NewSection(f".group.{index}", elf_layout.GROUP, members, ALLOCATED, symbols_at, sequence, 16, 4))
+    *tables, dynamic = _dynamic_sections(relocations, FIRST_SECTION + len(sections))
+    columns = max(txn.decode(code).columns for code in codes.values())
+    uid = hashlib.md5(b"".join([*pdis.values(), *codes.values()]), usedforsecurity=False).digest()
+    notes = [_note("configuration", _NOTE_COLUMNS, struct.pack("<I", columns)), _note("UID", _NOTE_UID, uid)]
+    return lay_out([*sections, *tables, *groups, dynamic, *notes], _FULL_ABI, table_alignment=16)
 
 
 def decode(file: ElfFile) -> Contents:

@@ -7,11 +7,12 @@ import struct
 import pytest
 from containers import ROUNDS, needs_binaries, programs, real
 from elftools.elf.elffile import ELFFile
-from hardware_designs import many_arguments
+from hardware_designs import many_arguments, two_sequences
 from peer import tool
 
 import iron
 from iron.device.tiles import DDR_WINDOW, DEVICES, TRANSLATED_ARGUMENTS
+from iron.emit.image import full_elf, image_pdi
 from iron.formats import elf, elf_file, txn
 
 
@@ -64,3 +65,30 @@ def test_a_full_elf_holds_the_files_that_it_was_made_of():
         n: (parts / f"{name}.pdi").read_bytes() for n, name in enumerate(["main", "add_two", "add_three"], 1)
     }
     assert [each.symbol for each in codes[0].relocations if each.kind == 8] == [".pdi.2", ".pdi.3"]
+
+
+@needs_binaries
+def test_a_real_full_elf_is_rebuilt_byte_for_byte():
+    (path,) = real("loadpdi/aie.elf")
+    (code,), pdis, _ = elf.decode(elf_file.read(path.read_bytes()))
+    assert elf.encode_full("add_two", 1, {"sequence": code.data}, pdis) == path.read_bytes()
+
+
+@needs_binaries
+def test_the_relocations_of_real_full_elfs_are_derived_from_their_code():
+    for path in real("aie.elf"):
+        codes, pdis, _ = elf.decode(elf_file.read(path.read_bytes()))
+        rebuilt = codes_of(elf.encode_full("main", 8, {f"code{n}": code.data for n, code in enumerate(codes)}, pdis))
+        assert [code.relocations for code in rebuilt] == [code.relocations for code in codes]
+
+
+def test_a_full_elf_names_each_sequence_with_its_image_and_its_scratchpad():
+    program = iron.compile(two_sequences(), flow="elf")
+    codes = {f"run{number}": entry.control_code for number, entry in enumerate(program.sequences.values())}
+    device_image = image_pdi(program.design, {})
+    contents = elf.decode(elf_file.read(full_elf(program.design, device_image, codes)))
+    assert (contents.pdis, contents.columns) == ({1: device_image}, 8)
+    assert {code.sequence: code.data for code in contents.codes} == {f"main:{name}": c for name, c in codes.items()}
+    for code in contents.codes:
+        scratchpad_bytes = 4 * len(program.lowered.plan.slots)
+        assert code.relocations[:2] == [(24, 8, ".pdi.1", 0, 0), (40, 8, "scratch-pad-ctrl", scratchpad_bytes, 0)]
