@@ -1,7 +1,11 @@
-"""Print a TXN stream, a CDO or an instruction ELF, from any compiler, with the names of registers and fields.
+"""Print control code, an image or a core's program, from any compiler.
 
-example:
+It reads TXN streams, CDOs, PDIs, xclbins, instruction ELFs, full ELFs, and Peano's object files and linked ELFs.
+Register writes are shown with the names of registers and fields, and the cores' programs as assembly.
+
+examples:
   iron disasm build/insts.bin
+  iron disasm build/aie.xclbin
 """
 
 import argparse
@@ -11,9 +15,7 @@ from iron.formats.txn import FormatError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", type=Path, help="control code or a configuration, in any of the three formats"
-    )
+    parser.add_argument("file", metavar="FILE", type=Path, help="a file in any of these formats")
 
 
 def execute(arguments: argparse.Namespace) -> None:

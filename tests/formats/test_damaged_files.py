@@ -4,15 +4,17 @@ import random
 import struct
 import time
 import tracemalloc
+from functools import cache
 
 import pytest
-from containers import ROUNDS, programs
+from containers import ROUNDS, linked_core, programs, start_up
 from hardware_designs import many_arguments
 
 import iron
-from iron.device.tiles import DEVICES
+from iron.device.registers import PROGRAM_MEMORY, address_of
+from iron.device.tiles import DEVICES, Coord
 from iron.emit.disassembly import disassemble
-from iron.formats import cdo, elf, txn
+from iron.formats import cdo, elf, elf_file, pdi, txn, xclbin
 
 
 def damage(data, rng):
@@ -34,14 +36,22 @@ def damage(data, rng):
     return bytes(data)
 
 
+@cache
 def samples():
     code, program = iron.compile(many_arguments(count=2)).control_code, next(programs(1))
-    small = txn.decode(program.configuration).ops[::6]
+    small = txn.decode(program.configuration).ops[::12]
+    program_memory = address_of(Coord(0, 2), PROGRAM_MEMORY)
+    commands = cdo.encode([*small, txn.BlockWrite(program_memory, struct.unpack("<8I", start_up("aie2p")))])
+    for_elf = iron.compile(many_arguments(count=2), flow="elf").control_code
     return {
         "txn": code,
         "configuration": txn.encode(program.design.graph.device, small),
-        "cdo": cdo.encode(small),
+        "cdo": commands,
+        "pdi": pdi.encode(commands),
+        "xclbin": xclbin.encode(pdi.encode(commands), 4, [0], 5),
         "elf": elf.encode(iron.compile(many_arguments(count=2), flow="xclbin").control_code),
+        "full elf": elf.encode_full("main", 3, {"sequence": for_elf}, {1: pdi.encode(commands)}),
+        "core elf": linked_core("aie2p", {"__start": start_up("aie2p"), "main": start_up("aie2p")}),
     }
 
 
@@ -60,7 +70,7 @@ def read_within_limits(data):
         assert peak < (1 << 20) + 1000 * len(data) and time.process_time() - start < 2 + 1e-4 * len(data)
 
 
-@pytest.mark.parametrize("name", ["txn", "configuration", "cdo", "elf"])
+@pytest.mark.parametrize("name", ["txn", "configuration", "cdo", "pdi", "xclbin", "elf", "full elf", "core elf"])
 def test_damaged_input_gives_a_listing_or_one_error(name):
     sample, rng = samples()[name], random.Random(name)
     assert disassemble(sample)
@@ -73,3 +83,11 @@ def test_an_elf_cannot_name_the_same_bytes_many_times():
     bomb = bytearray(data + data[table + 80 : table + 120] * 5000)
     struct.pack_into("<H", bomb, 48, 5004)
     assert not read_within_limits(bytes(bomb))
+
+
+def test_an_elf_cannot_name_one_long_string_many_times():
+    data = bytearray(linked_core("aie2", {"x" * 50_000: bytes(2), **{f"f{n}": bytes(2) for n in range(1000)}}))
+    symbols = next(section.data for section in elf_file.read(bytes(data)).sections if section.name == ".symtab")
+    for at in range(data.index(symbols), data.index(symbols) + len(symbols), 16):
+        struct.pack_into("<I", data, at, 1)
+    assert not read_within_limits(bytes(data))
