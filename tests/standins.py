@@ -8,7 +8,6 @@ import json
 import os
 import re
 import signal
-import struct
 import sys
 from pathlib import Path
 
@@ -66,11 +65,10 @@ def _compiler():
 
 
 def _linker():
-    """A core's ELF, with 64 bytes of program."""
+    """Gives every core the ELF file that the test has left in STANDIN_CORE."""
     for name in re.findall(r"INPUT\((.*)\)", Path(_after("-Wl,-T,")).read_text()):
         assert Path(name).is_file(), name
-    header = struct.pack("<16s2H5I6H", b"\x7fELF\1\1\1", 2, 264, 1, 0, 52, 0, 0, 52, 32, 1, 40, 0, 0)
-    Path(_after("-o")).write_bytes(header + struct.pack("<8I", 1, 84, 0, 0, 64, 64, 5, 16) + bytes(64))
+    Path(_after("-o")).write_bytes(Path(os.environ["STANDIN_CORE"]).read_bytes())
 
 
 def _copier():

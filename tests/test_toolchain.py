@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fake_pyxrt
 import pytest
+from containers import assembled, linked_core
 from hardware_designs import running_sum, two_sequences
 from peer import needs_aiecc
 from standins import Tools
@@ -191,7 +192,24 @@ def test_doctor_tries_aiecc_and_names_the_npu(tools, monkeypatch, capsys):
 @pytest.fixture
 def real_aiecc(tmp_path, monkeypatch):
     names = ["aiebu-asm", "xclbinutil", *["bootgen"] * (not shutil.which("bootgen"))]
+    (tmp_path / "core.elf").write_bytes(linked_core("aie2p", {"__start": bytes(64)}))
+    monkeypatch.setenv("STANDIN_CORE", str(tmp_path / "core.elf"))
     return Tools(tmp_path / "tools", monkeypatch, names, keep_path=True)
+
+
+@needs_aiecc
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (bytes(20_000), "core 'caller' has 20000 bytes of program"),
+        (assembled("aie2p", ("paddxm [{p:sp}], {i:#", "sp", 8192)), "core 'caller' needs 8192 bytes of stack"),
+    ],
+    ids=["program", "stack"],
+)
+def test_what_the_real_aiecc_links_is_held_to_the_cores_memories(build, real_aiecc, tmp_path, code, words):
+    (tmp_path / "core.elf").write_bytes(linked_core("aie2p", {"__start": code}))
+    status, output = build("--xclbin")
+    assert status == 1 and words in output and not Path("build").exists(), output
 
 
 @needs_aiecc

@@ -28,7 +28,7 @@ def aiecc_failure(design: PhysicalDesign, kernels: Mapping[str, External], mlir:
         return ToolError(message, kernel.loc, notes, 'check its name, and declare it extern "C"')
     tile = _tile_at_fault(mlir, output)
     hint = f"iron writes for mlir-aie {AIECC_COMMIT}; `iron doctor` checks that this one fits"
-    if "region 'program'" in output:
+    if "region 'program'" in output:  # Only past 128 KiB. Below that it links, and its ELF file is checked.
         hint = f"a core has {PROGRAM_BYTES} bytes for its program; use iron.range() for loops, or more cores"
     for core in (core for core in design.cores.values() if core.tile == tile):
         return ToolError(f"aiecc cannot build core {core.name!r}", core.loc, notes, hint)

@@ -5,11 +5,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from iron.ir.physical import PhysicalDesign
+from iron.formats.txn import FormatError
+from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.toolchain import tools
 from iron.toolchain.cache import cached
 from iron.toolchain.failures import aiecc_failure, excerpt
 from iron.toolchain.kernels import declarations, kernel_objects
+from iron.toolchain.linked_cores import check_linked_core
 
 XCLBIN, FULL_ELF, PDI = "aie.xclbin", "aie.elf", "aie.pdi"
 XCLBIN_KERNEL, ELF_KERNEL = "MLIR_AIE", "main"
@@ -39,10 +41,22 @@ def _aiecc(
 
     def make(directory: Path) -> None:
         succeeded, output = tools.run([aiecc, *options, *flags, "aie.mlir"], directory)
+        # Also after a failure: aiecc stops at a program that is too long, without saying whose it is.
+        for core in design.cores.values():
+            for linked in directory.glob(f"*.prj/elfs_*/*_core_{core.tile.col}_{core.tile.row}.elf"):
+                _check(core, linked.read_bytes(), must_be_whole=succeeded)
         if not succeeded:
             raise aiecc_failure(design, declarations(design), files["aie.mlir"].decode(), output)
 
     return cached({**files, **kernel_objects(design)}, settings, outputs, make)
+
+
+def _check(core: CoreImage, linked: bytes, must_be_whole: bool) -> None:
+    try:
+        check_linked_core(core, linked)
+    except FormatError as error:
+        if must_be_whole:
+            raise tools.ToolError(f"Peano's program for core {core.name!r} cannot be read: {error}", core.loc) from None
 
 
 def assemble_full_elf(pdi: Path, kernel: str, arguments: int, codes: Mapping[str, bytes]) -> Path:
