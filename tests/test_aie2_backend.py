@@ -11,8 +11,9 @@ import iron
 from iron import bfloat16
 from iron.codegen.machine.routine import compile_function
 from iron.codegen.vector import evaluate
+from iron.device.isa import instruction_set
 from iron.ir import program as ir
-from iron.sim.vliw.core import Core
+from iron.sim.vliw.core import call
 
 SEEDS = int(os.environ.get("IRON_AIE2_SEEDS", "0"))
 QUICK_SEEDS = (0, 1, 2, 3, 4, 8, 9, 162)
@@ -33,7 +34,8 @@ def routines(monkeypatch):
         for routine in (merged,) if function in seen else (apart, merged):
             memories = [buffer.copy() for buffer in before]
             arguments = [*(offset for _, offset in pointers), *scalars]
-            assert Core(routine.code, memories, routine.stack).call(arguments, routine.cycles) == routine.cycles
+            isa = instruction_set("aie2")
+            assert call(isa, routine.code, memories, arguments, stack=routine.stack).issued == routine.cycles
             for memory, (expected, _) in zip(memories, pointers, strict=True):
                 np.testing.assert_array_equal(memory, expected)
         assert merged.cycles <= apart.cycles

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from assembling import instruction
 from kernels import assert_same, assigning, design_of, random_design
 from peer import needs_aiecc, tool
 from standins import Tools
-from test_vliw import instruction
 
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
@@ -19,7 +19,7 @@ from iron.codegen.machine.code import AIE2
 from iron.device.isa import Instruction
 from iron.emit import assembly
 from iron.sim.vliw import statements
-from iron.sim.vliw.core import Fault
+from iron.sim.vliw.errors import Fault
 
 ROOT = Path(__file__).parent.parent
 SCALE = [str(ROOT / "programming_examples/scale.py"), "-D", "device=npu1"]
@@ -135,7 +135,7 @@ def test_the_assembly_is_the_code_that_the_interpreter_runs():
                 labels[line[:-1]] = len(code)
                 continue
             texts = re.sub(r"\.L[\w.]+", lambda label: str(labels.get(label[0], 0)), line.strip()).split("; ")
-            code += AIE2.encode([fillers.get(text) or instruction(text) for text in texts if text != "nop"])
+            code += AIE2.encode([fillers.get(text) or instruction("aie2", text) for text in texts if text != "nop"])
     assert code == routine.code
     assert all(address % 16 == 0 for address in labels.values())
 

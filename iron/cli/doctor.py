@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from iron.emit.text import render
-    from iron.toolchain.cache import cache_directory
+    from iron.ir.cache import cache_directory
 
     checks: dict[str, Callable[[], Finding]] = {
         "aiecc": _aiecc,

@@ -66,6 +66,25 @@ class Coord(NamedTuple):
         return f"({self.col}, {self.row})"
 
 
+CORE_NEIGHBOURS = ((0, -1), (-1, 0), (0, 1), (0, 0))
+"""The tiles that a core reaches, as steps of (column, row), in the order of its addresses and its lock numbers."""
+CORE_DATA_BASE = 0x40000
+
+
+def core_address(core: Coord, home: Coord, address: int) -> int:
+    """An address in the data memory of `home`, as a core that reaches it must give it."""
+    return CORE_DATA_BASE + _reach(core, home) * CORE.memory + address
+
+
+def core_lock(core: Coord, home: Coord, number: int) -> int:
+    """The number of one of the locks of `home`, as a core that reaches it must give it."""
+    return _reach(core, home) * CORE.locks + number
+
+
+def _reach(core: Coord, home: Coord) -> int:
+    return CORE_NEIGHBOURS.index((home.col - core.col, home.row - core.row))
+
+
 class Channel(NamedTuple):
     tile: Coord
     direction: Direction

@@ -6,12 +6,8 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from iron.ir.cache import cache_directory
 from iron.toolchain.tools import ToolError
-
-
-def cache_directory() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "iron")
-    return Path(os.environ.get("IRON_CACHE") or default).absolute()
 
 
 def cached(

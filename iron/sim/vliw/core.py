@@ -1,249 +1,252 @@
-"""The interpreter. It knows only the bytes, and nothing in it waits for a result: a read too early gets the old value.
+"""One core. It knows only its program's bytes, and nothing in it waits for a result: an early read gets the old one.
 
-A write in cycle W of an instruction can be read from W + 1, or in W itself over a bypass. Two instructions that need
-one port in one cycle, a stray or misaligned access, and a loop or a branch that breaks the rules are faults.
+A `strict` core holds code to the rules that a compiler must keep, and starts with rubbish in its registers. Otherwise
+it goes on wherever hardware would.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from random import Random
-from typing import Any, NamedTuple
+import ctypes
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from iron.codegen.machine.code import AIE2, PART
-from iron.codegen.machine.layout import SETUP_BYTES
-from iron.codegen.machine.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
-from iron.device.isa import Instruction
-from iron.device.isa.bundles import DELAY_SLOTS, WIDEST
+from iron.device.isa import InstructionSet
+from iron.device.tiles import PROGRAM_BYTES
 from iron.ir.dtypes import Array
-from iron.sim.vliw.semantics import Meaning, meaning_of
+from iron.sim.vliw.blocks import Block, program_of
+from iron.sim.vliw.errors import Fault, NotModelled
+from iron.sim.vliw.forms import SPECIALISATIONS
+from iron.sim.vliw.native.jit import driver
+from iron.sim.vliw.native.state import WINDOW, MicroOperation, State, Stop
+from iron.sim.vliw.operation import HALTED, NO_JUMP
+from iron.sim.vliw.registers import layout_of, registers_at_reset
+from iron.sim.vliw.surroundings import CASCADE_BYTES, Surroundings
 
-WINDOW = 1 << 16
-"""Memory n is at the addresses from (n + 1) times this."""
-_CALLER = 0xFFFF0
-_ADDRESS_MASK, _WORD_MASK = (1 << 20) - 1, (1 << 32) - 1
-
-
-class Fault(Exception):
-    """The code did what the hardware would not do as meant."""
-
-
-class _Port(NamedTuple):
-    """An operand, and when and how it is read or written."""
-
-    position: int
-    parts: tuple[str, ...]
-    cycle: int
-    bypass: str | None
-
-
-class _Decoded(NamedTuple):
-    instruction: Instruction
-    units: Sequence[tuple[str, int]]
-    inputs: Sequence[Any]
-    """With the immediates in place."""
-    reads: Sequence[_Port]
-    """In order of time."""
-    writes: Sequence[_Port]
-    address: int | None
-    """Where among the inputs the pointer is. Its offset or step follows it."""
-    meaning: Meaning | None
-
-
-def _prepared(instruction: Instruction) -> _Decoded:
-    opcode, timing = instruction.opcode, instruction.opcode.timing
-    inputs: list[Any] = []
-    reads: list[_Port] = []
-    writes: list[_Port] = []
-    address = None
-    modes = ("crsat", "crrnd") if {"crsat", "crrnd"} & set(timing.reads) else ()
-    named = list(zip((field.letter for field in opcode.fields), instruction.operands, strict=True))
-    for letter, operand in named + [("mode", mode) for mode in modes]:
-        if isinstance(operand, str) and letter in ("d", "e"):
-            writes.append(
-                _Port(len(writes), AIE2.registers.parts[operand], timing.write, opcode.bypass(operand, letter))
-            )
-            continue
-        if isinstance(operand, str):
-            reads.append(
-                _Port(
-                    len(inputs),
-                    AIE2.registers.parts[operand],
-                    timing.late.get(letter, 1),
-                    opcode.bypass(operand, letter),
-                )
-            )
-        address = len(inputs) if letter == "p" else address
-        inputs.append(operand)
-    meaning = None if opcode.branches or opcode.alias == "padd" else meaning_of(opcode)
-    reads.sort(key=lambda port: port.cycle)
-    return _Decoded(instruction, instruction.effects.units, inputs, reads, writes, address, meaning)
-
-
-@lru_cache(maxsize=256)
-def _program(code: bytes) -> dict[int, tuple[int, list[_Decoded]]]:
-    """Each bundle's address to its size and its instructions."""
-    return {
-        address: (size, [_prepared(i) for i in bundle if i.opcode not in AIE2.fillers.values()])
-        for address, size, bundle in AIE2.decode(code)
-    }
-
-
-def _rubbish() -> dict[str, Any]:
-    random = Random(0)
-    parts = sorted({part for parts in AIE2.registers.parts.values() for part in parts})
-    wide = ("vector", "accumulator")
-    registers = {
-        p: random.randbytes(PART) if AIE2.registers.file_of.get(p) in wide else random.getrandbits(20) for p in parts
-    }
-    return registers | {"lc": 0, "crsat": 3, "crrnd": 13}
-
-
-_RUBBISH = _rubbish()
+CALLER = 0xFFFF0
+"""The address that a function returns to when it is run by itself."""
 
 
 class Core:
-    """For one call of code that sits at address 0. `memories` are arrays of bytes, changed in place."""
+    """Runs a program from address 0. Read and set its registers by name, as in `core["r0"]`."""
 
-    def __init__(self, code: bytes, memories: Sequence[Array], stack: int = 0) -> None:
-        self.program = _program(code)
-        self.memories = [*memories, np.full(stack, 0xA5, np.uint8)]
-        self.registers = _RUBBISH | {"sp": len(self.memories) * WINDOW, "lr": _CALLER}
-        self.now = 0
-        self._agenda: dict[int, list[Iterator[int]]] = defaultdict(list)
-        self._landing: dict[int, dict[str, tuple[Any, str | None]]] = defaultdict(dict)
-        self._storing: dict[int, list[tuple[Array, bytes]]] = defaultdict(list)
-        self._held: dict[int, set[str]] = defaultdict(set)
-        self._branch: tuple[int, int | None] | None = None
-        """The cycle of its last delay slot, and its target if it is taken."""
-        self._setup = (0, 0)
-        """The cycle and the address of the last write to a loop register."""
-        self._pc = 0
+    def __init__(
+        self, isa: InstructionSet, code: bytes, surroundings: Surroundings | None = None, strict: bool = True
+    ) -> None:
+        self.isa, self.surroundings = isa, surroundings or Surroundings()
+        self.is_done = False
+        self.is_waiting = False
+        """For a lock, the cascade or a stream."""
+        self._program = program_of(isa, bytes(code), strict)
+        self._runs = layout_of(isa).runs
+        self._state = state = State()
+        self._registers = memoryview(state.registers).cast("B")
+        self._registers[:] = registers_at_reset(isa, rubbish=strict)
+        self._mail = memoryview(state.mailbox).cast("B")
+        self._words = self._mail.cast("i")
+        self._kept: list[Array | Block] = []
+        self._run = driver()
+        state.links, state.jump, state.stop = self._program.table_address, NO_JUMP, Stop.TRANSLATE
+        state.access_cycle = -1
 
-    def call(self, scalars: Sequence[int] = (), most_cycles: int = 1 << 30) -> int:
-        """Run until the code returns, and give the cycles that it took. Pointer n is the start of memory n."""
-        self.registers.update((f"p{n}", (n + 1) * WINDOW) for n in range(len(self.memories) - 1))
-        self.registers.update((f"r{n}", value & _WORD_MASK) for n, value in enumerate(scalars))
-        expected = {name: self.registers[name] for name in (*AIE2.convention.preserved, "sp", "crsat", "crrnd")}
-        with np.errstate(all="ignore"):
-            while self._pc != _CALLER:
-                if self.now >= most_cycles:
-                    raise Fault(f"the code has not returned after {most_cycles} cycles")
-                self._cycle(self._issue())
-            cycles = self.now
-            changed = [name for name, value in expected.items() if self.registers[name] != value]
-            if changed or any(self._landing.values()):
-                raise Fault(f"the code returns with {', '.join(changed) or 'a register still to be'} changed")
-            while self._agenda or self._storing:
-                self._cycle([])
-        return cycles
+    def attach(self, address: int, memory: Array, written: Array | None = None) -> None:
+        """Put a contiguous array at a multiple of 64 KiB. `written` has a byte for each word, which stores set."""
+        assert address % WINDOW == 0 and memory.flags.c_contiguous and memory.nbytes <= WINDOW
+        written = np.ones(WINDOW // 4, np.uint8) if written is None else written
+        window, state = address // WINDOW, self._state
+        state.memories[window], state.memory_sizes[window] = memory.ctypes.data, memory.nbytes
+        state.written[window] = written.ctypes.data
+        self._kept += memory, written
 
-    def _issue(self) -> list[Iterator[int]]:
-        if self._pc not in self.program:
-            raise Fault(f"no bundle starts at {self._pc:#x}")
-        for decoded in self.program[self._pc][1]:
-            for unit, cycle in decoded.units:
-                if unit in self._held[self.now + cycle - 1]:
-                    raise Fault(f"at {self._pc:#x}, {decoded.instruction.text()} finds {unit} in use")
-                self._held[self.now + cycle - 1].add(unit)
-        return [self._execute(decoded) for decoded in self.program[self._pc][1]]
+    def __getitem__(self, register: str) -> int:
+        return int.from_bytes(self.bytes_of(register), "little")
 
-    def _cycle(self, issued: list[Iterator[int]]) -> None:
-        for execution in (*self._agenda.pop(self.now, ()), *issued):
-            if (resumes := next(execution, None)) is not None:
-                self._agenda[resumes].append(execution)
-        if self._pc != _CALLER:
-            self._advance()
-        for part, (value, _) in self._landing.pop(self.now, {}).items():
-            self.registers[part] = value
-        for memory, data in self._storing.pop(self.now, ()):
-            memory[:] = np.frombuffer(data, np.uint8, len(memory))
-        self._held.pop(self.now, None)
-        self.now += 1
+    def __setitem__(self, register: str, value: int | bytes) -> None:
+        """A number wraps to the register's bits."""
+        number = value if isinstance(value, int) else int.from_bytes(value, "little")
+        for offset, nbytes, bits in self._runs[register]:
+            self._registers[offset : offset + nbytes] = (number % (1 << bits)).to_bytes(nbytes, "little")
+            number >>= 8 * nbytes
 
-    def _advance(self) -> None:
-        here, registers = self._pc, self.registers
-        size, bundle = self.program[here]
-        self._pc += size
-        if here == registers["le"] and registers["lc"]:
-            cycle, address = self._setup
-            if self._branch or size != WIDEST or here % WIDEST or registers["ls"] % WIDEST:
-                raise Fault(f"the loop that ends at {here:#x} is misaligned, or ends in a delay slot")
-            if self.now - cycle < SETUP_DISTANCE or here - address < SETUP_BYTES:
-                raise Fault(f"the loop that ends at {here:#x} is too close to its set-up")
-            if any(decoded.instruction.opcode.mnemonic.startswith("st.") for decoded in bundle):
-                raise Fault(f"the loop that ends at {here:#x} has a part-word store in its last bundle")
-            registers["lc"] -= 1
-            self._pc = registers["ls"] if registers["lc"] else self._pc
-        if self._branch and self._branch[0] == self.now:
-            self._pc, self._branch = self._pc if self._branch[1] is None else self._branch[1], None
+    def bytes_of(self, register: str) -> bytes:
+        return b"".join(self._registers[offset : offset + nbytes] for offset, nbytes, _ in self._runs[register])
 
-    def _read(self, port: _Port) -> Any:
-        landing = self._landing.get(self.now, {}) if port.bypass else {}
-        values: list[Any] = [
-            landing[part][0] if part in landing and landing[part][1] == port.bypass else self.registers[part]
-            for part in port.parts
+    @property
+    def issued(self) -> int:
+        """The bundles so far. While it waits, the last is the one that waits."""
+        return int(self._state.now + (self._stopped.issue + 1 if self.is_waiting else 0))
+
+    @property
+    def cycles(self) -> int:
+        """The bundles so far, and the stalls of accesses that met in a bank. Waits are left out."""
+        return int(self.issued + self._state.stalls)
+
+    @property
+    def pc(self) -> int:
+        """The address of the bundle that waits, of the `done` that stopped it, or else of the next bundle."""
+        if self._state.pc == HALTED:
+            return int(self._state.halted_at)
+        return int(self._stopped.address if self.is_waiting else self._state.pc)
+
+    def start_at(self, address: int) -> None:
+        self._state.pc = address
+
+    def run(self, cycles: int) -> None:
+        """Go on until it is done or must wait, or for about so many cycles."""
+        state, address = self._state, ctypes.addressof(self._state)
+        state.pause_at = state.now + cycles
+        while not self.is_done:
+            self.is_waiting = not self._serve(state.stop)
+            if self.is_waiting:
+                return
+            self._run(address)
+            self.is_done = state.stop == Stop.DRAINED
+            if state.stop == Stop.PAUSE:
+                return
+
+    def finish(self, most_cycles: int = 1 << 30) -> int:
+        """Run until the code is done or returns, and give the bundles that it issued."""
+        self.run(most_cycles + 1 - self.issued)
+        if self.is_waiting:
+            raise Fault(f"at {self.pc:#x}, the core waits for ever")
+        if not self.is_done:
+            raise Fault(f"the code has not returned after {most_cycles} cycles")
+        return self.issued
+
+    def late_writes(self) -> list[str]:
+        """The registers that were still to be written when it returned."""
+        return [
+            write.register
+            for bundle, _, issue in self._program.translator.pipelines[self._state.pipeline]
+            for translation in bundle.translations
+            for write in translation.instruction.effects.writes
+            if issue + write.cycle > 0 and not write.register.startswith("sr")
         ]
-        if len(values) == 1:
-            return values[0]
-        return b"".join(values) if isinstance(values[0], bytes) else values[0] | values[1] << 32
 
-    def _write(self, port: _Port, value: Any, start: int) -> None:
-        landing = self._landing[start + port.cycle]
-        for n, part in enumerate(port.parts):
-            if part in landing:
-                raise Fault(f"near {self._pc:#x}, two instructions write {part} in one cycle")
-            if isinstance(value, bytes):
-                landing[part] = value[n * PART : (n + 1) * PART], port.bypass
-            else:
-                landing[part] = value >> 32 * n & (_WORD_MASK if part[0] == "r" else _ADDRESS_MASK), None
-            if part in LOOP_REGISTERS:
-                self._setup = self.now, self._pc
+    @property
+    def _stopped(self) -> MicroOperation:
+        return MicroOperation.from_address(self._state.stopped_at)
 
-    def _memory(self, address: int, size: int) -> Array:
-        number, offset = divmod(address - WINDOW, WINDOW)
-        if not 0 <= number < len(self.memories) or offset % size or offset + size > len(self.memories[number]):
-            raise Fault(f"near {self._pc:#x}, an access of {size} bytes at {address:#x} is stray or misaligned")
-        return self.memories[number][offset : offset + size]
+    def _serve(self, stop: int) -> bool:
+        """Do what native code stopped for. Returns whether it can go on."""
+        match stop:
+            case Stop.TRANSLATE:
+                self._enter_block()
+            case Stop.SPECIALISE:
+                self._specialise()
+            case Stop.PAUSE:
+                pass
+            case _:
+                try:
+                    return self._ask_surroundings(stop)
+                except Fault as fault:
+                    raise self._fault(str(fault)) from None
+        return True
 
-    def _execute(self, decoded: _Decoded) -> Iterator[int]:
-        """Yields each later cycle in which it has something to read."""
-        opcode, start = decoded.instruction.opcode, self.now - 1
-        timing, inputs = opcode.timing, list(decoded.inputs)
-        for port in decoded.reads:
-            if port.cycle == 1:
-                inputs[port.position] = self._read(port)
-        if opcode.branches:
-            target = inputs[-1] if inputs[0] else None
-            if self._branch or (target or 0) % WIDEST:
-                raise Fault(f"the branch at {self._pc:#x} is in a delay slot, or its target is misaligned")
-            self._branch = self.now + DELAY_SLOTS, target
-        loaded = []
-        if (at := decoded.address) is not None:
-            moved = inputs[at] + inputs[at + 1] & _ADDRESS_MASK
-            if opcode.steps:
-                self._write(_Port(0, (decoded.inputs[at],), 1, None), moved, start)
-            if timing.memory:
-                memory = self._memory(inputs[at] if opcode.steps else moved, opcode.size)
-            if timing.memory == "load":
-                yield start + timing.memory_cycles[0]
-                loaded.append(memory.tobytes())
-        for port in decoded.reads:
-            if port.cycle > 1:
-                if self.now < start + port.cycle:
-                    yield start + port.cycle
-                inputs[port.position] = self._read(port)
-        if not decoded.meaning:
-            return
+    def _ask_surroundings(self, stop: int) -> bool:
+        words, surroundings = self._words, self.surroundings
+        match stop:
+            case Stop.ACQUIRE:
+                return surroundings.acquire(words[0], words[1])
+            case Stop.RELEASE:
+                surroundings.release(words[0], words[1])
+            case Stop.CASCADE_IN:
+                return self._deliver(surroundings.read_cascade())
+            case Stop.CASCADE_OUT:
+                return surroundings.write_cascade(bytes(self._mail[:CASCADE_BYTES]))
+            case Stop.STREAM_IN:
+                word = surroundings.read_stream()
+                if word is None and words[0]:
+                    return False
+                value, last = word or (0, False)
+                self._deliver(np.array([value, word is not None, last], np.uint32).tobytes())
+            case Stop.STREAM_OUT:
+                sent = surroundings.write_stream(words[1] % (1 << 32), bool(words[2]))
+                if not sent and words[0]:
+                    return False
+                words[0] = sent
+            case Stop.READ_REGISTER:
+                self._deliver(surroundings.read_register(words[0]).to_bytes(4, "little"))
+            case Stop.WRITE_REGISTER:
+                surroundings.write_register(words[0], words[1] % (1 << 32))
+            case Stop.UNWRITTEN if surroundings.was_delivered(words[0]):
+                pass
+            case _:
+                raise Fault(self._complaint(Stop(stop)))
+        return True
+
+    def _deliver(self, reply: bytes | None) -> bool:
+        if reply is not None:
+            self._mail[: len(reply)] = reply
+        return reply is not None
+
+    def _enter_block(self) -> None:
+        state, program = self._state, self._program
+        if state.pc in (CALLER, HALTED):
+            block = program.translator.drain(state.pipeline)
+            self._kept.append(block)
+        elif state.pc >= PROGRAM_BYTES:
+            raise Fault(f"the core jumps to {state.pc:#x}, which is past its program memory")
+        else:
+            block = program.link(state.pc, state.pipeline, self["le"])
+        state.cursor = block.address
+
+    def _specialise(self) -> None:
+        table = int.from_bytes(self._mail[:8], "little")
+        row, *modes = self._mail[8:28].cast("I")
         try:
-            result = decoded.meaning(*loaded, *(inputs if at is None else inputs[:at] + inputs[at + 2 :]))
-        except ValueError as error:
-            raise Fault(f"in {decoded.instruction.text()}, {error}") from None
-        if timing.memory == "store":
-            self._storing[start + timing.memory_cycles[1]].append((memory, result))
-        for port in decoded.writes:
-            self._write(port, result[port.position] if isinstance(result, tuple) else result, start)
+            SPECIALISATIONS[table].add(row, modes)
+        except NotModelled as error:
+            raise self._fault(f"uses {error}, which is not modelled") from None
+
+    def _complaint(self, stop: Stop) -> str:
+        address, nbytes = self._words[:2]
+        return {
+            Stop.UNWRITTEN: f"reads the word at {address:#x}, which was never written",
+            Stop.STRAY: f"accesses {nbytes} bytes at {address:#x}, where there is no memory",
+            Stop.MISALIGNED: f"accesses {nbytes} bytes at {address:#x}, which is misaligned",
+            Stop.MISALIGNED_TARGET: f"goes to {address:#x}, which is no multiple of 16",
+            Stop.MISSHAPEN_LOOP: "ends a loop that is misaligned, or ends in a delay slot or with a part-word store",
+            Stop.HASTY_LOOP: "ends a loop too close to its set-up",
+        }[stop]
+
+    def _fault(self, complaint: str) -> Fault:
+        stopped = self._stopped
+        bundle = self._program.translator.bundle(self._program.code, stopped.address)
+        culprits = [each for each in bundle.translations if each.operands.buffer_info()[0] == stopped.operands]
+        text = culprits[0].instruction.text() if culprits else bundle.text()
+        return Fault(f"at {stopped.address:#x}, `{text}` {complaint}")
+
+
+def call(
+    isa: InstructionSet,
+    code: bytes,
+    memories: Sequence[Array] = (),
+    scalars: Sequence[int] = (),
+    *,
+    stack: int = 0,
+    entry: int = 0,
+    registers: Mapping[str, int | bytes] | None = None,
+    most_cycles: int = 1 << 30,
+) -> Core:
+    """Run one function strictly, by Peano's calling convention, and give the core as the function leaves it.
+
+    Pointer n is the start of memory n, which is changed in place. Each memory has a window of addresses to itself, so
+    an access past its end is a fault. The rounding and saturation modes start as rubbish, unless `registers` sets them.
+    """
+    core = Core(isa, code)
+    for number, memory in enumerate([*memories, np.full(stack, 0xA5, np.uint8)], start=1):
+        core.attach(number * WINDOW, memory)
+    start: dict[str, int | bytes] = {"sp": (len(memories) + 1) * WINDOW, "lr": CALLER, "crsat": 3, "crrnd": 13}
+    start |= {f"p{n}": (n + 1) * WINDOW for n in range(len(memories))}
+    start |= {f"r{n}": int(value) for n, value in enumerate(scalars)}
+    for name, value in (start | dict(registers or {})).items():
+        core[name] = value
+    expected = {name: core[name] for name in (*isa.convention.preserved, "sp", "crsat", "crrnd")}
+    core.start_at(entry)
+    core.finish(most_cycles)
+    if changed := [name for name, value in expected.items() if core[name] != value]:
+        raise Fault(f"the code returns with {', '.join(changed)} changed")
+    if late := core.late_writes():
+        raise Fault(f"the code returns with {', '.join(late)} still to be written")
+    return core

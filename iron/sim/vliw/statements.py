@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from msgspec import Struct
 
-from iron.codegen.machine.code import PART
+from iron.codegen.machine.code import AIE2, PART
 from iron.codegen.machine.routine import Routine
 from iron.codegen.machine.statements import routine_of
 from iron.codegen.vector.plan import plan
@@ -17,7 +17,8 @@ from iron.ir.dtypes import Array
 from iron.ir.kernel import Kernel, Stmt
 from iron.ir.physical import PhysicalDesign
 from iron.sim.codegen import Replacement, Replacer
-from iron.sim.vliw.core import Core, Fault
+from iron.sim.vliw.core import call
+from iron.sim.vliw.errors import Fault
 
 
 def run(routine: Routine, pointers: Sequence[tuple[Array, int]], scalars: Sequence[int]) -> int:
@@ -25,8 +26,8 @@ def run(routine: Routine, pointers: Sequence[tuple[Array, int]], scalars: Sequen
     buffers = [buffer.view(np.uint8) for buffer, _ in pointers]
     # In a tile, the space up to the next whole vector belongs to the buffer.
     memories = [np.pad(buffer, (0, -len(buffer) % PART), constant_values=0xA5) for buffer in buffers]
-    core = Core(routine.code, memories, routine.stack)
-    cycles = core.call([*(offset for _, offset in pointers), *scalars], routine.cycles)
+    arguments = [*(offset for _, offset in pointers), *scalars]
+    cycles = call(AIE2, routine.code, memories, arguments, stack=routine.stack, most_cycles=routine.cycles).issued
     for buffer, memory in reversed(list(zip(buffers, memories, strict=True))):
         buffer[:] = memory[: len(buffer)]
     return cycles

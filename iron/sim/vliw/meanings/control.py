@@ -1,0 +1,111 @@
+"""Branches, and the instructions that wait on what is around the core."""
+
+import numpy as np
+
+from iron.sim.vliw.meanings.table import meaning
+from iron.sim.vliw.native.lanes import Lanes, concatenate, where
+from iron.sim.vliw.native.state import Stop
+from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.surroundings import CASCADE_BYTES
+
+_LOCK_CYCLE = 2
+"""Peano lets earlier accesses end before this cycle of a lock operation, and starts later ones well after it."""
+_BUS_CYCLE = 5
+
+
+@meaning(r"j|ret")
+def jump(op: Operation, target: Lanes | None = None) -> None:
+    op.jump(op.read("lr") if target is None else target)
+
+
+@meaning(r"jl")
+def call(op: Operation, target: Lanes) -> None:
+    op.write("lr", op.return_address())
+    op.jump(target)
+
+
+@meaning(r"jz|jnz")
+def branch(op: Operation, condition: Lanes, target: Lanes) -> None:
+    op.jump(target, condition.equals(0) if op.name == "jz" else condition.differs(0))
+
+
+@meaning(r"jnzd")
+def count_down(op: Operation, count: Lanes, target: Lanes) -> Lanes:
+    op.jump(target, count.differs(0))
+    if "srcarry" in op.opcode.timing.writes:
+        op.write("srcarry", count.differs(0).astype(np.uint32))
+    return count - 1
+
+
+@meaning(r"done")
+def done(op: Operation) -> None:
+    op.halt()
+
+
+@meaning(r"event(\.\w+)?|nop\w*")
+def nothing(op: Operation, *number: Lanes) -> None:
+    """An event only feeds the trace unit."""
+
+
+@meaning(r"(?P<action>acq|rel)(\.cond)?")
+def lock(op: Operation, number: Lanes, value: Lanes, condition: Lanes | None = None, *, action: str) -> None:
+    """The value is a signed number of 7 bits."""
+    stop = Stop.ACQUIRE if action == "acq" else Stop.RELEASE
+    when = None if condition is None else condition.differs(0)
+    op.request(stop, _LOCK_CYCLE, [number & 63, (value << 25).signed() >> 25], when)
+
+
+@meaning(r"counter")
+def counter(op: Operation) -> Lanes:
+    """The hardware's also counts the cycles of stalls and waits."""
+    return op.cycle_count()
+
+
+def read_cascade(op: Operation) -> Lanes:
+    """Zeros, if the control register has turned the cascade off."""
+    enabled, cycle = op.read("crscden").bit(0), max(_LOCK_CYCLE, op.opcode.timing.reads["crscden"])
+    op.request(Stop.CASCADE_IN, cycle, [], enabled)
+    return where(enabled, op.reply(cycle, CASCADE_BYTES), 0)
+
+
+@meaning(r"cascade\.get(?:\.(?P<part>lo|hi|[0-3]))?")
+def cascade_get(op: Operation, *, part: str | None) -> Lanes:
+    """The other parts of a wider register are cleared."""
+    position = {None: 0, "lo": 0, "hi": 1, "0": 0, "1": 1, "2": 2, "3": 3}[part]
+    return concatenate([*[op.zeros(CASCADE_BYTES)] * position, read_cascade(op)])
+
+
+@meaning(r"cascade\.put")
+def cascade_put(op: Operation, data: Lanes) -> None:
+    cycle = max(_LOCK_CYCLE, op.opcode.timing.reads["crmcden"], data.stage.moment.cycle)
+    op.request(Stop.CASCADE_OUT, cycle, [data], op.read("crmcden").bit(0))
+
+
+@meaning(r"get(?P<hurried>\.nb)?")
+def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
+    """Bit 0 of the status says that the word ends a packet, and bit 1 that there was a word."""
+    op.request(Stop.STREAM_IN, _LOCK_CYCLE, [op.constant(int(not hurried))])
+    reply = op.reply(_LOCK_CYCLE, 12).view(np.uint32)
+    op.write("srss0", reply[1] << 1 | reply[2])
+    return reply[0]
+
+
+@meaning(r"put(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond)?")
+def stream_put(
+    op: Operation, word: Lanes, last: Lanes | None = None, *, hurried: str | None, ending: str | None
+) -> None:
+    last = op.constant(int(ending == ".tlast")) if last is None else last & 1
+    op.request(Stop.STREAM_OUT, _LOCK_CYCLE, [op.constant(int(not hurried)), word, last])
+    if hurried:
+        op.write("srms0", op.reply(_LOCK_CYCLE, 4))
+
+
+@meaning(r"lda\.tm", by_hand=True)
+def read_tile_register(op: Operation) -> None:
+    op.request(Stop.READ_REGISTER, _BUS_CYCLE, [op.address()])
+    op.write(op.outputs()[0], op.reply(_BUS_CYCLE, 4))
+
+
+@meaning(r"st\.tm", by_hand=True)
+def write_tile_register(op: Operation) -> None:
+    op.request(Stop.WRITE_REGISTER, _BUS_CYCLE, [op.address(), op.read(op.inputs()[0])])

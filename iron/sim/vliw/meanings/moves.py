@@ -1,0 +1,35 @@
+"""Instructions that move bits without changing them, between registers or to and from memory."""
+
+import numpy as np
+
+from iron.sim.vliw.meanings.table import meaning
+from iron.sim.vliw.memory import ADDRESS_MASK
+from iron.sim.vliw.native.lanes import Lanes, concatenate
+from iron.sim.vliw.operation import Operation
+
+
+@meaning(r"mov(a|x|xm|s|\.d[1-6])?|vmov(\.d)?|lda|vld[ab](\.128)?|st(\.s8|\.s16)?|vst(\.128)?")
+def move(op: Operation, value: Lanes) -> Lanes:
+    return value
+
+
+@meaning(r"padd(a|b|s|xm)")
+def step_pointer(op: Operation) -> None:
+    """It is all in the addressing."""
+
+
+@meaning(r"vclr")
+def clear(op: Operation) -> Lanes:
+    return op.zeros(op.result_bytes)
+
+
+@meaning(r"vldb\.4x(?P<width>16|32|64)\.(?P<half>lo|hi)")
+def gather(op: Operation, addresses: Lanes, *, width: str, half: str) -> Lanes:
+    """Four look-ups of 8 bytes. The odd ones go to the other memory of a bank, which holds a copy of the table."""
+    chosen = addresses.view(np.uint32)[:4] if half == "lo" else addresses.view(np.uint32)[4:8]
+    chosen = chosen & ADDRESS_MASK & -(int(width) // 4) | np.array([0, 16, 0, 16])
+    pieces = []
+    for n in range(4):
+        line = op.load(chosen[n], 16, aligned=False, counts=n == 0)
+        pieces.append(line.tile(32).window(chosen[n] & 15, 8))
+    return concatenate(pieces)

@@ -1,0 +1,93 @@
+"""Scalar arithmetic. Operands are unsigned words."""
+
+import operator
+
+import numpy as np
+
+from iron.sim.vliw.meanings.table import bits_of, meaning
+from iron.sim.vliw.native.lanes import Lanes, where
+from iron.sim.vliw.operation import Operation
+
+_PLAIN = {"add.nc": operator.add, "mul": operator.mul, "and": operator.and_, "or": operator.or_, "xor": operator.xor}
+
+
+@meaning(r"add\.nc|mul|and|or|xor")
+def plain(op: Operation, a: Lanes, b: Lanes) -> Lanes:
+    result: Lanes = _PLAIN[op.name](a, b)
+    return result
+
+
+@meaning(r"add|adc|sub|sbc")
+def carrying(op: Operation, a: Lanes, b: Lanes) -> Lanes:
+    """A subtraction adds the complement, so the carry is set when there is no borrow."""
+    subtracts = op.name in ("sub", "sbc")
+    carry = op.read("srcarry") & 1 if op.name in ("adc", "sbc") else op.constant(int(subtracts))
+    total = a.astype(np.uint64) + (~b if subtracts else b).astype(np.uint64) + carry.astype(np.uint64)
+    if "srcarry" in op.opcode.timing.writes:
+        op.write("srcarry", total >> 32)
+    return total
+
+
+@meaning(r"mac|msc")
+def multiply_add(op: Operation, total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    return total + a * b if op.name == "mac" else total - a * b
+
+
+@meaning(r"abs")
+def absolute(op: Operation, a: Lanes) -> Lanes:
+    negative = a.signed() < 0
+    if "srcarry" in op.opcode.timing.writes:
+        op.write("srcarry", negative.astype(np.uint32))
+    return where(negative, -a, a)
+
+
+@meaning(r"ashl|lshl")
+def shift(op: Operation, a: Lanes, amount: Lanes) -> Lanes:
+    """A negative amount shifts to the right."""
+    value = a.signed() if op.name == "ashl" else a
+    left, right = (amount & 31).view(value.dtype), (-amount & 31).view(value.dtype)
+    return where(amount.signed() < 0, value >> right, value << left)
+
+
+@meaning(r"(?P<relation>eq|ne|lt|ge)(?P<form>u|z)?")
+def compare(op: Operation, a: Lanes, b: Lanes | None = None, *, relation: str, form: str | None) -> Lanes:
+    b = op.constant(0) if b is None else b
+    if form != "u":
+        a, b = a.signed(), b.signed()
+    holds = {"eq": Lanes.equals, "ne": Lanes.differs, "lt": Lanes.__lt__, "ge": Lanes.__ge__}[relation](a, b)
+    return holds.astype(np.uint32)
+
+
+@meaning(r"sel\.(?P<test>eqz|nez)")
+def select(op: Operation, a: Lanes, b: Lanes, condition: Lanes, *, test: str) -> Lanes:
+    return where(condition.equals(0), a, b) if test == "eqz" else where(condition.equals(0), b, a)
+
+
+@meaning(r"(?:extend|lda)\.(?P<sign>[su])(?P<width>8|16)")
+def extend(op: Operation, a: Lanes, *, sign: str, width: str) -> Lanes:
+    nbytes = bits_of(width) // 8
+    return a.resized(nbytes).view(f"{'i' if sign == 's' else 'u'}{nbytes}").astype(np.int32)
+
+
+@meaning(r"clz")
+def leading_zeros(op: Operation, a: Lanes) -> Lanes:
+    return a.apply("ctlz", "i1 false")
+
+
+@meaning(r"clb")
+def leading_bits(op: Operation, a: Lanes) -> Lanes:
+    """The sign bit counts, as xdna-emu has it."""
+    return where(a.signed() < 0, ~a, a).apply("ctlz", "i1 false")
+
+
+@meaning(r"popcount")
+def count_ones(op: Operation, a: Lanes) -> Lanes:
+    return a.apply("ctpop")
+
+
+@meaning(r"divs")
+def division_step(op: Operation, quotient: Lanes, remainder: Lanes, divisor: Lanes) -> tuple[Lanes, Lanes]:
+    """One step of restoring division. r31 starts as the dividend, whose bits the quotient's push out."""
+    shifted = remainder << 1 | quotient >> 31
+    fits = shifted >= divisor
+    return where(fits, shifted - divisor, shifted), quotient << 1 | fits.astype(np.uint32)
