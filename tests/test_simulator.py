@@ -7,9 +7,10 @@ from support import I32, host
 
 import iron
 from iron import Design, ObjectFifo, core
-from iron.device.registers import BD, QUEUE, register_address
+from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, register_address
 from iron.device.tiles import DEVICES, MEM, Coord
 from iron.formats import txn
+from iron.sim.memory import HostMemory
 
 DEVICE, HOST, LINK = DEVICES["npu1_1col"], Coord(0, 0), Coord(0, 1)
 FILL, DRAIN = (register_address(HOST, f"{direction}_queue") for direction in ("mm2s", "s2mm"))
@@ -81,22 +82,75 @@ def test_streams_hold_only_a_few_words(streams):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda code: [*code[:-1], *[txn.Write(FILL, 1)] * 4], "queue is full with 4"),
-        (lambda code: [*code[:-1], code[0]], "descriptor 0 of tile .0, 0. is rewritten while"),
+        (
+            lambda code: [txn.Write(register_address(LINK, "mm2s_queue"), 2)] * 5,
+            "queue is full with 4 that cannot finish",
+        ),
         (lambda code: with_fields(code, HOST, 1, length=161), "reaches byte 644 of argument 0, which has 640"),
         (lambda code: with_fields(code, HOST, 1, valid=0), "descriptor 1, which is not valid"),
         (lambda code: [op for op in code if not isinstance(op, txn.AddressPatch)], "in no host buffer"),
         (lambda code: [op for op in code if not isinstance(op, txn.MaskWrite)], "token was lost"),
-        (lambda code: code[:-1], "without waiting for shim .0, 0. S2MM 0"),
         (lambda code: [*code, code[-1]], "no task asks for a token"),
         (lambda code: [txn.Write(3 << 25, 0)], "no tile .3, 0."),
         (lambda code: [txn.Write(register_address(LINK, "mm2s_queue", 1), 2)], "outside its 24..47"),
         (lambda code: [txn.Write(register_address(LINK, "lock", 0), 63), *code], "would count to 64"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::iron.sim.RaceWarning")
 def test_faults_that_hardware_would_not_report(streams, change, message):
     with pytest.raises(iron.SimulationError, match=message):
         replay(streams[0], change(streams[1]))
+
+
+def in_five_pushes(code):
+    """The fill as five tasks of two objects each, pushed with no wait in between."""
+    *start, wait = with_fields(code, HOST, 1, length=32, iteration_wrap=5, iteration_step=32)
+    return [*start, *[txn.Write(FILL, 1)] * 4, wait]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (in_five_pushes, "queue is full with 4"),
+        (lambda code: [*code[:-1], code[0], code[-1]], "descriptor 0 of tile .0, 0. is rewritten while"),
+        (lambda code: code[:-1], "without waiting for shim .0, 0. S2MM 0"),
+    ],
+)
+def test_a_race_is_an_error_in_our_own_code_and_a_warning_in_that_of_others(streams, change, message):
+    configuration, code = streams[0], change(streams[1])
+    machine = iron.sim.Machine(txn.encode(DEVICE, configuration))
+    with pytest.raises(iron.SimulationError, match=message):
+        machine.launch(txn.encode(DEVICE, code), HostMemory([np.zeros(160, I32), np.zeros(160, I32)]))
+    with pytest.warns(iron.sim.RaceWarning, match=message):
+        assert replay(configuration, code).tolist() == list(range(160))
+
+
+def test_a_reset_empties_the_queue(streams):
+    configuration, code = streams
+    control = register_address(LINK, "mm2s_control")
+    pulse = [txn.Write(control, CHANNEL_CONTROL.word(reset=1)), txn.Write(control, 0)]
+    with pytest.raises(iron.Hang):
+        replay(configuration, [*pulse, *code])
+    again = txn.Write(register_address(LINK, "mm2s_queue"), QUEUE.word(bd=2))
+    assert replay(configuration, [*pulse, again, *code]).tolist() == list(range(160))
+
+
+def test_npu1_takes_a_missing_west_neighbour_for_the_tile_itself(streams):
+    configuration, code = streams
+    without_base = list(with_fields(configuration, LINK, 0, address=0))
+    assert without_base != configuration and replay(without_base, code).tolist() == list(range(160))
+    npu2 = [txn.encode(DEVICES["npu2_1col"], ops) for ops in (without_base, code)]
+    with pytest.raises(iron.SimulationError, match="cannot reach the memory"):
+        iron.sim.replay(*npu2, [np.zeros(160, I32), np.zeros(160, I32)])
+
+
+def test_compression_is_refused_where_it_would_take_effect(streams):
+    configuration, code = streams
+    asked = list(with_fields(configuration, LINK, 2, compress=1))
+    switched_on = [txn.Write(register_address(LINK, "mm2s_control"), CHANNEL_CONTROL.word(compress=1)), *code]
+    assert replay(asked, code).tolist() == replay(configuration, switched_on).tolist() == list(range(160))
+    with pytest.raises(iron.SimulationError, match="MM2S 0 has compression on for descriptor 2"):
+        replay(asked, switched_on)
 
 
 def test_dmas_that_go_round_for_ever_are_a_hang(streams):

@@ -63,6 +63,8 @@ class Descriptor(Struct, frozen=True):
     packet: tuple[int, int] | None = None
     """(id, type) of the header to send first."""
     ends_packet: bool = True
+    compressed: bool = False
+    """Whether it asks for compression, which takes effect if its channel has that switched on too."""
 
     def encode(self, kind: TileKind, generation: Generation) -> list[int]:
         values = {"valid": 1, "length": self.length, "no_tlast": int(not self.ends_packet)}
@@ -85,6 +87,8 @@ class Descriptor(Struct, frozen=True):
             values.update(acquire=1, acquire_id=self.acquire[0], acquire_value=self.acquire[1])
         if self.release:
             values.update(release_id=self.release[0], release_value=self.release[1])
+        if self.compressed:
+            values["compress"] = 1
         if self.packet:
             values.update(packet=1, packet_id=self.packet[0], packet_type=self.packet[1])
         return BD[kind].pack(values)
@@ -115,4 +119,5 @@ class Descriptor(Struct, frozen=True):
             release=(bd["release_id"], bd["release_value"]) if bd["release_value"] else None,
             packet=(bd["packet_id"], bd["packet_type"]) if bd["packet"] else None,
             ends_packet=not bd["no_tlast"],
+            compressed=bool(bd.get("compress")),
         )

@@ -114,6 +114,7 @@ QUEUE = Layout(Field("token", 0, 31, 31), Field("repeat", 0, 23, 16, bias=1), Fi
 CHANNEL_CONTROL = Layout(
     Field("finish_on_tlast", 0, 17, 16),
     Field("controller_id", 0, 12, 8),
+    Field("compress", 0, 4, 4),
     Field("out_of_order", 0, 3, 3),
     Field("reset", 0, 1, 1),
     # The hardware starts a channel on a push. aie-rt sets this bit all the same.

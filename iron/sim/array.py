@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 
 from iron.device import registers, switch
 from iron.device.registers import registers_of, split_address
-from iron.device.tiles import MEM, SHIM, WORD, Channel, Coord, Direction
+from iron.device.tiles import MEM, NPU1, SHIM, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import Array
 from iron.sim import streams
 from iron.sim.dma import DmaChannel, Receiver, Sender, may_reach_neighbours
 from iron.sim.engine import Actor, Engine, Lock
 from iron.sim.memory import HostMemory
+from iron.sim.races import Races
 from iron.sim.register_file import RegisterFile
 
 
@@ -47,11 +48,14 @@ class Route:
 class ArrayState(RegisterFile):
     """The registers and memories, with the locks, DMA channels and routes that they describe."""
 
-    def __init__(self, columns: int, seed: int | None, names: Mapping[object, str]) -> None:
+    def __init__(
+        self, columns: int, generation: int, seed: int | None, names: Mapping[object, str], races: Races
+    ) -> None:
         """`names` gives the user's words for a `Channel`, or for a lock by (tile, number)."""
         super().__init__(columns)
         self.names, self.engine = names, Engine(seed)
-        self.host = HostMemory()
+        self.host, self.races = HostMemory(), races
+        self._mirrors_west = races.tolerated and generation == NPU1.code
         self.locks: dict[tuple[Coord, int], Lock] = {}
         self.channels: dict[Channel, DmaChannel] = {}
         self.arbiters: dict[tuple[Coord, int], Arbiter] = {}
@@ -100,7 +104,10 @@ class ArrayState(RegisterFile):
                 )
             return found
         window, offset = divmod(address, channel.tile.kind.memory // WORD) if channel.tile.kind is MEM else (0, address)
-        tile = self.reached(channel, window)
+        # On npu1, aiecc leaves the base out of descriptors that control code writes. Where that addresses a west
+        # neighbour that is not there, a board uses the tile's own memory.
+        has_west = channel.tile.col > 0 and may_reach_neighbours(channel)
+        tile = channel.tile if window == 0 and self._mirrors_west and not has_west else self.reached(channel, window)
         return self.tile(tile).memory, offset, f"the memory of tile {tile}"
 
     def route(self, sender: Sender, packet: int | None) -> Route:
@@ -129,8 +136,8 @@ class ArrayState(RegisterFile):
 
     def on_descriptor_write(self, tile: Coord, number: int) -> None:
         for channel in self._channels_of[tile]:
-            if channel.cache.pop(number, None) and any(number in task.bds for task in channel.tasks):
-                raise SimulationError(f"descriptor {number} of tile {tile} is rewritten while {channel} still needs it")
+            if number in channel.cache:
+                channel.forget(number)
 
     def on_lock_write(self, tile: Coord, number: int, value: int) -> None:
         lock = self.lock(tile, number)
@@ -140,11 +147,15 @@ class ArrayState(RegisterFile):
         self.channel(channel).push(first, repeat, token)
 
     def on_channel_control(self, channel: Channel, fields: Mapping[str, int]) -> None:
-        if fields["out_of_order"] or fields["finish_on_tlast"] or (fields["reset"] and self.channel(channel).tasks):
+        if fields["out_of_order"] or fields["finish_on_tlast"]:
             raise SimulationError(
-                f"tile {channel.tile} uses out-of-order descriptors, finish-on-TLAST or a reset of a busy channel, "
-                "which are not simulated"
+                f"{channel} uses out-of-order descriptors or finish-on-TLAST, which are not simulated"
             )
+        # A shim has no reset and no compression. Its bit 1 only pauses the channel.
+        if channel.tile.kind is not SHIM:
+            self.channel(channel).compresses = bool(fields["compress"])
+            if fields["reset"]:
+                self.channel(channel).reset()
 
     def on_switch_write(self) -> None:
         while self._routed:

@@ -100,6 +100,7 @@ class DmaChannel(Actor):
         self.tile = array.tile(channel.tile)
         self.tasks: deque[Task] = deque()
         self.cache: dict[int, Loaded] = {}
+        self.compresses = False
         self.tokens = 0
         self.lost_token: str | None = None
         # Where it stands: the descriptor to run, the rounds left of its task, and the words moved.
@@ -117,8 +118,13 @@ class DmaChannel(Actor):
         return self.array.lock(self.array.reached(self.id, window), own)
 
     def push(self, first: int, repeat: int, token: bool) -> None:
-        if len(self.tasks) == QUEUE_DEPTH:
-            raise SimulationError(f"a task is pushed on {self}, whose queue is full with {QUEUE_DEPTH}")
+        """Queue the chain of descriptors from `first`, to run `repeat` times."""
+        if len(self.tasks) >= QUEUE_DEPTH:
+            fault = f"a task is pushed on {self}, whose queue is full with {QUEUE_DEPTH}"
+            self.array.races.report(fault, over=lambda: len(self.tasks) < QUEUE_DEPTH)
+            # Even if the task that has started is out of the queue, there is no room for this one.
+            if len(self.tasks) > QUEUE_DEPTH:
+                raise SimulationError(f"{fault} that cannot finish")
         chain: list[int] = []
         following: int | None = first
         while following is not None and following not in chain:
@@ -126,6 +132,24 @@ class DmaChannel(Actor):
             following = self._load(following).descriptor.next
         self.tasks.append(Task(first, repeat, token, frozenset(chain)))
         self.engine.wake(self)
+
+    def forget(self, number: int) -> None:
+        """A descriptor is being rewritten, so the channel must load it afresh."""
+
+        def done_with_it() -> bool:
+            return not any(number in task.bds for task in self.tasks)
+
+        if not done_with_it():
+            fault = f"descriptor {number} of tile {self.id.tile} is rewritten while {self} still needs it"
+            self.array.races.report(fault, over=done_with_it)
+        del self.cache[number]
+
+    def reset(self) -> None:
+        """Drop the queue and the running descriptor. A lock that it has acquired is not released."""
+        self.array.races.catch_up(lambda: not self.tasks)
+        self.tasks.clear()
+        self.bd, self.loaded, self.moving = None, None, False
+        self.rounds = self.position = 0
 
     def _load(self, number: int) -> Loaded:
         if number not in (usable := self.id.tile.kind.bds_of(self.id.number)):
@@ -149,6 +173,8 @@ class DmaChannel(Actor):
             self.block = loaded.blocks.get(iteration) or loaded.block(iteration)
         if loaded.acquire and not loaded.acquire.acquire(loaded.descriptor.acquire[1], self):  # type: ignore[index]
             return False
+        if self.compresses and loaded.descriptor.compressed:
+            raise SimulationError(f"{self} has compression on for descriptor {self.bd}, which is not simulated")
         self.moving = True
         return True
 
@@ -216,6 +242,15 @@ class Sender(DmaChannel):
         if self.moving and not self.bursts:
             self.finish()
             self.engine.wake(self)
+
+    def reset(self) -> None:
+        super().reset()
+        for burst in self.bursts:
+            for arbiter in burst.route.arbiters:
+                if arbiter.owner is self:
+                    arbiter.free()
+        self.bursts.clear()
+        self.open_packet = None
 
     def _start(self) -> None:
         assert self.loaded and self.block

@@ -12,7 +12,7 @@ import numpy as np
 from iron.device.registers import split_address
 from iron.device.tiles import Channel
 from iron.formats import txn
-from iron.ir.diagnostics import Hang, LaunchError, SimulationError
+from iron.ir.diagnostics import Hang, LaunchError
 from iron.ir.dtypes import Array
 from iron.ir.physical import PhysicalDesign
 from iron.sim.array import ArrayState
@@ -21,6 +21,7 @@ from iron.sim.commands import CommandProcessor
 from iron.sim.cores import Cascades, CoreActor
 from iron.sim.hangs import hang, names_of
 from iron.sim.memory import HostMemory
+from iron.sim.races import Races, ToleratedRaces
 
 Progress = Callable[[int], object]
 """Told now and then how many words the host has exchanged with the array in this launch."""
@@ -61,11 +62,16 @@ class Machine:
         design: PhysicalDesign | None = None,
         seed: int | None = None,
         replacer: Replacer | None = None,
+        foreign: bool = False,
     ) -> None:
-        """The design gives only the cores' programs, and names for messages. A seed shuffles the actors."""
+        """The design gives only the cores' programs, and names for messages. A seed shuffles the actors.
+
+        The binaries of a `foreign` compiler may rely on a board's timing, as `iron.sim.races` describes.
+        """
         stream = _decode(bytes(configuration), "configuration")
         self.generation, self._design = stream.generation, design
-        self.array = ArrayState(stream.columns, seed, names_of(design) if design else {})
+        races = ToleratedRaces(self._run_until) if foreign else Races()
+        self.array = ArrayState(stream.columns, stream.generation, seed, names_of(design) if design else {}, races)
         self.cores: list[CoreActor] = []
         self.progress: Progress | None = None
         self._execute(stream.ops, ())
@@ -85,14 +91,13 @@ class Machine:
             array.engine.wake(core)
         with np.errstate(all="ignore"):
             self._execute(stream.ops, scratchpad)
-        for channel in array.channels.values():
+        for channel in list(array.channels.values()):
             if channel.at_host and channel.tasks and not channel.sends:
                 self.settle()
                 if channel.tasks:
                     raise self.hang(f"the control code ends, and {channel} never finishes")
-                raise SimulationError(
-                    f"the control code ends without waiting for {channel}, so the host may read too early"
-                )
+                fault = f"the control code ends without waiting for {channel}, so the host may read too early"
+                array.races.report(fault, over=lambda: True)
 
     def write_memory(self, control_code: bytes, scratchpad: Sequence[int]) -> None:
         """Run only those operations of the control code that write to tile memory."""
@@ -144,7 +149,7 @@ def replay(configuration: bytes, control_code: bytes, buffers: Sequence[Array], 
     if not all(isinstance(buffer, np.ndarray) for buffer in buffers):
         raise LaunchError("buffers must be a list of NumPy arrays, in the order of the kernel's arguments")
     usable = [np.require(buffer, requirements=["C", "W"]) for buffer in buffers]
-    machine = Machine(configuration, seed=seed)
+    machine = Machine(configuration, seed=seed, foreign=True)
     machine.launch(control_code, HostMemory(usable))
     for buffer, copy in zip(buffers, usable, strict=True):
         if copy is not buffer and buffer.tobytes() != copy.tobytes():
