@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# The tile module comes first: it and the modules of its operations refer to one another.
-from iron.dsl.tile import Tile  # isort: skip
 from iron.design import Design
+from iron.dsl import statistics as _statistics  # noqa: F401  (It registers NumPy's reductions.)
 from iron.dsl.control import range as range
 from iron.dsl.control import when
 from iron.dsl.cores import Core, core, launched
+from iron.dsl.elementary import ceil, cos, erf, floor, sign, sin
 from iron.dsl.external import ExternalKernel, In, InOut, Out
 from iron.dsl.fifo import ObjectFifo, tiled
 from iron.dsl.functions import (
@@ -29,12 +29,13 @@ from iron.dsl.functions import (
     where,
 )
 from iron.dsl.index import Index
-from iron.dsl.joining import concatenate, stack
 from iron.dsl.parameter import Parameter
 from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
+from iron.dsl.shaping import concatenate, stack
 from iron.dsl.tensor import Tensor
+from iron.dsl.tile import Tile
 from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError
-from iron.ir.dtypes import bfloat16
+from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:
     from iron import library, sim
@@ -83,11 +84,16 @@ __all__ = [
     "Timings",
     "Transfer",
     "bfloat16",
+    "ceil",
     "clip",
     "concatenate",
     "constant",
     "core",
+    "cos",
+    "erf",
     "exp",
+    "floor",
+    "int4",
     "launched",
     "library",
     "local",
@@ -101,12 +107,15 @@ __all__ = [
     "runtime_sequence",
     "saturate",
     "send_parameters",
+    "sign",
     "sim",
+    "sin",
     "sqrt",
     "stack",
     "tanh",
     "tiled",
     "tune",
+    "uint4",
     "when",
     "where",
 ]

@@ -26,19 +26,20 @@ def check_indices(kernel: Kernel, parameters: Mapping[str, ParameterDecl]) -> Ke
         if not roots <= grid.values.keys():
             return False
         first = iterations.scalars.index(stmt.first, grid.values)
-        end = iterations.scalars.index(stmt.first + stmt.length, grid.values)
-        faulty, first, end = np.broadcast_arrays(grid.reached & ((first < 0) | (end > stmt.size)), first, end)
+        length = iterations.scalars.index(stmt.length, grid.values)
+        outside = (first < 0) | (first > stmt.size - length)
+        faulty, first, length = np.broadcast_arrays(grid.reached & outside, first, length)
         if faulty.any() and grid.certain:
-            at = int(np.argmax(np.where(faulty, np.maximum(-first, end - stmt.size), -1)))
+            at = int(np.argmax(np.where(faulty, np.maximum(-1.0 * first, 1.0 * first + length - stmt.size), -1)))
             culprits = [
                 f"{name.removeprefix(PARAMETER)} = {np.broadcast_to(grid.values[name], faulty.shape).flat[at]}"
                 for name in sorted(roots)
                 if name.startswith(PARAMETER)
             ]
-            message = stmt.complaint(first.flat[at], end.flat[at]) + f" (with {', '.join(culprits)})" * bool(culprits)
-            errors.append(
-                DesignError(message, stmt.loc, hint="narrow the loop or the bounds, or guard it with iron.when()")
-            )
+            message = stmt.complaint(int(first.flat[at]), int(first.flat[at]) + int(length.flat[at]))
+            if culprits:
+                message += f" (with {', '.join(culprits)})"
+            errors.append(DesignError(message, stmt.loc, hint=stmt.hint))
         return grid.complete and not faulty.any()
 
     def prune(body: Sequence[Stmt], context: Context) -> tuple[Stmt, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from iron.device.tiles import CORE, KIND_OF_ROW, ROWS, Coord, Device, TileKind
 from iron.ir.diagnostics import DesignError, here
-from iron.ir.dtypes import COMPUTED, STREAMED, DType
+from iron.ir.dtypes import COMPUTED, STREAMED, DType, int4, uint4
 
 
 def refuse(message: str, hint: str | None = None) -> DesignError:
@@ -42,6 +42,8 @@ def as_dtype(value: Any, what: str, allowed: Sequence[DType] = STREAMED) -> DTyp
         dtype: DType = np.dtype(value)
     except TypeError:
         raise refuse(f"{value!r} is not an element type") from None
+    if dtype.type in (int4, uint4):
+        raise refuse(f"{what} cannot be {dtype}", f"keep two in each byte, and unpack them with .view(iron.{dtype})")
     if dtype not in allowed:
         raise refuse(f"{what} cannot be {dtype}", f"use one of {', '.join(map(str, allowed))}")
     return dtype

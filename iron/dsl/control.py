@@ -10,15 +10,18 @@ from typing import SupportsIndex
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, in_core
-from iron.dsl.elementwise import as_tile, expr_of
-from iron.dsl.index import Index, as_index
+from iron.dsl.elementwise import as_value, cast
+from iron.dsl.index import Index
+from iron.dsl.reductions import reshape
 from iron.dsl.sequence import SequenceTracer
 from iron.dsl.tile import Operand
+from iron.dsl.traced import Integer, as_integer, distance
 from iron.dsl.tracer import Block, active
 from iron.dsl.traps import Watch
+from iron.dsl.values import define
 from iron.ir import limits
 from iron.ir.affine import Affine
-from iron.ir.diagnostics import DesignError, caller_frame
+from iron.ir.diagnostics import DesignError, caller_frame, here
 from iron.ir.dtypes import BOOL
 from iron.ir.kernel import Loop, When
 from iron.ir.sequence import HostLoop
@@ -39,7 +42,7 @@ class range:
 
     def __init__(self, start: SupportsIndex, stop: SupportsIndex | None = None, step: int = 1, /) -> None:
         first, last = (0, start) if stop is None else (start, stop)
-        self._start, self._stop = as_index(first, "a loop bound"), as_index(last, "a loop bound")
+        self._start, self._stop = as_integer(first, "a loop bound"), as_integer(last, "a loop bound")
         self._step = as_int(step, "the step of a loop")
         if self._step == 0:
             raise refuse("the step of a loop cannot be 0")
@@ -53,7 +56,7 @@ class range:
                 "iron.range must stand directly in a `for` statement",
                 "enumerate, zip, list and comprehensions would see one trip only; use Python's range() there",
             )
-        span = (self._stop.affine - self._start.affine) * (1 if self._step > 0 else -1)
+        span = distance(self._start, self._stop) * (1 if self._step > 0 else -1)
         trips = (span + (abs(self._step) - 1)) // abs(self._step)
         if not trips.terms and trips.const <= 0:
             return iter(())
@@ -71,7 +74,13 @@ class _Trips:
             raise refuse("iron.range belongs in a core or a runtime sequence", "here, use Python's range()")
         if isinstance(tracer, CoreTracer) and not trips.terms and trips.const > limits.TRIPS:
             raise refuse(f"a core cannot count {trips.const} trips; its limit is {limits.TRIPS}", "nest two loops")
-        self._variable = tracer.fresh("i")
+        self._variable, self._last = tracer.fresh("i"), trips - 1
+        tracer.require_exact(trips)
+        if isinstance(tracer, CoreTracer) and tracer.bounds(trips)[1] > limits.TRIPS:
+            tracer.design.require_bounds(trips, "a trip count", here())
+            fault = f"trips are more than the {limits.TRIPS} that a core can count"
+            tracer.require_within(trips.apply("max", Affine()), 0, limits.TRIPS, fault, "nest two loops")
+            self._last = Affine(limits.TRIPS - 1)
 
     def __iter__(self) -> _Trips:
         return self
@@ -81,8 +90,8 @@ class _Trips:
         if self._block is None:
             self._block = tracer.open("iron.range")
             self._watch = Watch(self._frame, self._head + 1, "iron.range", self._block.loc)
-            tracer.loops[self._variable] = Affine(), self._trips - 1
-            return Index(self._start + Affine.of(self._variable) * self._step, self._block)
+            tracer.loops[self._variable] = Affine(), self._last
+            return Index(Integer(self._start + Affine.of(self._variable) * self._step, self._block))
         block, self._block = self._block, None
         body = tracer.close(block)
         del tracer.loops[self._variable]
@@ -107,10 +116,10 @@ class when:
 
     def __init__(self, condition: Operand) -> None:
         self._tracer = in_core("iron.when")
-        test = as_tile(condition)
-        if test.size != 1:
+        test = as_value(condition)
+        if any(size != 1 for size in test.shape):
             raise refuse(f"a condition must be one value, not {test.shape}", "use iron.where(), .any() or .all()")
-        self._condition = expr_of(test.reshape(())[()] if test.shape else test.copy(), BOOL, ())
+        self._condition = cast(define((reshape(test, ()) if test.shape else test).expr(()), ()).expr(()), BOOL)
 
     def __enter__(self) -> None:
         frame = _block_frame("iron.when")

@@ -13,8 +13,9 @@ from iron.device.tiles import CORE
 from iron.dsl.arguments import as_int, as_tile, refuse
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.declarations import Declarations
-from iron.dsl.tile import Condition, Immediate, Tile
+from iron.dsl.tile import Condition, Tile
 from iron.dsl.tracer import Tracer, active, require_open, tracing
+from iron.dsl.values import named
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import INT32
@@ -131,4 +132,4 @@ def launched(sequence: str) -> Condition:
     design = in_core("iron.launched()").design
     design.parameters.setdefault(SEQUENCE_NUMBER, ParameterDecl(SEQUENCE_NUMBER, INT32, (0, _MAX_SEQUENCES), here()))
     number, _ = design.launched.setdefault(sequence, (len(design.launched) + 1, here()))
-    return Tile(INT32, Immediate(Scalar(PARAMETER + SEQUENCE_NUMBER, INT32), None)) == number
+    return Tile(named(Scalar(PARAMETER + SEQUENCE_NUMBER, INT32))) == number

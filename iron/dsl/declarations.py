@@ -2,7 +2,6 @@
 
 from itertools import count
 
-import numpy as np
 from msgspec.structs import replace
 
 from iron.device.tiles import CORE, DEVICES, SHIM
@@ -10,7 +9,7 @@ from iron.dsl.arguments import as_name, refuse
 from iron.ir import limits
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import DesignError, Loc, here
-from iron.ir.dtypes import DType
+from iron.ir.dtypes import DType, limits_of
 from iron.ir.graph import HOST, CoreNode, Depth, End, Fifo, Graph, Link, ParameterDecl, RingId, TensorDecl, unique
 from iron.ir.kernel import Kernel
 from iron.ir.sequence import RuntimeSequence
@@ -146,5 +145,5 @@ class Declarations:
 
 def range_of_type(dtype: DType) -> tuple[Affine, Affine]:
     """The least and the greatest value of an integer type."""
-    info = np.iinfo(dtype)
-    return Affine(int(info.min)), Affine(int(info.max))
+    low, high = limits_of(dtype)
+    return Affine(low), Affine(high)

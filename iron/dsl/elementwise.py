@@ -2,200 +2,266 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
-from iron.dsl import tile as tiles
+from iron.dsl import integers
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
-from iron.dsl.index import Index, is_index, symbolic
-from iron.dsl.parameter import Parameter
+from iron.dsl.intervals import Interval, result_interval, within
 from iron.dsl.tensor import Tensor
-from iron.dsl.window import Window
-from iron.ir import arithmetic
+from iron.dsl.traced import Integer, TracedInteger, innermost
+from iron.dsl.values import Immediate, Shape, Stored, TracedValue, Value, define, named, table
 from iron.ir.affine import Affine
+from iron.ir.arithmetic import OPERATIONS, Gives, Operation, Takes, folded
 from iron.ir.diagnostics import here
-from iron.ir.dtypes import BF16, BOOL, COMPUTED, F32, INT32, INT64, Array, DType, bits_of, is_float, is_integer
-from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, Ref, Role, Scalar, Store
+from iron.ir.dtypes import BF16, BOOL, COMPUTED, F32, INT32, INT64, DType, bits_of, is_float, is_integer, limits_of
+from iron.ir.kernel import Apply, Const, Expr, IndexValue, Load, Role, Store, nodes
+
+Operand: TypeAlias = Stored | Immediate | Integer | float
+"""A value with a type, or a Python number or traced integer, which takes the type of the values that it meets."""
 
 
-def new_tile(role: Role, shape: tuple[int, ...], dtype: DType, **details: Any) -> tiles.Tile[Any, Any]:
-    tracer = in_core(f"a {role.value}")
-    buffer = tracer.add_buffer(Buffer(role, shape, dtype, here(), **details))
-    block = tracer.blocks[0] if details.get("init") is not None else tracer.block
-    return tiles.Tile(dtype, tiles.Stored(buffer, Window.whole(f"the {role.value}", shape, block)))
-
-
-def table(values: Array) -> tiles.Tile[Any, Any]:
-    if values.dtype not in COMPUTED or not values.size:
-        raise refuse(
-            f"a core cannot hold an array of {values.dtype} with shape {values.shape}",
-            "give it an element type such as np.float32 or np.int32",
-        )
-    return new_tile(Role.CONSTANT, values.shape, values.dtype, init=values.tobytes())
-
-
-def define(expr: Expr, shape: tuple[int, ...], affine: Affine | None = None) -> tiles.Tile[Any, Any]:
-    """Evaluate an expression now, as NumPy would. Fusion later removes the temporaries that this makes."""
-    tracer = in_core("tile arithmetic")
-    if shape:
-        result = new_tile(Role.TEMPORARY, shape, expr.dtype)
-        tracer.emit(Store(result._ref(), expr, here()))
-        return result
-    scalar = expr if isinstance(expr, Scalar) else tracer.let(expr)
-    if affine is None and is_integer(expr.dtype):
-        affine = Affine.of(scalar.name)
-    return tiles.Tile(expr.dtype, tiles.Immediate(scalar, tracer.block, affine))
-
-
-def spill(scalar: tiles.AnyTile) -> tiles.AnyTile:
-    stored: tiles.AnyTile = new_tile(Role.TEMPORARY, (), scalar._dtype)
-    assign(stored, scalar)
-    return stored
-
-
-def as_operand(value: object) -> tiles.AnyTile | Index | float:
-    """A tile, or a weak value that takes on the type of the tiles it meets."""
-    if isinstance(value, Parameter):
-        return value.read()
-    if isinstance(value, tiles.Tile | Index | int | float):
-        return value
-    if isinstance(value, Tensor):
-        raise refuse(f"a core cannot read host tensor {value.name!r}", "send it with fifo.fill(view)")
-    if not isinstance(value, np.ndarray | np.generic | list | tuple):
-        raise refuse(f"{value!r} is not a tile, a number or a NumPy array")
-    array = np.asarray(value)
+def as_operand(given: object) -> Operand:
+    """Whatever the user wrote on one side of an operator."""
+    if isinstance(given, TracedValue):
+        return given._value
+    if isinstance(given, Stored | Immediate | Integer | int | float):
+        return given
+    if isinstance(given, TracedInteger):
+        scalar = given._scalar()
+        return named(scalar) if scalar else given._integer()
+    if isinstance(given, Tensor):
+        raise refuse(f"a core cannot read host tensor {given.name!r}", "send it with fifo.fill(view)")
+    if not isinstance(given, np.ndarray | np.generic | list | tuple):
+        raise refuse(f"{given!r} is not a tile, a number or a NumPy array")
+    _refuse_list_of_tiles(given)
+    array = np.asarray(given)
     if array.ndim:
         return table(array)
     if array.dtype == np.float64:
         return float(array)
     dtype = as_value_dtype(array.dtype)
-    affine = Affine(int(array)) if is_integer(dtype) else None
-    return tiles.Tile(dtype, tiles.Immediate(Const(bits_of(array, dtype), dtype), None, affine))
+    integer = Integer(Affine(int(array)), None, dtype) if is_integer(dtype) else None
+    return Immediate(dtype, Const(bits_of(array, dtype), dtype), None, integer)
 
 
-def as_tile(value: object) -> tiles.AnyTile:
-    operand = as_operand(value)
-    if isinstance(operand, tiles.Tile):
+def _refuse_list_of_tiles(given: object) -> None:
+    if isinstance(given, list | tuple) and any(isinstance(item, TracedValue) for item in given):
+        raise refuse(
+            "this is a list of tiles, such as acquire() returns, and not a tile",
+            "take one out, as in (x,) = fifo.acquire(1) or window[0], or join them with np.stack()",
+        )
+
+
+def as_value(given: object) -> Value:
+    """An operand with a type: int32 or float32 for a number that has none."""
+    operand = as_operand(given)
+    if isinstance(operand, Stored | Immediate):
         return operand
-    return define(expr_of(operand, promote([operand]), ()), ())
+    dtype = promote([operand])
+    integer = _integer(operand) if is_integer(dtype) else None
+    block = integer.block if integer else None
+    return Immediate(dtype, expr_of(operand, dtype, ()), block, integer and replace(integer, dtype=dtype))
 
 
-def promote(operands: list[tiles.AnyTile | Index | float]) -> DType:
-    strong = [operand._dtype for operand in operands if isinstance(operand, tiles.Tile)]
-    weak_float = any(isinstance(operand, float) for operand in operands)
-    weak_int = any(isinstance(o, Index | int) and not isinstance(o, bool) for o in operands)
-    if not strong or (set(strong) == {BOOL} and (weak_float or weak_int)):
-        return F32 if weak_float else INT32 if weak_int else BOOL
+def promote(operands: Sequence[Operand]) -> DType:
+    """The type that an operation brings its operands to."""
+    typed = [operand.dtype for operand in operands if isinstance(operand, Stored | Immediate)]
+    has_float = any(isinstance(operand, float) for operand in operands)
+    if all(dtype == BOOL for dtype in typed):
+        whole = [each for each in operands if isinstance(each, Integer | int) and not isinstance(each, bool)]
+        if has_float:
+            return F32
+        return integers.type_for(*map(_interval, whole)) if whole else BOOL
     # NumPy has no rule for bfloat16 with integers; ml_dtypes treats it as it does float16.
-    dtype: DType = np.result_type(*(np.float16 if d == BF16 else d for d in strong), *[0.0] * weak_float)
+    parts: list[DType | float] = [np.dtype(np.float16) if dtype == BF16 else dtype for dtype in typed]
+    dtype: DType = np.result_type(*parts, 0.0) if has_float else np.result_type(*parts)
     dtype = BF16 if dtype == np.float16 else dtype
     if dtype not in COMPUTED:
-        mix = " with ".join(dict.fromkeys([*map(str, strong), *["a Python float"] * weak_float]))
+        mix = " with ".join(dict.fromkeys(map(str, [*typed, "a Python float"] if has_float else typed)))
         raise refuse(f"{mix} gives {dtype} in NumPy, which a core lacks", "cast with .astype(np.float32) first")
     return dtype
 
 
-def cast(expr: Expr, dtype: DType) -> Expr:
-    if expr.dtype == dtype:
-        return expr
-    if isinstance(expr, Const):
-        with np.errstate(all="ignore"):
-            return Const(bits_of(arithmetic.value_of(expr).astype(dtype), dtype), dtype)
-    return Apply("cast", (expr,), dtype)
-
-
-def expr_of(operand: tiles.AnyTile | Index | float, dtype: DType, shape: tuple[int, ...]) -> Expr:
-    if isinstance(operand, tiles.Tile):
-        return cast(operand._expr(shape), dtype)
-    if isinstance(operand, Index):
-        return cast(IndexValue(operand.affine, INT32 if _holds(INT32, operand.affine) else INT64), dtype)
-    try:
-        with np.errstate(over="ignore"):
-            return Const(bits_of(operand, dtype), dtype)
-    except (OverflowError, ValueError):
-        raise refuse(f"{operand} does not fit {dtype}", "widen the other side with .astype() first") from None
-
-
-def _holds(dtype: DType, affine: Affine) -> bool:
-    low, high = in_core("tile arithmetic").bounds(affine)
-    return bool(np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max)
-
-
-def _affine_of(operand: tiles.AnyTile | Index | float) -> Affine | None:
-    if isinstance(operand, tiles.Tile):
-        return operand._home.affine if isinstance(operand._home, tiles.Immediate) else None
-    if isinstance(operand, Index):
-        return operand.affine
-    return Affine(int(operand)) if is_index(operand) else None
-
-
-def index_form(op: str, operands: list[tiles.AnyTile | Index | float], dtype: DType) -> Affine | None:
-    """An integer result as an affine expression, unless it might wrap round into a valid index."""
-    forms = [form for form in map(_affine_of, operands) if form is not None]
-    if not is_integer(dtype) or len(forms) != len(operands):
-        return None
-    affine = forms[0] if op == "cast" else symbolic(op, *forms) if len(forms) == 2 else None
-    offsets = op in ("add", "subtract") and dtype.itemsize >= 4 and not all(form.terms for form in forms)
-    return affine if affine is not None and (offsets or _holds(dtype, affine)) else None
-
-
-def common_shape(operands: list[tiles.AnyTile | Index | float]) -> tuple[int, ...]:
-    shapes = list(dict.fromkeys(operand.shape for operand in operands if isinstance(operand, tiles.Tile)))
+def common_shape(operands: Sequence[Operand]) -> Shape:
+    """The shape that the operands broadcast to."""
+    shapes = list(dict.fromkeys(operand.shape for operand in operands if isinstance(operand, Stored | Immediate)))
     try:
         return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
         raise refuse(f"shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
-def apply(op: str, *values: object) -> tiles.Tile[Any, Any]:
+def cast(expr: Expr, dtype: DType) -> Expr:
+    """An expression converted as by `.astype`."""
+    return expr if expr.dtype == dtype else folded(Apply("cast", (expr,), dtype))
+
+
+def expr_of(operand: Operand, dtype: DType, shape: Shape) -> Expr:
+    """The expression for an operand, of that type, in a statement of that shape.
+
+    As in NumPy, a value with a type is cast, and an integer without one must fit.
+    """
+    if isinstance(operand, Stored | Immediate):
+        return cast(operand.expr(shape), dtype)
+    hint = "widen the other side with .astype() first"
+    if isinstance(operand, Integer):
+        exact = integers.expr_in(operand, integers.type_for(_interval(operand)))
+        if is_integer(dtype):
+            hint += f", or let the index wrap with .astype(np.{dtype})"
+            in_core("an index").require_within(operand.affine, *limits_of(dtype), f"does not fit {dtype}", hint)
+        return cast(exact, dtype)
+    try:
+        with np.errstate(over="ignore"):
+            return Const(bits_of(operand, dtype), dtype)
+    except (OverflowError, ValueError):
+        raise refuse(f"{operand} does not fit {dtype}", hint) from None
+
+
+def apply(op: str, *given: object) -> Value:
+    """An operation of `iron.ir.arithmetic` whose operands are brought to one type."""
     in_core("tile arithmetic and comparison")
-    operands = [as_operand(value) for value in values]
-    dtype, shape = promote(operands), common_shape(operands)
-    needs_float = op in arithmetic.FLOAT_ONLY or op == "rsqrt"
-    if needs_float and not any(isinstance(operand, tiles.Tile) for operand in operands):
-        dtype = F32
-    if op in arithmetic.COMPARISONS and is_integer(dtype):
-        # NumPy compares with the true value of a Python int, whether or not it fits.
-        weak = [_affine_of(operand) for operand in operands if not isinstance(operand, tiles.Tile)]
-        dtype = dtype if all(form is None or _holds(dtype, form) for form in weak) else INT64
-    if needs_float and not is_float(dtype):
-        hint = "cast with .astype(np.float32) first" + (", or divide with //" if op == "divide" else "")
-        raise refuse(f"{op} of {dtype} gives a float type that a core lacks", hint)
-    if is_float(dtype) and op in (*arithmetic.INTEGER_ONLY, *arithmetic.BITWISE):
-        raise refuse(f"{op} needs integers, not {dtype}")
-    if dtype == BOOL and op not in (*arithmetic.BITWISE, *arithmetic.COMPARISONS):
-        raise refuse(f"{op} needs numbers, not booleans", "use & | ~, or cast with .astype()")
+    operation, operands = OPERATIONS[op], [as_operand(each) for each in given]
+    dtype, shape = _operand_type(operation, operands), common_shape(operands)
     args = tuple(expr_of(operand, dtype, shape) for operand in operands)
-    result = BOOL if op in arithmetic.COMPARISONS else dtype
-    return define(Apply(op, args, result), shape, None if shape else index_form(op, operands, result))
+    return _result(Apply(op, args, BOOL if operation.gives is Gives.BOOLEAN else dtype), shape, op, operands)
 
 
-def assign(target: tiles.AnyTile, value: object) -> None:
-    """`target[...] = value`, which casts as NumPy's assignment does."""
+def _operand_type(operation: Operation, operands: Sequence[Operand]) -> DType:
+    dtype = promote(operands)
+    untyped = [operand for operand in operands if not isinstance(operand, Stored | Immediate)]
+    if operation.takes is Takes.FLOATS and len(untyped) == len(operands):
+        return F32
+    # NumPy compares with the true value of a Python int, whether or not it fits.
+    if operation.gives is Gives.BOOLEAN and is_integer(dtype):
+        return dtype if all(within(_interval(operand), limits_of(dtype)) for operand in untyped) else INT64
+    if operation.takes.allows(dtype):
+        return dtype
+    if operation.takes is Takes.FLOATS:
+        hint = "cast with .astype(np.float32) first" + (", or divide with //" if operation.name == "divide" else "")
+        raise refuse(f"{operation.name} of {dtype} gives a float type that a core lacks", hint)
+    if is_float(dtype):
+        hint = "cast with .astype() first" + (", or use np.floor(a / b)" if operation.symbol in ("//", "%") else "")
+        raise refuse(f"{operation.name} needs integers, not {dtype}", hint)
+    raise refuse(f"{operation.name} needs numbers, not booleans", "use & | ~, or cast with .astype()")
+
+
+def select(condition: object, a: object, b: object) -> Value:
+    """`np.where(condition, a, b)`."""
+    test, *choices = operands = [as_operand(each) for each in (condition, a, b)]
+    dtype, shape = promote(choices), common_shape(operands)
+    args = (expr_of(test, BOOL, shape), *(expr_of(choice, dtype, shape) for choice in choices))
+    return _result(Apply("where", args, dtype), shape, "where", choices)
+
+
+def convert(value: Value, dtype: DType) -> Value:
+    """`value.astype(dtype)`, which is always a copy."""
+    return _result(cast(value.expr(value.shape), dtype), value.shape, "cast", [value])
+
+
+def _result(expr: Expr, shape: Shape, op: str, operands: Sequence[Operand]) -> Value:
+    """Evaluate an operation. An integer scalar also gets the best form that is known of it, for use as an index."""
+    if shape or not is_integer(expr.dtype):
+        return define(expr, shape)
+    forms = [form for form in map(_integer, operands) if form is not None]
+    if len(forms) < len(operands):
+        return define(expr, ())
+    tracer, dtype = in_core("tile arithmetic"), expr.dtype
+    affine = _symbolic(op, [form.affine for form in forms])
+    bounds = tracer.bounds(affine) if affine else result_interval(op, *map(_interval, operands))
+    if bounds and within(bounds, limits_of(dtype)):
+        result = define(expr, (), bounds)
+        if affine and tracer.is_exact(affine):
+            return replace(result, integer=Integer(affine, tracer.block, dtype))
+        return result
+    result = define(expr, ())
+    assert isinstance(result, Immediate) and result.integer
+    if op not in ("add", "subtract", "multiply", "left_shift"):
+        return result
+    # These wrap alike whether or not their operands have wrapped. The count of a shift is not such an operand.
+    parts = [form.unwrapped if form.unwrapped and form.dtype == dtype else form.affine for form in forms]
+    unwrapped = _symbolic(op, [parts[0], forms[1].affine] if op == "left_shift" else parts)
+    return replace(result, integer=replace(result.integer, unwrapped=unwrapped))
+
+
+def _symbolic(op: str, forms: Sequence[Affine]) -> Affine | None:
+    if op == "cast":
+        return forms[0]
+    if op == "negative":
+        return forms[0] * -1
+    # A core has one instruction for each bitwise operation, which is cheaper than its form as sums and quotients.
+    if len(forms) != 2 or OPERATIONS[op].takes is Takes.BITS:
+        return None
+    return integers.symbolic(op, *forms)
+
+
+def _integer(operand: Operand) -> Integer | None:
+    if isinstance(operand, Immediate):
+        return operand.integer
+    if isinstance(operand, int):
+        return Integer(Affine(int(operand)))
+    return operand if isinstance(operand, Integer) else None
+
+
+def _interval(operand: Operand) -> Interval:
+    integer = _integer(operand)
+    assert integer is not None
+    return in_core("tile arithmetic").bounds(integer.affine)
+
+
+def with_numpy_integer(op: str, left: object, right: object) -> Value:
+    """An operation between an index and a NumPy integer, whose type the result has."""
+    a, b = operands = [as_operand(left), as_operand(right)]
+    dtype, first, second = promote(operands), _integer(a), _integer(b)
+    if first and second and dtype in (INT32, INT64) and (affine := integers.symbolic(op, first.affine, second.affine)):
+        tracer, block = in_core("tile arithmetic"), innermost(first.block, second.block)
+        # Sizes often come from NumPy. Where nothing wraps, the result stays an expression that the checker follows.
+        intervals = [_interval(a), _interval(b), tracer.bounds(affine)]
+        if all(within(interval, limits_of(dtype)) for interval in intervals) and tracer.is_exact(affine):
+            return Immediate(dtype, IndexValue(affine, dtype), block, Integer(affine, block, dtype))
+    return apply(op, a, b)
+
+
+def assign(target: Stored, given: object) -> None:
+    """`target[...] = given`, which casts as NumPy's assignment does."""
     tracer = in_core("assignment")
-    if isinstance(value, np.ndarray | list | tuple) and not isinstance(value, tiles.Tile):
-        value = np.asarray(value).astype(target._dtype)
-    operand, dest = as_operand(value), target._ref()
-    if tracer.buffers[dest.buffer].role is Role.CONSTANT:
+    operand, dest = _assigned(given, target), target.ref()
+    buffer = tracer.buffers[dest.buffer]
+    if buffer.role is Role.CONSTANT:
         raise refuse("a constant table cannot be written", "use iron.local(shape, dtype, init=values)")
+    if target.snapshot:
+        raise refuse(
+            "a .view() of another width cannot be written, since the write would not reach its source",
+            "view the new value instead, as in y[:] = value.view(y.dtype), or write to a .copy()",
+        )
     if any(size > 1 and stride == 0 for size, stride in dest.dims):
         raise refuse("a broadcast view cannot be written")
-    if isinstance(operand, tiles.Tile):
-        while operand.ndim > len(dest.shape) and operand.shape[0] == 1:
-            operand = operand[0]
-        if operand.ndim > len(dest.shape) or common_shape([operand, target]) != dest.shape:
-            raise refuse(f"cannot assign shape {operand.shape} to shape {dest.shape}")
-    expr = expr_of(operand, target._dtype, dest.shape)
-    if expr == Load(dest, target._dtype):
+    expr = expr_of(operand, target.dtype, dest.shape)
+    if expr == target.expr(dest.shape):
         return
-    source = expr.args[0] if isinstance(expr, Apply) else expr
-    if isinstance(source, Load) and _may_alias(tracer.buffers, source.ref, dest):
-        expr = define(expr, dest.shape)._expr(dest.shape)
+    if target.dtype != buffer.dtype:
+        expr = folded(Apply("bitcast", (expr,), buffer.dtype))
+    if any(isinstance(node, Load) and tracer.may_alias(node.ref.buffer, dest.buffer) for node in nodes(expr)):
+        expr = define(expr, dest.shape).expr(dest.shape)
     tracer.emit(Store(dest, expr, here()))
 
 
-def _may_alias(buffers: list[Buffer], a: Ref, b: Ref) -> bool:
-    port = buffers[a.buffer].port
-    return a.buffer == b.buffer or (port is not None and port == buffers[b.buffer].port)
+def _assigned(given: object, target: Stored) -> Operand:
+    """The right-hand side of an assignment, in a shape that broadcasts to the target's."""
+    _refuse_list_of_tiles(given)
+    if isinstance(given, np.ndarray | list | tuple):
+        try:
+            given = np.asarray(given, target.dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise refuse(f"these are not values of {target.dtype}: {error}") from None
+    operand = as_operand(given)
+    if isinstance(operand, Stored):
+        while len(operand.shape) > len(target.shape) and operand.shape[0] == 1:
+            operand = operand.view(operand.window[0])
+        if common_shape([operand, target]) != target.shape:
+            raise refuse(f"cannot assign shape {operand.shape} to shape {target.shape}")
+    return operand

@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from iron.dsl.arguments import as_dtype, as_int, as_shape, refuse
 from iron.dsl.core_tracer import in_core
-from iron.dsl.elementwise import as_operand, as_tile, assign, expr_of, new_tile
-from iron.dsl.tile import AnyTile, Tile
+from iron.dsl.elementwise import as_operand, as_value, assign, convert, expr_of
 from iron.dsl.tile import Operand as Value
+from iron.dsl.values import Immediate, Stored, allocate, stored
 from iron.ir.diagnostics import Loc, SimulationError, here, listed
 from iron.ir.dtypes import DType, is_float
 from iron.ir.kernel import Call, Expr, External, Operand, Role
@@ -109,22 +109,24 @@ class ExternalKernel:
         args: list[Operand | Expr] = []
         copies, pairs = [], list(zip(self._arguments, values, strict=True))
         tiles = {i: _tile(declared, value) for i, (declared, value) in enumerate(pairs) if declared.pointer}
-        written = [tile._ref().buffer for i, tile in tiles.items() if pairs[i][0].writes]
+        written = [tile.ref().buffer for i, tile in tiles.items() if pairs[i][0].writes]
         for i, (declared, value) in enumerate(pairs):
             if not declared.pointer:
                 args.append(_scalar(declared, value))
                 continue
             tile = passed = tiles[i]
-            number = tile._ref().buffer
+            number = tile.ref().buffer
             buffer, aliased = tracer.buffers[number], written.count(number) > declared.writes
             # aiecc passes a bare pointer to the start of a buffer, so a part of one goes through a copy. So does a
             # buffer that the kernel writes under another name, since the twin could not tell what it would read.
-            if aliased or not tile._ref().covers(buffer) or (buffer.role is Role.CONSTANT and declared.writes):
-                passed = new_tile(Role.LOCAL, tile.shape, tile._dtype)
+            whole = tile.ref().covers(buffer) and tile.dtype == buffer.dtype and not tile.snapshot
+            if aliased or not whole or (buffer.role is Role.CONSTANT and declared.writes):
+                passed = allocate(Role.LOCAL, tile.shape, tile.dtype)
                 if declared.reads:
                     assign(passed, tile)
-                copies += [(tile, passed)] * declared.writes
-            args.append(Operand(passed._ref(), tile._dtype, declared.reads, declared.writes))
+                if declared.writes:
+                    copies.append((tile, passed))
+            args.append(Operand(passed.ref(), tile.dtype, declared.reads, declared.writes))
         tracer.emit(Call(self._function, tuple(args), here()))
         for tile, passed in copies:
             assign(tile, passed)
@@ -152,14 +154,17 @@ def _declared(what: str, argument: Pointer | type[np.generic]) -> _Argument:
 
 def _scalar(declared: _Argument, value: object) -> Expr:
     what, dtype, operand = declared.what, declared.dtype, as_operand(value)
-    wrong = (operand.shape or operand._dtype != dtype) if isinstance(operand, Tile) else False
-    if wrong or (isinstance(operand, float) and not is_float(dtype)):
+    if isinstance(operand, Stored | Immediate):
+        if operand.shape or operand.dtype != dtype:
+            raise refuse(f"{what} is a scalar of {dtype}, not <traced {operand.dtype} tile {operand.shape}>")
+        return convert(operand, dtype).expr(())
+    if isinstance(operand, float) and not is_float(dtype):
         raise refuse(f"{what} is a scalar of {dtype}, not {operand!r}")
-    return expr_of(operand.copy() if isinstance(operand, Tile) else operand, dtype, ())
+    return expr_of(operand, dtype, ())
 
 
-def _tile(declared: _Argument, value: object) -> AnyTile:
-    tile = as_tile(value)
-    if (tile.shape, tile._dtype) != (declared.shape, declared.dtype):
-        raise refuse(f"{declared.what} is {declared.dtype} {declared.shape}, not {tile._dtype} {tile.shape}")
+def _tile(declared: _Argument, value: object) -> Stored:
+    tile = stored(as_value(value))
+    if (tile.shape, tile.dtype) != (declared.shape, declared.dtype):
+        raise refuse(f"{declared.what} is {declared.dtype} {declared.shape}, not {tile.dtype} {tile.shape}")
     return tile

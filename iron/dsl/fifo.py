@@ -18,8 +18,9 @@ from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.cores import Core
 from iron.dsl.sequence import Transfer, in_sequence
 from iron.dsl.tensor import Tensor
-from iron.dsl.tile import Stored, Tile
+from iron.dsl.tile import Tile
 from iron.dsl.tracer import active, require_open
+from iron.dsl.values import Stored
 from iron.dsl.window import Window, as_axes
 from iron.ir import sequence
 from iron.ir.diagnostics import DesignError, here
@@ -121,7 +122,7 @@ class ObjectFifo(Generic[T, S]):
         # The FIFO's name stays out of the program, so that the cores of a grid trace to one kernel.
         window = Window.whole("the object", self.shape, tracer.block)
         held = tracer.acquire(port, count, newest)
-        return [Tile(self._fifo.dtype, Stored(buffer, window, lease)) for buffer, lease in held]
+        return [Tile(Stored(self._fifo.dtype, buffer, window, lease)) for buffer, lease in held]
 
     # In a runtime sequence.
 
@@ -144,7 +145,7 @@ class ObjectFifo(Generic[T, S]):
             raise refuse(f"{verb}() takes a view of a host tensor, not {type(view).__name__}", "see design.input()")
         require_open(view._design, f"tensor {view.name!r}")
         decl, window = view._decl, view._window
-        tracer.see(window.block)
+        tracer.require_in_scope(window.block)
         if decl.dtype != self._fifo.dtype and verb != "fill_bytes":
             raise DesignError(
                 f"tensor {decl.name!r} holds {decl.dtype}, but FIFO {self.name!r} carries {self._fifo.dtype}",

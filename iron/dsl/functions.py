@@ -1,43 +1,42 @@
-"""The functions of tile arithmetic, and a core's own storage."""
+"""The functions of tile arithmetic that `iron` exports, and a core's own storage."""
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, overload
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import numpy.typing as npt
 from typing_extensions import TypeVar
 
 from iron.device.tiles import CORE
-from iron.dsl import bytecode, elementwise
-from iron.dsl import tile as tiles
+from iron.dsl import bytecode, elementwise, reductions
 from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
-from iron.dsl.core_tracer import in_core
-from iron.dsl.elementwise import apply, as_operand, as_tile, cast, define, expr_of
-from iron.dsl.index import Index, IndexLike, combine
-from iron.dsl.window import as_axes
-from iron.ir import arithmetic
-from iron.ir.diagnostics import caller_frame, here
-from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, DType, bfloat16, is_float, is_integer
-from iron.ir.kernel import Apply, Load, MatMul, Reduce, Role, Store
+from iron.dsl.elementwise import apply, as_value
+from iron.dsl.index import Index, combine
+from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Weak, as_tile
+from iron.dsl.traced import IndexLike, implements
+from iron.dsl.values import allocate, table
+from iron.ir.arithmetic import UFUNCS
+from iron.ir.diagnostics import caller_frame
+from iron.ir.dtypes import is_float, is_integer, limits_of
+from iron.ir.kernel import Role
 
 T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound=tuple[int, ...])
-_BITS: Mapping[int, type[np.generic]] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.int64}
+Factor: TypeAlias = "AnyTile | npt.NDArray[np.generic]"
 
 
 def local(
     shape: S,
     dtype: type[T],
-    init: tiles.Operand | Sequence[float] | None = 0,
+    init: Operand | Sequence[float] | None = 0,
     persistent: bool = False,
     *,
     address: int | None = None,
-) -> tiles.Tile[T, S]:
+) -> Tile[T, S]:
     """Storage in the core. It is set to `init` where it is declared, or only once if it is persistent."""
     sizes, element = as_shape(shape, "a local"), as_value_dtype(dtype)
     pin = None if address is None else as_int(address, "an address", least=0)
@@ -46,220 +45,176 @@ def local(
         raise refuse(message, "work on smaller tiles, or spread them over more cores")
     init = 0 if init is None else init
     if not persistent:
-        storage = elementwise.new_tile(Role.LOCAL, sizes, element, address=pin)
+        storage = allocate(Role.LOCAL, sizes, element, address=pin)
         elementwise.assign(storage, init)
-        return storage
+        return Tile(storage)
     try:
         contents = np.broadcast_to(np.array(init, element), sizes).tobytes()
     except (ValueError, OverflowError) as error:
         raise refuse(f"init does not suit a local of {element} {sizes}: {error}") from None
-    return elementwise.new_tile(Role.LOCAL, sizes, element, init=contents, address=pin)
+    return Tile(allocate(Role.LOCAL, sizes, element, init=contents, address=pin))
 
 
-def constant(values: np.ndarray[S, np.dtype[T]]) -> tiles.Tile[T, S]:
+def constant(values: np.ndarray[S, np.dtype[T]]) -> Tile[T, S]:
     """A read-only table, loaded with the configuration. Unlike a NumPy array it takes traced indices."""
-    return elementwise.table(np.asarray(values))
+    return Tile(table(np.asarray(values)))
 
 
-def exp(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("exp", x)
+def _unary(op: str, x: object) -> Tile[Any, Any]:
+    return Tile(apply(op, x))
 
 
-def log(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("log", x)
+for _name in UFUNCS:
+    implements(_name)(partial(combine if getattr(np, _name).nin == 2 else _unary, _name))
 
 
-def tanh(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("tanh", x)
+def exp(x: Tile[T, S]) -> Tile[T, S]:
+    """e to the power of each float."""
+    return _unary("exp", x)
 
 
-def sqrt(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("sqrt", x)
+def log(x: Tile[T, S]) -> Tile[T, S]:
+    """The natural logarithm of each float."""
+    return _unary("log", x)
 
 
-def rsqrt(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("rsqrt", x)
+def tanh(x: Tile[T, S]) -> Tile[T, S]:
+    """The hyperbolic tangent of each float."""
+    return _unary("tanh", x)
 
 
-def rint(x: tiles.Tile[T, S]) -> tiles.Tile[T, S]:
-    return apply("rint", x)
+def sqrt(x: Tile[T, S]) -> Tile[T, S]:
+    """The square root of each float."""
+    return _unary("sqrt", x)
+
+
+def rsqrt(x: Tile[T, S]) -> Tile[T, S]:
+    """`1 / sqrt(x)` for each float, which costs less than either half alone."""
+    return _unary("rsqrt", x)
+
+
+def rint(x: Tile[T, S]) -> Tile[T, S]:
+    """The nearest whole number to each float, with halves going to the even one."""
+    return _unary("rint", x)
 
 
 @overload
-def minimum(a: tiles.Tile[T, S], b: tiles.Operand) -> tiles.Tile[T, S]: ...
+def minimum(a: Tile[T, S], b: Operand) -> Tile[T, S]: ...
 @overload
-def minimum(a: tiles.Weak, b: tiles.Tile[T, S]) -> tiles.Tile[T, S]: ...
+def minimum(a: Weak, b: Tile[T, S]) -> Tile[T, S]: ...
 @overload
 def minimum(a: IndexLike, b: IndexLike) -> Index: ...
-def minimum(a: tiles.Operand, b: tiles.Operand) -> tiles.AnyTile | Index:
+def minimum(a: Operand, b: Operand) -> AnyTile | Index:
+    """The lesser of each pair of elements, or of two indices."""
     return combine("minimum", a, b)
 
 
 @overload
-def maximum(a: tiles.Tile[T, S], b: tiles.Operand) -> tiles.Tile[T, S]: ...
+def maximum(a: Tile[T, S], b: Operand) -> Tile[T, S]: ...
 @overload
-def maximum(a: tiles.Weak, b: tiles.Tile[T, S]) -> tiles.Tile[T, S]: ...
+def maximum(a: Weak, b: Tile[T, S]) -> Tile[T, S]: ...
 @overload
 def maximum(a: IndexLike, b: IndexLike) -> Index: ...
-def maximum(a: tiles.Operand, b: tiles.Operand) -> tiles.AnyTile | Index:
+def maximum(a: Operand, b: Operand) -> AnyTile | Index:
+    """The greater of each pair of elements, or of two indices."""
     return combine("maximum", a, b)
 
 
-def clip(x: tiles.Tile[T, S], low: tiles.Operand, high: tiles.Operand) -> tiles.Tile[T, S]:
-    return minimum(maximum(x, low), high)
+@overload
+def clip(x: Tile[T, S], low: Operand | None, high: Operand | None) -> Tile[T, S]: ...
+@overload
+def clip(x: IndexLike, low: IndexLike | None, high: IndexLike | None) -> Index: ...
+def clip(x: Any, low: Any, high: Any) -> object:
+    """The values, limited to a range. A limit of None is none, and so is a Python int beyond the values' type."""
+    if isinstance(x, Tile) and is_integer(x._value.dtype):
+        least, greatest = limits_of(x._value.dtype)
+        low = None if isinstance(low, int) and low < least else low
+        high = None if isinstance(high, int) and high > greatest else high
+    if low is None and high is None:
+        return +x
+    raised = x if low is None else maximum(x, low)
+    return raised if high is None else minimum(raised, high)
 
 
 @overload
 def where(
-    condition: tiles.Tile[np.generic, S], a: tiles.Tile[T, S], b: tiles.Tile[T, S] | tiles.Weak
-) -> tiles.Tile[T, S]: ...
+    condition: Tile[np.generic, S], a: Tile[T, S | tuple[()]], b: Tile[T, S | tuple[()]] | Weak
+) -> Tile[T, S]: ...
 @overload
-def where(condition: tiles.Tile[np.generic, S], a: tiles.Weak, b: tiles.Tile[T, S]) -> tiles.Tile[T, S]: ...
+def where(condition: Tile[np.generic, S], a: Weak, b: Tile[T, S]) -> Tile[T, S]: ...
 @overload
-def where(condition: tiles.Operand, a: tiles.Operand, b: tiles.Operand) -> tiles.AnyTile: ...
-def where(condition: tiles.Operand, a: tiles.Operand, b: tiles.Operand) -> tiles.AnyTile:
-    test, *choices = operands = [as_operand(value) for value in (condition, a, b)]
-    dtype, shape = elementwise.promote(choices), elementwise.common_shape(operands)
-    args = (expr_of(test, BOOL, shape), *(expr_of(choice, dtype, shape) for choice in choices))
-    return define(Apply("where", args, dtype), shape)
+def where(condition: Operand, a: Operand, b: Operand) -> AnyTile: ...
+@implements("where")
+def where(condition: Operand, a: Operand, b: Operand) -> AnyTile:
+    """The elements of `a` where the condition holds, and those of `b` elsewhere."""
+    return Tile(elementwise.select(condition, a, b))
 
 
-def power(x: tiles.AnyTile, exponent: int) -> tiles.Tile[Any, Any]:
-    exponent = as_int(exponent, "an exponent", least=1)
-    if exponent == 1:
-        return x.copy()
-    half = x if exponent < 4 else power(x, exponent // 2)
-    return half * half * x if exponent % 2 else half * half
-
-
-def convert(x: tiles.AnyTile, dtype: DType, rounding: str = "nearest") -> tiles.Tile[Any, Any]:
-    if rounding == "nearest":
-        affine = None if x.shape else elementwise.index_form("cast", [x], dtype)
-        return define(cast(x._expr(x.shape), dtype), x.shape, affine)
-    if (rounding, x._dtype, dtype) != ("floor", F32, BF16):
-        raise refuse(f"rounding={rounding!r} is not offered from {x._dtype} to {dtype}", "floor is for f32 to bf16")
-    # Dropping the low half rounds towards zero, so a negative number first moves away from it.
-    bits = x.view(np.uint32)
-    return (where(x < 0, bits + 0xFFFF, where(x != x, bits | 0x400000, bits)) >> 16).astype(np.uint16).view(bfloat16)
-
-
-def bitcast(x: tiles.AnyTile, dtype: DType) -> tiles.Tile[Any, Any]:
-    old, new = x._dtype.itemsize, dtype.itemsize
-    if BOOL in (dtype, x._dtype):
-        raise refuse(f"cannot view {x._dtype} as {dtype}: both must be numbers")
-    if old == new:
-        return define(Apply("bitcast", (x._expr(x.shape),), dtype), x.shape)
-    if not x.shape or x.shape[-1] * old % new:
-        raise refuse(f"cannot view {x._dtype} {x.shape} as {dtype}: the last axis must hold whole elements of it")
-    if old < new:
-        pieces = (x[..., i :: new // old].view(_BITS[old]).astype(_BITS[new]) << 8 * old * i for i in range(new // old))
-        return functools.reduce(operator.or_, pieces).view(dtype.type)
-    result = elementwise.new_tile(Role.TEMPORARY, (*x.shape[:-1], x.shape[-1] * old // new), dtype)
-    for i in range(old // new):
-        result[..., i :: old // new] = (x.view(_BITS[old]) >> 8 * new * i).astype(_BITS[new]).view(dtype.type)
-    return result
-
-
-def saturate(x: tiles.Tile[np.generic, S], dtype: type[T]) -> tiles.Tile[T, S]:
+def saturate(x: Tile[np.generic, S], dtype: type[T]) -> Tile[T, S]:
     """The nearest value of an integer type. Floats round to nearest even."""
-    target = as_value_dtype(dtype)
-    if not is_integer(target) or (is_float(x._dtype) and target.itemsize > 2):
-        raise refuse(f"cannot saturate {x._dtype} to {target}", "floats saturate to 8 or 16 bits")
-    low, high = int(np.iinfo(target).min), int(np.iinfo(target).max)
-    if is_float(x._dtype):
+    x, target = as_tile(x), as_value_dtype(dtype)
+    source = x._value.dtype
+    if not is_integer(target) or (is_float(source) and target.itemsize > 2):
+        raise refuse(f"cannot saturate {source} to {target}", "floats saturate to 8 or 16 bits")
+    low, high = limits_of(target)
+    if is_float(source):
         return clip(rint(x.astype(np.float32)), low, high).astype(dtype)
-    source = np.iinfo(x._dtype)
-    return clip(x, max(low, int(source.min)), min(high, int(source.max))).astype(dtype)
+    if not is_integer(source):
+        return x.astype(dtype)
+    least, greatest = limits_of(source)
+    return clip(x, max(low, least), min(high, greatest)).astype(dtype)
 
 
-def round_shift(x: tiles.Tile[T, S], bits: int | tiles.AnyTile | Index) -> tiles.Tile[T, S]:
+def round_shift(x: Tile[T, S], bits: int | AnyTile | Index) -> Tile[T, S]:
     """`x / 2**bits` to the nearest integer, halves going up. It cannot overflow."""
     if isinstance(bits, int) and as_int(bits, "a shift", least=0) == 0:
         return x.copy()
-    shift: Any = bits if isinstance(bits, int | Index) else bits.astype(x.dtype)
-    rounded: tiles.Tile[T, S] = (x >> shift) + ((x >> shift - 1) & 1)
+    shift: Any = bits if isinstance(bits, int) else as_tile(bits).astype(x.dtype)
+    rounded: Tile[T, S] = (x >> shift) + ((x >> shift - 1) & 1)
     return rounded if isinstance(bits, int) else where(shift > 0, rounded, x)
 
 
-def reduce(
-    op: Literal["add", "maximum", "minimum"], x: tiles.AnyTile, axis: tiles.Axis, dtype: DType, keepdims: bool
-) -> tiles.Tile[Any, Any]:
-    chosen = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = tuple(sorted(as_axes(chosen, x.ndim)))
-    if not axes:
-        return convert(x, dtype)
-    kept = tuple(size for a, size in enumerate(x.shape) if a not in axes)
-    result = elementwise.new_tile(Role.TEMPORARY, kept, dtype)
-    value = Reduce(op, cast(x._expr(x.shape), dtype), x.shape, axes, dtype)
-    in_core("a reduction").emit(Store(result._ref(), value, here()))
-    if keepdims:
-        return result.reshape([1 if a in axes else size for a, size in enumerate(x.shape)])
-    return result if kept else result[()]
+@overload
+def matmul(a: Factor, b: Factor, acc: Tile[T, S]) -> Tile[T, S]: ...
+@overload
+def matmul(a: Tile[np.generic, S], b: Matrix[np.generic], *, dtype: type[T]) -> Tile[T, S]: ...
+@overload
+def matmul(a: Tile[np.integer, S], b: Matrix[np.integer]) -> Tile[np.int32, S]: ...
+@overload
+def matmul(a: Tile[np.floating, S], b: Matrix[np.floating]) -> Tile[np.float32, S]: ...
+@overload
+def matmul(a: Matrix[np.integer], b: Tile[np.integer, S]) -> Tile[np.int32, S]: ...
+@overload
+def matmul(a: Matrix[np.floating], b: Tile[np.floating, S]) -> Tile[np.float32, S]: ...
+@overload
+def matmul(a: Factor, b: Factor, *, dtype: type[T]) -> Tile[T]: ...
+@overload
+def matmul(a: Factor, b: Factor) -> AnyTile: ...
+def matmul(a: object, b: object, acc: object = None, *, dtype: object = None) -> AnyTile:
+    """`a @ b + acc`, summed in int32 or float32 unless `dtype` or `acc` has another type.
 
-
-def total(x: tiles.AnyTile, axis: tiles.Axis, dtype: object, keepdims: bool) -> tiles.AnyTile:
-    result = as_value_dtype(dtype) if dtype else F32 if is_float(x._dtype) else INT64
-    if result == BOOL:
-        raise refuse("a sum cannot be a boolean", "use .any()")
-    wide = reduce("add", x, axis, F32 if is_float(result) else result, keepdims)
-    return wide if wide._dtype == result else convert(wide, result)
-
-
-@overload
-def matmul(a: tiles.AnyTile, b: tiles.AnyTile | npt.NDArray[np.generic], acc: tiles.Tile[T, S]) -> tiles.Tile[T, S]: ...
-@overload
-def matmul(a: tiles.Matrix[np.generic], b: tiles.Matrix[np.generic], *, dtype: type[T]) -> tiles.Matrix[T]: ...
-@overload
-def matmul(a: tiles.Matrix[np.integer], b: tiles.Matrix[np.integer]) -> tiles.Matrix[np.int32]: ...
-@overload
-def matmul(a: tiles.Matrix[np.floating], b: tiles.Matrix[np.floating]) -> tiles.Matrix[np.float32]: ...
-@overload
-def matmul(a: tiles.AnyTile, b: tiles.AnyTile | npt.NDArray[np.generic], *, dtype: type[T]) -> tiles.Tile[T]: ...
-@overload
-def matmul(a: tiles.AnyTile, b: tiles.AnyTile | npt.NDArray[np.generic]) -> tiles.AnyTile: ...
-def matmul(a: object, b: object, acc: object = None, *, dtype: object = None) -> tiles.AnyTile:
-    """`a @ b + acc`, summed in int32 or float32. On a line of its own, it updates `acc`."""
-    left, right = as_tile(a), as_tile(b)
-    if not (1 <= left.ndim <= 2 and 1 <= right.ndim <= 2 and left.shape[-1] == right.shape[0]):
-        raise refuse(f"cannot multiply matrices of shapes {left.shape} and {right.shape}")
-    floats = is_float(left._dtype)
-    if floats != is_float(right._dtype) or BOOL in (left._dtype, right._dtype):
-        raise refuse(f"cannot multiply {left._dtype} by {right._dtype}", "cast one with .astype()")
-    addend = None if acc is None else as_tile(acc)
-    result = as_value_dtype(dtype) if dtype else F32 if floats else INT32
-    result = addend._dtype if addend is not None and not dtype else result
-    if any(is_float(d) != floats or d == BOOL for d in (result, result if addend is None else addend._dtype)):
-        raise refuse(f"a product of {left._dtype} cannot accumulate in {result}")
-    shape = (*left.shape[:-1], *right.shape[1:])
-    rows, columns = left if left.ndim == 2 else left[None], right if right.ndim == 2 else right[:, None]
-    matrix = (rows.shape[0], columns.shape[1])
-    initial = None if addend is None else addend.broadcast_to(shape).reshape(matrix)
-    product = elementwise.new_tile(Role.TEMPORARY, matrix, result)
-    value = MatMul(_load(rows), _load(columns), None if initial is None else _load(initial), result)
-    in_core("iron.matmul").emit(Store(product._ref(), value, here()))
-    product = product.reshape(shape) if shape else product[0, 0]
+    On a line of its own, it updates `acc`. As in NumPy, an operand may be a vector or a stack of matrices.
+    """
+    addend = None if acc is None else as_value(acc)
+    product = reductions.matmul(as_value(a), as_value(b), addend, None if dtype is None else as_value_dtype(dtype))
     if addend is not None and bytecode.result_is_dropped(caller_frame()):
-        elementwise.assign(addend, product)
-    return product
+        Tile(addend)[...] = Tile(product)
+    return Tile(product)
 
 
-def _load(x: tiles.AnyTile) -> Load:
-    return Load(x._ref(), x._dtype)
+@implements("matmul")
+def _matmul_operator(a: object, b: object) -> AnyTile:
+    return Tile(reductions.matmul_operator(a, b))
 
 
-def matmul_operator(a: object, b: object) -> tiles.Tile[Any, Any]:
+@implements("dot")
+def _dot(a: object, b: object) -> AnyTile:
     left, right = as_tile(a), as_tile(b)
-    dtype = elementwise.promote([left, right])
-    if is_integer(dtype) and dtype.itemsize < 4:
-        raise refuse(f"`@` on {dtype} would wrap its sums to {dtype}", "use iron.matmul(a, b), which sums in int32")
-    return matmul(left, right, dtype=F32.type if is_float(dtype) else dtype.type)
+    if right.ndim > 2:
+        raise refuse("np.dot does not multiply stacks of matrices pair by pair", "use `@` or iron.matmul()")
+    return _matmul_operator(left, right) if left.ndim and right.ndim else Tile(apply("multiply", left, right))
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, object]) -> object:
-    """NumPy's own functions and scalars, applied to traced values."""
-    name = ufunc.__name__
-    if method != "__call__" or options or name not in (*arithmetic.UFUNCS, "matmul"):
-        raise refuse(f"np.{name} cannot be used like this on a traced value", "see the language reference")
-    if name == "matmul":
-        return matmul_operator(*inputs)
-    return combine(name, *inputs) if len(inputs) == 2 else apply(name, *inputs)
+@implements("clip")
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> object:
+    return clip(a, min if a_min is None else a_min, max if a_max is None else a_max)

@@ -20,8 +20,8 @@ class SequenceTracer(Tracer):
         super().__init__(design, "runtime sequence")
 
     def can_defer(self, index: Affine) -> bool:
-        triangular = any(last.variables() & self.loops.keys() for _, last in self.loops.values())
-        return bool(index.terms) and (triangular or bool(index.nonlinear_variables() & self.loops.keys()))
+        varying_trips = any(last.terms for _, last in self.loops.values())
+        return bool(index.terms) and (varying_trips or bool(index.nonlinear_variables()))
 
 
 def in_sequence(what: str) -> SequenceTracer:
@@ -40,7 +40,7 @@ class Transfer:
     def wait(self) -> None:
         """Hold back everything after this until the transfer is over. Correctness never needs it."""
         tracer = in_sequence("wait()")
-        tracer.see(self._block)
+        tracer.require_in_scope(self._block)
         tracer.emit(Wait(self._number, here()))
 
 

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.declarations import Declarations
-from iron.dsl.index import IndexLike, as_index, innermost
+from iron.dsl.traced import IndexLike, as_integer, innermost
 from iron.dsl.tracer import active
 from iron.dsl.window import Key, Window
 from iron.ir.affine import Affine
@@ -126,7 +126,7 @@ class Tensor(Generic[T_co, S_co]):
             raise refuse(f"strided() needs a contiguous view, and this one of {self.name!r} is not")
         if len(sizes) != len(strides):
             raise refuse(f"strided() got {len(sizes)} sizes and {len(strides)} strides")
-        start, counts = as_index(offset, "an offset"), [as_index(size, "a size") for size in sizes]
+        start, counts = as_integer(offset, "an offset"), [as_integer(size, "a size") for size in sizes]
         steps = tuple(as_int(stride, "a stride") for stride in strides)
         low, reach = start.affine, Affine(1)
         for size, step in zip(counts, steps, strict=True):

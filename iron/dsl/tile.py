@@ -1,110 +1,232 @@
-"""Traced tiles and scalars: the values of a core, with NumPy's interface."""
+"""`Tile`: a value of a core, with the interface of a NumPy array.
+
+A method that is one operation records it through the modules beneath this one. A method that is made of several, such
+as `argmax`, calls NumPy's function of the same name, which hands it to the code that `@implements` it.
+"""
+
+# Each list of overloads ends in one for an unknown rank, and mypy cannot bound `*_Rest` to integers.
+# What NumPy's functions give back has the type that each method declares.
+# mypy: disable-error-code="overload-overlap, type-var, no-any-return"
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import Any, Generic, Literal, Self, SupportsIndex, TypeAlias, overload
+from types import EllipsisType
+from typing import Any, Generic, Literal, Never, NoReturn, SupportsIndex, TypeAlias, TypeVarTuple, overload
 
 import numpy as np
 import numpy.typing as npt
-from msgspec import Struct
-from msgspec.structs import replace
 from typing_extensions import TypeVar
 
-from iron.dsl import elementwise, functions
+from iron.dsl import conversions, elementwise, reductions, values
 from iron.dsl.arguments import as_value_dtype, refuse
-from iron.dsl.core_tracer import Lease, in_core
-from iron.dsl.index import Index, Traced, compare
+from iron.dsl.reductions import Axis
 from iron.dsl.tensor import Element, S_co, T_co
-from iron.dsl.tracer import Block
+from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger
+from iron.dsl.values import Immediate, Stored, TracedValue
 from iron.dsl.window import Key, Window
-from iron.ir.affine import Affine
-from iron.ir.dtypes import DType, bfloat16, is_integer
-from iron.ir.kernel import Expr, Load, Ref
+from iron.ir.dtypes import BF16, F32, bfloat16, int4, is_float, uint4
 
 _T = TypeVar("_T", bound=np.generic)
 _S = TypeVar("_S", bound=tuple[int, ...])
+_N = TypeVar("_N", bound=np.generic)
+_N_co = TypeVar("_N_co", bound=np.generic, covariant=True, default=np.bool_)
+_F = TypeVar("_F", default=object)
+_Rest = TypeVarTuple("_Rest")
 AnyTile: TypeAlias = "Tile[Element, tuple[int, ...]]"
 Condition: TypeAlias = "Tile[np.bool_, tuple[int, ...]]"
 Matrix: TypeAlias = "Tile[_T, tuple[int, int]]"
-Weak: TypeAlias = "float | Index"
+Weak: TypeAlias = "float | TracedInteger"
 """Operands that take on the type of the tile they meet."""
-Alike: TypeAlias = "Weak | Tile[Element, _S] | Tile[Element, tuple[()]]"
-"""Operands that leave the rank as it is."""
-Operand: TypeAlias = "AnyTile | Weak | np.generic | npt.NDArray[np.generic]"
-Axis: TypeAlias = "int | tuple[int, ...] | None"
+Plain: TypeAlias = "np.generic | npt.NDArray[np.generic]"
+Operand: TypeAlias = "AnyTile | Weak | Plain"
+_Unsigned: TypeAlias = np.bool_ | np.uint8
+_Bytes: TypeAlias = _Unsigned | np.int8
+_Halves: TypeAlias = _Bytes | np.int16 | np.uint16
 
 
-class Stored(Struct, frozen=True):
-    """Elements of a buffer."""
+class _Method(Generic[T_co, S_co, _N_co, _F]):
+    """For a type checker: a binary operator of a tile whose element type holds every value of the types `_N_co`.
 
-    buffer: int
-    window: Window
-    lease: Lease | None = None
-
-
-class Immediate(Struct, frozen=True):
-    """A scalar in a register."""
-
-    expr: Expr
-    block: Block | None
-    affine: Affine | None = None
-    """The same integer in a form that can index."""
-
-
-class _Binary:
-    """An operator that keeps the element type and the rank when the other side is a number or alike."""
-
-    def __init__(self, op: str, *, swapped: bool = False) -> None:
-        self.op, self.swapped = op, swapped
-
-    def __get__(self, tile: Tile[T_co, S_co], owner: object = None) -> _Bound[T_co, S_co]:
-        return _Bound(self, tile)
-
-
-class _Bound(Generic[T_co, S_co]):
-    def __init__(self, operator: _Binary, tile: AnyTile) -> None:
-        self.operator, self.tile = operator, tile
+    `_F` is what else it takes. Only a reflected operator takes any tile, so that of a wider tile is asked in turn.
+    """
 
     @overload
-    def __call__(self, other: Weak | Tile[T_co, S_co] | Tile[T_co, tuple[()]], /) -> Tile[T_co, S_co]: ...
+    def __call__(self, other: Weak | T_co | _N_co | Tile[T_co | _N_co, S_co | tuple[()]], /) -> Tile[T_co, S_co]: ...
     @overload
-    def __call__(self, other: Tile[T_co], /) -> Tile[T_co]: ...
+    def __call__(self: _Method[_T, tuple[()], _N, _F], other: Tile[_T | _N, _S], /) -> Tile[_T, _S]: ...
     @overload
-    def __call__(self, other: Operand, /) -> AnyTile: ...
-    def __call__(self, other: Operand, /) -> AnyTile:
-        operands = (other, self.tile) if self.operator.swapped else (self.tile, other)
-        return elementwise.apply(self.operator.op, *operands)
+    def __call__(
+        self, other: Tile[T_co | _N_co, tuple[int]] | np.ndarray[tuple[int, ...], np.dtype[T_co | _N_co]], /
+    ) -> Tile[T_co, S_co]: ...
+    @overload
+    def __call__(self: _Method[_T, tuple[int], _N, _F], other: Tile[_T | _N, _S], /) -> Tile[_T, _S]: ...
+    @overload
+    def __call__(self, other: Tile[T_co | _N_co], /) -> Tile[T_co]: ...
+    @overload
+    def __call__(self, other: _F, /) -> AnyTile: ...
+    def __call__(self, other: object, /) -> AnyTile:
+        raise NotImplementedError
+
+
+class _Operator(Generic[_F]):
+    """A binary operator, which is the NumPy function of that name. Its overloads spell out NumPy's promotion."""
+
+    def __init__(self, name: str, *, reflected: bool = False) -> None:
+        self._name, self._reflected = name, reflected
+
+    @overload
+    def __get__(self, tile: Tile[np.int16, _S], owner: object) -> _Method[np.int16, _S, _Bytes, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[np.uint16, _S], owner: object) -> _Method[np.uint16, _S, _Unsigned, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[np.int32, _S], owner: object) -> _Method[np.int32, _S, _Halves, _F]: ...
+    @overload
+    def __get__(
+        self, tile: Tile[np.uint32, _S], owner: object
+    ) -> _Method[np.uint32, _S, _Unsigned | np.uint16, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[np.int64, _S], owner: object) -> _Method[np.int64, _S, np.integer, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[bfloat16, _S], owner: object) -> _Method[bfloat16, _S, _Bytes, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[np.float32, _S], owner: object) -> _Method[np.float32, _S, _Halves | bfloat16, _F]: ...
+    @overload
+    def __get__(self, tile: Tile[_T, _S], owner: object) -> _Method[_T, _S, np.bool_, _F]: ...
+    def __get__(self, tile: AnyTile, owner: object) -> Callable[[Any], object]:
+        if self._reflected:
+            return lambda other: NUMPY_FUNCTIONS[self._name](other, tile)
+        return lambda other: NUMPY_FUNCTIONS[self._name](tile, other)
 
 
 class _InPlace:
-    def __init__(self, op: str) -> None:
-        self.op = op
+    """An operator such as `+=`. Storage changes in place, and a scalar gives a new value, as NumPy's do."""
 
-    def __get__(self, tile: Tile[T_co, S_co], owner: object = None) -> Callable[[Operand], Tile[T_co, S_co]]:
-        return lambda other: tile._update(self.op, other)
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tile: Tile[_T, _S], owner: object) -> Callable[[Operand], Tile[_T, _S]]:
+        def update(other: Operand) -> Tile[_T, _S]:
+            result: Tile[_T, _S] = NUMPY_FUNCTIONS[self._name](tile, other)
+            if isinstance(tile._value, Immediate):
+                return result
+            old, new = tile._value.dtype, result._value.dtype
+            if is_float(new) and not is_float(old):
+                raise refuse(f"cannot update {old} in place with {new}", "cast with .astype()")
+            elementwise.assign(tile._value, result)
+            return tile
+
+        return update
 
 
-def _both_ways(op: str) -> tuple[_Binary, _Binary]:
-    return _Binary(op), _Binary(op, swapped=True)
+def _three_forms(name: str) -> tuple[_Operator[Plain], _Operator[Operand], _InPlace]:
+    return _Operator(name), _Operator(name, reflected=True), _InPlace(name)
 
 
-class Tile(Traced, Generic[T_co, S_co]):
+class _Comparer(Generic[S_co]):
+    """For a type checker: a comparison of a tile with something else."""
+
+    @overload
+    def __call__(self, other: Weak | np.generic | Tile[Element, S_co | tuple[()]], /) -> Tile[np.bool_, S_co]: ...
+    @overload
+    def __call__(self, other: Operand, /) -> Condition: ...
+    def __call__(self, other: Operand, /) -> Condition:
+        raise NotImplementedError
+
+
+class _Comparison:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tile: Tile[Element, _S], owner: object) -> _Comparer[_S]:
+        return lambda other: Tile(elementwise.apply(self._name, tile, other))  # type: ignore[return-value]
+
+
+class _Reducer(Generic[T_co, S_co]):
+    """For a type checker: a reduction of a tile of shape `S_co`, whose result has elements of `T_co` unless told."""
+
+    @overload
+    def __call__(self, axis: Axis = None, *, keepdims: Literal[True]) -> Tile[T_co, S_co]: ...
+    @overload
+    def __call__(self, axis: None = None, *, keepdims: Literal[False] = False) -> Tile[T_co, tuple[()]]: ...
+    @overload
+    def __call__(
+        self: _Reducer[_T, tuple[int, *_Rest]],
+        axis: int,
+        *,
+        keepdims: Literal[False] = False,
+    ) -> Tile[_T, tuple[*_Rest]]: ...
+    @overload
+    def __call__(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]: ...
+    @overload
+    def __call__(self, axis: Axis = None, *, dtype: type[_T], keepdims: Literal[True]) -> Tile[_T, S_co]: ...
+    @overload
+    def __call__(
+        self, axis: None = None, *, dtype: type[_T], keepdims: Literal[False] = False
+    ) -> Tile[_T, tuple[()]]: ...
+    @overload
+    def __call__(
+        self: _Reducer[Element, tuple[int, *_Rest]],
+        axis: int,
+        *,
+        dtype: type[_T],
+        keepdims: Literal[False] = False,
+    ) -> Tile[_T, tuple[*_Rest]]: ...
+    @overload
+    def __call__(self, axis: Axis = None, *, dtype: type[_T], keepdims: bool = False) -> Tile[_T]: ...
+    def __call__(self, axis: Axis = None, *, dtype: object = None, keepdims: bool = False) -> object:
+        raise NotImplementedError
+
+
+class _NumPyMethod:
+    """A method that is NumPy's function of the same name. Its subclasses differ only in the types that they give."""
+
+    def __set_name__(self, owner: object, name: str) -> None:
+        self._name = name
+
+    def _bind(self, tile: object) -> Any:
+        return lambda *args, **options: getattr(np, self._name)(tile, *args, **options)
+
+
+class _Alike(_NumPyMethod):
+    def __get__(self, tile: Tile[_T, _S], owner: object) -> Callable[..., Tile[_T, _S]]:
+        return self._bind(tile)
+
+
+class _Extreme(_NumPyMethod):
+    def __get__(self, tile: Tile[_T, _S], owner: object) -> _Reducer[_T, _S]:
+        return self._bind(tile)
+
+
+class _ReductionTo(_NumPyMethod, Generic[_N]):
+    def __get__(self, tile: Tile[Element, _S], owner: object) -> _Reducer[_N, _S]:
+        return self._bind(tile)
+
+
+class _Sum(_NumPyMethod):
+    @overload
+    def __get__(self, tile: Tile[np.floating, _S], owner: object) -> _Reducer[np.float32, _S]: ...
+    @overload
+    def __get__(self, tile: Tile[np.integer | np.bool_, _S], owner: object) -> _Reducer[np.int64, _S]: ...
+    @overload
+    def __get__(self, tile: Tile[Element, _S], owner: object) -> _Reducer[Element, _S]: ...
+    def __get__(self, tile: AnyTile, owner: object) -> object:
+        return self._bind(tile)
+
+
+class Tile(TracedValue, Generic[T_co, S_co]):
     """An array in a core's memory, a view of one, or a scalar. Operations on it record the core's program."""
 
-    __slots__ = ("_dtype", "_home")
-
-    def __init__(self, dtype: DType, home: Stored | Immediate) -> None:
-        self._dtype, self._home = dtype, home
+    __slots__ = ()
 
     @property
     def dtype(self) -> type[T_co]:
-        return self._dtype.type
+        return self._value.dtype.type
 
     @property
     def shape(self) -> S_co:
-        return self._home.window.shape if isinstance(self._home, Stored) else ()  # type: ignore[return-value]
+        return self._value.shape  # type: ignore[return-value]
 
     @property
     def ndim(self) -> int:
@@ -114,87 +236,98 @@ class Tile(Traced, Generic[T_co, S_co]):
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def itemsize(self) -> int:
+        return self._value.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
     def __repr__(self) -> str:
-        return f"<traced {self._dtype} tile {self.shape}>"
+        return f"<traced {self._value.dtype} tile {self.shape}>"
 
     def __len__(self) -> int:
         if not self.shape:
             raise refuse("a scalar has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Tile[T_co]]:
+    @overload
+    def __iter__(self: Tile[_T, tuple[int, *_Rest]]) -> Iterator[Tile[_T, tuple[*_Rest]]]: ...
+    @overload
+    def __iter__(self) -> Iterator[Tile[T_co]]: ...
+    def __iter__(self) -> Iterator[object]:
         return (self[i] for i in range(len(self)))
 
-    # What the rest of the tracer uses.
-
-    def _stored(self) -> Stored:
-        return self._home if isinstance(self._home, Stored) else elementwise.spill(self)._stored()
-
-    def _ref(self, shape: tuple[int, ...] | None = None) -> Ref:
-        """The elements, for use now, broadcast to a shape."""
-        tracer, home = in_core("a tile"), self._stored()
-        if home.lease:
-            tracer.use(home.lease)
-        tracer.see(home.window.block)
-        window = home.window if shape in (None, self.shape) else home.window.broadcast_to(shape)
-        return Ref(home.buffer, window.offset, window.shape, window.strides)
-
-    def _expr(self, shape: tuple[int, ...]) -> Expr:
-        tracer = in_core("tile arithmetic")
-        if isinstance(self._home, Immediate):
-            tracer.see(self._home.block)
-            return self._home.expr
-        if self.shape or not shape:
-            return Load(self._ref(shape), self._dtype)
-        return tracer.let(Load(self._ref(), self._dtype))
-
-    def _view(self, window: Window) -> Tile[T_co, Any]:
-        if any(size.terms for size in window.sizes):
-            raise refuse(
-                "a slice in a core must have a length that is known while the design is built",
-                "write it as x[i : i + n] with i an int32, or mask with iron.where()",
-            )
-        return Tile(self._dtype, replace(self._stored(), window=window))
-
-    def as_index(self) -> Index:
-        if self.shape or not is_integer(self._dtype):
-            raise refuse(f"an index or a trip count must be an integer scalar, not {self._dtype} {self.shape}")
-        tracer, home = in_core("a traced index"), self._home
-        if isinstance(home, Immediate) and home.affine is not None:
-            return Index(home.affine, home.block)
-        return Index(Affine.of(tracer.let(self._expr(())).name), tracer.block)
+    def _integer(self) -> Integer:
+        return values.integer_of(self._value)
 
     # Views.
 
+    def _viewed(self, change: Callable[[Window], Window]) -> Tile[T_co, Any]:
+        source = values.stored(self._value)
+        return Tile(source.view(change(source.window)))
+
     @overload
-    def __getitem__(self, key: slice | tuple[slice, ...]) -> Tile[T_co, S_co]: ...
+    def __getitem__(self, key: slice | EllipsisType | tuple[slice | EllipsisType, ...]) -> Tile[T_co, S_co]: ...
     @overload
-    def __getitem__(self: Tile[T_co, tuple[int]], key: SupportsIndex) -> Tile[T_co, tuple[()]]: ...
+    def __getitem__(self: Tile[_T, tuple[int]], key: Tile[np.integer, _S]) -> Tile[_T, _S]: ...
     @overload
-    def __getitem__(self: Tile[T_co, tuple[int, int]], key: SupportsIndex) -> Tile[T_co, tuple[int]]: ...
-    @overload
-    def __getitem__(self: Tile[T_co, tuple[int, int, int]], key: SupportsIndex) -> Tile[T_co, tuple[int, int]]: ...
-    @overload
-    def __getitem__(self: Matrix[T_co], key: tuple[SupportsIndex, SupportsIndex]) -> Tile[T_co, tuple[()]]: ...
+    def __getitem__(self, key: Tile[np.integer, tuple[int, *_Rest]]) -> Tile[T_co]: ...
     @overload
     def __getitem__(
-        self: Matrix[T_co], key: tuple[slice, SupportsIndex] | tuple[SupportsIndex, slice]
-    ) -> Tile[T_co, tuple[int]]: ...
+        self: Tile[_T, tuple[int, *_Rest]],
+        key: SupportsIndex | tuple[slice, SupportsIndex] | tuple[SupportsIndex, slice],
+    ) -> Tile[_T, tuple[*_Rest]]: ...
     @overload
-    def __getitem__(self, key: Key) -> Tile[T_co]: ...
-    def __getitem__(self, key: Key) -> Tile[T_co]:
-        view = self._select(key)
-        # As in NumPy, picking one element reads it now.
-        return view if view.shape or key is ... else elementwise.define(view._expr(()), ())
+    def __getitem__(
+        self: Tile[_T, tuple[int, int, *_Rest]],
+        key: tuple[SupportsIndex, SupportsIndex],
+    ) -> Tile[_T, tuple[*_Rest]]: ...
+    @overload
+    def __getitem__(
+        self: Tile[_T, tuple[*_Rest]],
+        key: tuple[slice, None] | tuple[None, slice] | None,
+    ) -> Tile[_T, tuple[int, *_Rest]]: ...
+    @overload
+    def __getitem__(self, key: Key | Sequence[int] | npt.NDArray[np.integer]) -> Tile[T_co]: ...
+    def __getitem__(self, key: Any) -> object:
+        items = key if isinstance(key, tuple) else (key,)
+        if any(map(values.is_index_array, items)):
+            return self._gathered(items)
+        view = self._selected(key)
+        # As in NumPy, picking one element reads it now, unless an ellipsis asks for a view of it.
+        if view.shape or any(item is ... for item in items):
+            return Tile(view)
+        return Tile(values.define(view.expr(()), ()))
 
-    def _select(self, key: Key) -> Tile[T_co]:
-        whole = not self.shape and isinstance(key, slice)
-        return self if whole else self._view(self._stored().window[key])
+    def _selected(self, key: Key) -> Stored:
+        source = values.stored(self._value)
+        return source if not self.shape and isinstance(key, slice) else source.view(source.window[key])
 
-    def __setitem__(self, key: Key, value: Operand) -> None:
-        if isinstance(self._home, Immediate):
+    def _gathered(self, items: tuple[Any, ...]) -> object:
+        """`self[items]`, where one item is an array of indices."""
+        others = [item for item in items if not (isinstance(item, slice) or item is ...)]
+        if len(others) > 1:
+            raise refuse("an array of indices can only be combined with slices", "index in two steps, as in x[i][ids]")
+        at = next(position for position, item in enumerate(items) if item is others[0])
+        axis = at - len(items) if any(item is ... for item in items[:at]) else at
+        return NUMPY_FUNCTIONS["take"](self[(*items[:at], slice(None), *items[at + 1 :])], others[0], axis)
+
+    def __setitem__(self, key: Key, value: Operand | Sequence[float]) -> None:
+        if isinstance(self._value, Immediate):
             raise refuse("a scalar value cannot be assigned to", "keep it in an iron.local((), dtype)")
-        elementwise.assign(self._select(key), value)
+        if any(map(values.is_index_array, key if isinstance(key, tuple) else (key,))):
+            hint = "for a mask write x[:] = np.where(mask, value, x); otherwise assign one element at a time in a loop"
+            raise refuse("a core cannot assign through a mask or an array of indices", hint)
+        elementwise.assign(self._selected(key), value)
+
+    def __delitem__(self, key: Never) -> NoReturn:
+        raise refuse("elements cannot be deleted from a tile", "take a slice of those to keep")
+
+    def fill(self, value: Operand) -> None:
+        """Set every element."""
+        self[...] = value
 
     @overload
     def reshape(self, shape: _S, /) -> Tile[T_co, _S]: ...
@@ -203,185 +336,165 @@ class Tile(Traced, Generic[T_co, S_co]):
     @overload
     def reshape(self, rows: int, columns: int, /) -> Tile[T_co, tuple[int, int]]: ...
     @overload
+    def reshape(self, planes: int, rows: int, columns: int, /) -> Tile[T_co, tuple[int, int, int]]: ...
+    @overload
     def reshape(self, *shape: int | Sequence[int]) -> Tile[T_co]: ...
     def reshape(self, *shape: int | Sequence[int]) -> Tile[T_co]:
-        target = self._stored().window.target_shape(shape)
-        window = self._stored().window.reshape(target)
-        return self._view(window) if window else self.copy().reshape(target)
+        """The elements in another shape: a view where NumPy gives one, and otherwise a copy."""
+        source = values.stored(self._value)
+        return Tile(reductions.reshape(source, source.window.target_shape(shape)))
+
+    def ravel(self) -> Tile[T_co, tuple[int]]:
+        """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
+        flat = self.reshape(-1)
+        return flat if values.stored(flat._value).window.strides == (1,) else flat.copy()
+
+    def flatten(self) -> Tile[T_co, tuple[int]]:
+        """A copy of the elements along one axis."""
+        return self.copy().reshape(-1)
 
     def transpose(self, *axes: int | Sequence[int]) -> Tile[T_co, S_co]:
-        return self._view(self._stored().window.transpose(axes))
+        """A view with the axes in that order, or reversed."""
+        return self._viewed(lambda window: window.transpose(axes))
 
     @property
     def T(self) -> Tile[T_co, S_co]:
         return self.transpose()
+
+    def squeeze(self, axis: Axis = None) -> Tile[T_co]:
+        """A view without the axes of size 1, or without those named."""
+        return self._call("squeeze", axis)
 
     @overload
     def broadcast_to(self, shape: _S) -> Tile[T_co, _S]: ...
     @overload
     def broadcast_to(self, shape: Sequence[int]) -> Tile[T_co]: ...
     def broadcast_to(self, shape: Sequence[int]) -> Tile[T_co]:
-        home = self._stored()
-        return Tile(self._dtype, replace(home, window=home.window.broadcast_to(shape)))
+        """A read-only view that repeats the elements to fill a shape."""
+        return self._viewed(lambda window: window.broadcast_to(shape))
 
     def tiles(self, shape: Sequence[int]) -> Tile[T_co]:
-        return self._view(self._stored().window.tiles(shape))
+        """A view cut into tiles of that shape: the axes of the grid first, then those of a tile."""
+        return self._viewed(lambda window: window.tiles(shape))
+
+    # Copies and conversions.
+
+    def copy(self) -> Tile[T_co, S_co]:
+        """The values as they are now."""
+        return Tile(elementwise.convert(self._value, self._value.dtype))
+
+    __copy__ = __pos__ = copy
+
+    def __deepcopy__(self, memo: object) -> Tile[T_co, S_co]:
+        return self.copy()
+
+    def astype(self, dtype: type[_T], *, rounding: Literal["nearest", "floor"] = "nearest") -> Tile[_T, S_co]:
+        """A copy in another type. Integers wrap, floats truncate to integers, and floats narrow to nearest even.
+
+        From float32 to bfloat16, `rounding="floor"` rounds down instead.
+        """
+        old, new = self._value.dtype, as_value_dtype(dtype)
+        if rounding == "nearest":
+            return Tile(elementwise.convert(self._value, new))
+        if (rounding, old, new) != ("floor", F32, BF16):
+            raise refuse(f"rounding={rounding!r} is not offered from {old} to {new}", "floor is for f32 to bf16")
+        return Tile(conversions.floor_to_bfloat16(self._value))
+
+    @overload
+    def view(self, dtype: type[int4]) -> Tile[np.int8, S_co]: ...
+    @overload
+    def view(self, dtype: type[uint4]) -> Tile[np.uint8, S_co]: ...
+    @overload
+    def view(self, dtype: type[_T]) -> Tile[_T, S_co]: ...
+    def view(self, dtype: object) -> object:
+        """The same bytes as another type. As in NumPy, the last axis grows or shrinks to suit.
+
+        `iron.int4` and `iron.uint4` give the halves of each byte, the low one first, as int8 or uint8.
+        """
+        return Tile(conversions.view(self._value, dtype))
 
     # Arithmetic.
 
-    def copy(self) -> Tile[T_co, S_co]:
-        return elementwise.define(self._expr(self.shape), self.shape)
+    def _call(self, name: str, *args: object) -> Tile[Any, Any]:
+        return NUMPY_FUNCTIONS[name](self, *args)
 
-    def astype(self, dtype: type[_T], *, rounding: Literal["nearest", "floor"] = "nearest") -> Tile[_T, S_co]:
-        """Integers wrap, floats truncate to integers, and floats narrow to nearest even unless told."""
-        return functions.convert(self, as_value_dtype(dtype), rounding)
-
-    def view(self, dtype: type[_T]) -> Tile[_T, S_co]:
-        """A copy with the same bytes in another type. As in NumPy, the last axis grows or shrinks to suit."""
-        return functions.bitcast(self, as_value_dtype(dtype))
-
-    @overload
-    def sum(self, axis: Axis = None, *, dtype: type[_T], keepdims: Literal[True]) -> Tile[_T, S_co]: ...
-    @overload
-    def sum(self, axis: None = None, *, dtype: type[_T], keepdims: Literal[False] = False) -> Tile[_T, tuple[()]]: ...
-    @overload
-    def sum(self, axis: Axis = None, *, dtype: type[_T], keepdims: bool = False) -> Tile[_T]: ...
-    @overload
-    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> AnyTile: ...
-    def sum(self, axis: Axis = None, *, dtype: object = None, keepdims: bool = False) -> AnyTile:
-        """Integers sum to int64, as in NumPy, and floats to float32, unless `dtype` says otherwise."""
-        return functions.total(self, axis, dtype, keepdims)
+    sum = _Sum()
+    """Integers sum to int64, as in NumPy, and floats to float32, unless `dtype` says otherwise."""
+    swapaxes, round = _Alike(), _Alike()
+    max, min = _Extreme(), _Extreme()
+    mean, var, std = _ReductionTo[np.float32](), _ReductionTo[np.float32](), _ReductionTo[np.float32]()
+    any, all = _ReductionTo[np.bool_](), _ReductionTo[np.bool_]()
+    argmax, argmin = _ReductionTo[np.int64](), _ReductionTo[np.int64]()
 
     @overload
-    def mean(self, axis: Axis = None, *, keepdims: Literal[True]) -> Tile[np.float32, S_co]: ...
+    def cumsum(self, axis: int | None = None, *, dtype: type[_T]) -> Tile[_T, S_co]: ...
     @overload
-    def mean(self, axis: None = None, *, keepdims: Literal[False] = False) -> Tile[np.float32, tuple[()]]: ...
+    def cumsum(self: Tile[np.floating, _S], axis: int | None = None) -> Tile[np.float32, _S]: ...
     @overload
-    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[np.float32]: ...
-    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[np.float32]:
-        total = self.sum(axis, dtype=np.float32, keepdims=keepdims)
-        return total / (self.size // total.size)
+    def cumsum(self, axis: int | None = None) -> Tile[np.int64, S_co]: ...
+    def cumsum(self, axis: int | None = None, *, dtype: object = None) -> object:
+        """Running sums along an axis, of the type that `sum` gives."""
+        return self._call("cumsum", axis, dtype)
 
-    @overload
-    def max(self, axis: Axis = None, *, keepdims: Literal[True]) -> Tile[T_co, S_co]: ...
-    @overload
-    def max(self, axis: None = None, *, keepdims: Literal[False] = False) -> Tile[T_co, tuple[()]]: ...
-    @overload
-    def max(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]: ...
-    def max(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]:
-        return functions.reduce("maximum", self, axis, self._dtype, keepdims)
+    def clip(self, low: Operand | None = None, high: Operand | None = None) -> Tile[T_co, S_co]:
+        """The values, limited to a range."""
+        return self._call("clip", low, high)
 
-    @overload
-    def min(self, axis: Axis = None, *, keepdims: Literal[True]) -> Tile[T_co, S_co]: ...
-    @overload
-    def min(self, axis: None = None, *, keepdims: Literal[False] = False) -> Tile[T_co, tuple[()]]: ...
-    @overload
-    def min(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]: ...
-    def min(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]:
-        return functions.reduce("minimum", self, axis, self._dtype, keepdims)
+    def __round__(self, ndigits: int | None = None) -> NoReturn:
+        raise refuse("Python cannot round a number that is only known on the device", "use np.rint() or np.trunc()")
 
-    def any(self, axis: Axis = None, *, keepdims: bool = False) -> Condition:
-        return (self != 0).max(axis, keepdims=keepdims)
+    __trunc__ = __round__
 
-    def all(self, axis: Axis = None, *, keepdims: bool = False) -> Condition:
-        return (self != 0).min(axis, keepdims=keepdims)
-
-    def clip(self, low: Operand, high: Operand) -> Tile[T_co, S_co]:
-        return functions.clip(self, low, high)
-
-    __add__, __radd__ = _both_ways("add")
-    __sub__, __rsub__ = _both_ways("subtract")
-    __mul__, __rmul__ = _both_ways("multiply")
-    __truediv__, __rtruediv__ = _both_ways("divide")
-    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
-    __mod__, __rmod__ = _both_ways("remainder")
-    __lshift__, __rlshift__ = _both_ways("left_shift")
-    __rshift__, __rrshift__ = _both_ways("right_shift")
-    __and__, __rand__ = _both_ways("bitwise_and")
-    __or__, __ror__ = _both_ways("bitwise_or")
-    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __add__, __radd__, __iadd__ = _three_forms("add")
+    __sub__, __rsub__, __isub__ = _three_forms("subtract")
+    __mul__, __rmul__, __imul__ = _three_forms("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _three_forms("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _three_forms("remainder")
+    __lshift__, __rlshift__, __ilshift__ = _three_forms("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _three_forms("right_shift")
+    __and__, __rand__, __iand__ = _three_forms("bitwise_and")
+    __or__, __ror__, __ior__ = _three_forms("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
+    __ipow__, __imatmul__ = _InPlace("power"), _InPlace("matmul")
+    __lt__, __le__ = _Comparison("less"), _Comparison("less_equal")
+    __gt__, __ge__ = _Comparison("greater"), _Comparison("greater_equal")
+    __eq__, __ne__ = _Comparison("equal"), _Comparison("not_equal")  # type: ignore[assignment]
+    __hash__ = Traced.__hash__
 
     def __neg__(self) -> Tile[T_co, S_co]:
-        return elementwise.apply("negative", self)
+        return self._call("negative")
 
     def __abs__(self) -> Tile[T_co, S_co]:
-        return elementwise.apply("absolute", self)
+        return self._call("absolute")
 
     def __invert__(self) -> Tile[T_co, S_co]:
-        return elementwise.apply("invert", self)
+        return self._call("invert")
 
-    def __pow__(self, exponent: int) -> Tile[T_co, S_co]:
-        return functions.power(self, exponent)
+    def __pow__(self, exponent: float) -> Tile[T_co, S_co]:
+        return self._call("power", exponent)
 
+    def __rpow__(self, base: float) -> Tile[T_co, S_co]:
+        return NUMPY_FUNCTIONS["power"](base, self)
+
+    def __divmod__(self, other: Weak | Tile[T_co]) -> tuple[Tile[T_co, S_co], Tile[T_co, S_co]]:
+        return self._call("floor_divide", other), self._call("remainder", other)
+
+    def __rdivmod__(self, other: Weak) -> tuple[Tile[T_co, S_co], Tile[T_co, S_co]]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    @overload
+    def __matmul__(self: Matrix[np.floating], other: Matrix[np.floating]) -> Matrix[np.float32]: ...
+    @overload
+    def __matmul__(self: Matrix[_T], other: Matrix[_T]) -> Matrix[_T]: ...
     @overload
     def __matmul__(self: Tile[bfloat16], other: AnyTile | npt.NDArray[np.generic]) -> Tile[np.float32]: ...
     @overload
     def __matmul__(self, other: AnyTile | npt.NDArray[np.generic]) -> Tile[T_co]: ...
-    def __matmul__(self, other: AnyTile | npt.NDArray[np.generic]) -> AnyTile:
-        return functions.matmul_operator(self, other)
+    def __matmul__(self, other: object) -> object:
+        return self._call("matmul", other)
 
-    @overload
-    def __lt__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __lt__(self, other: Operand) -> Condition: ...
-    def __lt__(self, other: Operand) -> Condition:
-        return compare("less", self, other)
 
-    @overload
-    def __le__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __le__(self, other: Operand) -> Condition: ...
-    def __le__(self, other: Operand) -> Condition:
-        return compare("less_equal", self, other)
-
-    @overload
-    def __gt__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __gt__(self, other: Operand) -> Condition: ...
-    def __gt__(self, other: Operand) -> Condition:
-        return compare("greater", self, other)
-
-    @overload
-    def __ge__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __ge__(self, other: Operand) -> Condition: ...
-    def __ge__(self, other: Operand) -> Condition:
-        return compare("greater_equal", self, other)
-
-    @overload  # type: ignore[override]
-    def __eq__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __eq__(self, other: Operand) -> Condition: ...
-    def __eq__(self, other: Operand) -> Condition:
-        return compare("equal", self, other)
-
-    @overload  # type: ignore[override]
-    def __ne__(self, other: Alike[S_co]) -> Tile[np.bool_, S_co]: ...
-    @overload
-    def __ne__(self, other: Operand) -> Condition: ...
-    def __ne__(self, other: Operand) -> Condition:
-        return compare("not_equal", self, other)
-
-    __hash__ = Traced.__hash__
-
-    def _update(self, op: str, other: Operand) -> Self:
-        """Storage changes in place. A scalar gives a new value, as NumPy's do."""
-        result: Any = elementwise.apply(op, self, other)
-        if isinstance(self._home, Immediate):
-            return result  # type: ignore[no-any-return]
-        if is_integer(self._dtype) and not np.can_cast(result._dtype, np.int64):
-            raise refuse(f"cannot update {self._dtype} in place with {result._dtype}", "cast with .astype()")
-        elementwise.assign(self, result)
-        return self
-
-    __iadd__ = _InPlace("add")
-    __isub__ = _InPlace("subtract")
-    __imul__ = _InPlace("multiply")
-    __itruediv__ = _InPlace("divide")
-    __ifloordiv__ = _InPlace("floor_divide")
-    __imod__ = _InPlace("remainder")
-    __ilshift__ = _InPlace("left_shift")
-    __irshift__ = _InPlace("right_shift")
-    __iand__ = _InPlace("bitwise_and")
-    __ior__ = _InPlace("bitwise_or")
-    __ixor__ = _InPlace("bitwise_xor")
+def as_tile(given: object) -> Tile[Any, Any]:
+    """A tile for whatever the user gave as an operand."""
+    return given if isinstance(given, Tile) else Tile(elementwise.as_value(given))

@@ -45,9 +45,11 @@ class Tracer:
         return self.blocks[-1]
 
     def fresh(self, prefix: str) -> str:
+        """A name for a variable of the program that no other has."""
         return f"{prefix}{next(self._numbers)}"
 
     def emit(self, stmt: object) -> None:
+        """Add a statement to the innermost open block."""
         if self.fault:
             raise self.fault
         self._statements += 1
@@ -59,19 +61,21 @@ class Tracer:
         self.block.stmts.append(stmt)
 
     def open(self, what: str) -> Block:
+        """Start a block, which takes the statements until it is closed. `what` names it in messages."""
         if len(self.blocks) > limits.NESTING:
             raise refuse(f"iron.range and iron.when are nested over {limits.NESTING} deep")
         self.blocks.append(Block(what, here(), len(self.blocks)))
         return self.block
 
     def close(self, block: Block) -> tuple[Any, ...]:
+        """End the innermost block, and return its statements."""
         if self.fault:
             raise self.fault
         if self.block is not block:
             raise DesignError(f"this {self.block.what} was left before its end", self.block.loc)
         return tuple(self.blocks.pop().stmts)
 
-    def see(self, block: Block | None) -> None:
+    def require_in_scope(self, block: Block | None) -> None:
         """Refuse a value whose block has ended."""
         if block is not None and block not in self.blocks:
             raise DesignError(
@@ -82,11 +86,25 @@ class Tracer:
             )
 
     def bounds(self, index: Affine) -> tuple[int, int]:
-        if not index.terms:
-            return index.const, index.const
+        """Inclusive bounds of an index, over every trip of the open loops and every value of the parameters."""
+        return index.bounds(self._ranges(index)) if index.terms else (index.const, index.const)
+
+    def _ranges(self, index: Affine) -> Ranges:
         names = index.variables().union(*(last.variables() for _, last in self.loops.values()))
         fixed = {name: self.scalars.get(name) or self.design.range_of(name) for name in names - self.loops.keys()}
-        return index.bounds(fixed | self.loops)
+        return fixed | self.loops
+
+    def is_exact(self, index: Affine) -> bool:
+        """Whether the widest arithmetic of a core is sure to get an index right."""
+        return not index.terms or index.fits(self._ranges(index), 64)
+
+    def require_exact(self, index: Affine) -> None:
+        if not self.is_exact(index):
+            raise refuse(
+                "a step in working out this integer may not fit 64 bits, the most that a core computes with",
+                "take a remainder sooner, give the parameters in it narrower bounds, or, "
+                "to wrap as NumPy does, compute with a scalar such as i.astype(np.uint32)",
+            )
 
     def require(self, first: Affine, length: Affine, size: int, axis: str) -> None:
         """Elements `first` to `first + length` must lie in an axis of the given size."""
@@ -99,6 +117,16 @@ class Tracer:
         self.design.require_bounds(first + length, "an offset or a size", here())
         raise refuse(Require(first, length, size, axis, here()).complaint(low, end))
 
+    def require_within(self, value: Affine, low: int, high: int, fault: str, hint: str) -> None:
+        """A value must lie from `low` to `high`. `fault` follows the value in the message, as in "does not fit"."""
+        least, greatest = self.bounds(value)
+        if low <= least and greatest <= high:
+            return
+        if not value.terms:
+            raise refuse(f"{value.const} {fault}", hint)
+        self.require_exact(value - low)
+        self.emit(Require(value - low, Affine(1), high - low + 1, fault, here(), low, hint))
+
     def can_defer(self, index: Affine) -> bool:
         """Whether the bounds of an index may be too wide, so that a later check must decide."""
         return False
@@ -109,6 +137,7 @@ _ACTIVE: ContextVar[Tracer | None] = ContextVar("iron.tracer", default=None)
 
 @contextmanager
 def tracing(tracer: Tracer) -> Iterator[None]:
+    """Send what the user's code does to this tracer, for the length of a `with`."""
     token = _ACTIVE.set(tracer)
     try:
         yield
@@ -116,7 +145,13 @@ def tracing(tracer: Tracer) -> Iterator[None]:
         _ACTIVE.reset(token)
 
 
+def current() -> Tracer | None:
+    """The tracer in use, if a design is open."""
+    return _ACTIVE.get()
+
+
 def active(what: str) -> Tracer:
+    """The tracer in use. `what` names the operation that needs one, for the error outside any design."""
     tracer = _ACTIVE.get()
     if tracer is None:
         raise refuse(f"{what} belongs inside `with Design(...)`")
@@ -125,5 +160,5 @@ def active(what: str) -> Tracer:
 
 def require_open(design: Declarations, what: str) -> None:
     """Refuse `what`, which belongs to `design`, unless that is the design being traced."""
-    if (current := active(what).design) is not design:
-        raise refuse(f"{what} belongs to design {design.name!r}, not to {current.name!r}")
+    if (other := active(what).design) is not design:
+        raise refuse(f"{what} belongs to design {design.name!r}, not to {other.name!r}")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iron.dsl.arguments import as_int, as_shape, refuse
-from iron.dsl.index import Index, as_index, innermost
+from iron.dsl.traced import Integer, as_integer, distance, innermost
 from iron.dsl.tracer import Block, active
 from iron.ir import pattern
 from iron.ir.affine import Affine
@@ -76,12 +76,15 @@ class Window(Struct, frozen=True):
         if size.terms:
             raise refuse(f"axis {axis} of this view of {self.name} has a run-time size, so it cannot be indexed")
 
-        def position(value: object, default: int) -> Index:
+        def position(value: object, default: int) -> Integer:
             if value is None:
-                return Index(Affine(default))
-            index = as_index(value, f"an index into {self.name}")
-            wraps = not index.affine.terms and -size.const <= index.affine.const < 0
-            return Index(index.affine + size) if wraps else index
+                return Integer(Affine(default))
+            index = as_integer(value, f"an index into {self.name}")
+            from_the_end = not index.affine.terms and -size.const <= index.affine.const < 0
+            return Integer(index.affine + size) if from_the_end else index
+
+        if isinstance(item, bool):
+            raise refuse(f"an index into {self.name} must be an integer, not {item}, which NumPy takes as a mask")
 
         if isinstance(item, slice):
             step = 1 if item.step is None else as_int(item.step, "the step of a slice")
@@ -89,7 +92,8 @@ class Window(Struct, frozen=True):
                 raise refuse("the step of a slice cannot be 0")
             start = position(item.start, 0 if step > 0 else size.const - 1)
             stop = position(item.stop, size.const if step > 0 else -1)
-            span = (stop.affine - start.affine) * (1 if step > 0 else -1)
+            reachable = (0, size.const + step - 1) if step > 0 else (step, size.const)
+            span = distance(start, stop, reachable) * (1 if step > 0 else -1)
             length, block = (span + (abs(step) - 1)) // abs(step), innermost(start.block, stop.block)
         else:
             start, step, span, length = position(item, 0), 1, _ONE, _ONE
@@ -127,7 +131,7 @@ class Window(Struct, frozen=True):
         if extra < 0 or any(have not in (1, want) for have, want in zip(self.shape, shape[extra:], strict=True)):
             raise refuse(f"cannot broadcast shape {self.shape} to {shape}")
         kept = zip(self.shape, shape[extra:], self.strides, strict=True)
-        return self.with_axes(shape, [0] * extra + [stride * (have == want) for have, want, stride in kept])
+        return self.with_axes(shape, [0] * extra + [stride if have == want else 0 for have, want, stride in kept])
 
     def tiles(self, tile: object) -> Self:
         shape, sizes = self.shape, as_shape(tile, "a tile")
@@ -147,6 +151,7 @@ def _unpacked(values: Sequence[Any]) -> Sequence[Any]:
 
 
 def as_axes(axes: Sequence[object], rank: int) -> tuple[int, ...]:
+    """Distinct axes of a value of that rank, with negative ones counted from the end."""
     numbers = [as_int(axis, "an axis") for axis in axes]
     if any(not -rank <= n < rank for n in numbers) or len({n % rank for n in numbers}) != len(numbers):
         raise refuse(f"{tuple(numbers)} are not distinct axes of a value with {rank}")

@@ -1,4 +1,9 @@
-"""Integer expressions over loop variables and parameters: offsets, indices and trip counts."""
+"""Integer expressions: offsets, indices and trip counts.
+
+An `Affine` means exact integer arithmetic, as in Python: nothing in it wraps, and division rounds down. Its variables
+are loop counters and typed scalars (a `Let` or a parameter), whose own arithmetic has already wrapped as NumPy's does.
+The tracer refuses an index unless `fits` shows that 64 bits hold every step of it, so int64 arrays evaluate it exactly.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +15,14 @@ import numpy as np
 from msgspec import Struct
 
 NonlinearOp = Literal["mul", "floordiv", "mod", "min", "max"]
-_OPS: dict[str, Callable[[Any, Any], Any]] = {
+_ON_INTEGERS: dict[str, Callable[[Any, Any], Any]] = {
     "mul": operator.mul,
     "floordiv": operator.floordiv,
     "mod": operator.mod,
-    "min": np.minimum,
-    "max": np.maximum,
+    "min": min,
+    "max": max,
 }
+_ON_ARRAYS: dict[str, Callable[[Any, Any], Any]] = {**_ON_INTEGERS, "min": np.minimum, "max": np.maximum}
 PARAMETER = "$"
 """Starts the variable name of a launch parameter. Other variables are named by the tracer."""
 
@@ -68,12 +74,15 @@ class Affine(Struct, frozen=True):
     def __mod__(self, divisor: int) -> Affine:
         if all(c % divisor == 0 for _, c in self.terms):
             return Affine(self.const % divisor)
-        return self.apply("mod", Affine(divisor))
+        # Multiples of the divisor change nothing, and smaller numbers may fit narrower arithmetic.
+        terms = [(term, c if abs(c) < divisor else c % divisor) for term, c in self.terms]
+        const = self.const if abs(self.const) < divisor else self.const % divisor
+        return Affine(const, tuple((term, c) for term, c in terms if c)).apply("mod", Affine(divisor))
 
     def apply(self, op: NonlinearOp, other: Affine) -> Affine:
         if self.terms or other.terms:
             return Affine.of(Nonlinear(op, self, other))
-        return Affine(int(_OPS[op](self.const, other.const)))
+        return Affine(_ON_INTEGERS[op](self.const, other.const))
 
     def coefficient(self, variable: str) -> int:
         return next((c for term, c in self.terms if term == variable), 0)
@@ -102,9 +111,14 @@ class Affine(Struct, frozen=True):
         total = self.const
         for term, coefficient in self.terms:
             if isinstance(term, str):
-                total = total + coefficient * values[term]
+                value = values[term]
+                if not isinstance(value, int):
+                    value = value.astype(np.int64, copy=False)
             else:
-                total = total + coefficient * _OPS[term.op](term.left.evaluate(values), term.right.evaluate(values))
+                left, right = term.left.evaluate(values), term.right.evaluate(values)
+                operations = _ON_INTEGERS if isinstance(left, int) and isinstance(right, int) else _ON_ARRAYS
+                value = operations[term.op](left, right)
+            total = total + coefficient * value
         return total
 
     @property
@@ -114,22 +128,51 @@ class Affine(Struct, frozen=True):
 
     def bounds(self, ranges: Ranges) -> tuple[int, int]:
         """Inclusive bounds: exact for linear expressions, and otherwise never too narrow."""
-        inner: dict[str | Nonlinear, tuple[int, int]] = {}
+        inner: dict[Nonlinear, tuple[int, int]] = {}
         return -(self * -1)._upper(ranges, inner), self._upper(ranges, inner)
 
-    def _upper(self, ranges: Ranges, inner: dict[str | Nonlinear, tuple[int, int]]) -> int:
-        bound = self
+    def fits(self, ranges: Ranges, bits: int) -> bool:
+        """Whether signed integers of that width hold every step of the evaluation, in whatever order terms add up."""
+        limit = 1 << bits - 1
+        least, greatest = min(self.const, 0), max(self.const, 0)
+        for term, coefficient in self.terms:
+            if isinstance(term, Nonlinear) and not (term.left.fits(ranges, bits) and term.right.fits(ranges, bits)):
+                return False
+            low, high = Affine.of(term).bounds(ranges)
+            if not all(-limit <= number < limit for number in (low, high, coefficient)):
+                return False
+            least += min(0, low * coefficient, high * coefficient)
+            greatest += max(0, low * coefficient, high * coefficient)
+        return -limit <= least and greatest < limit
+
+    def _upper(self, ranges: Ranges, inner: dict[Nonlinear, tuple[int, int]]) -> int:
+        """Replace each variable by its bound, innermost first. `inner` remembers the bounds of nonlinear terms."""
+        bound, others = self, []
         for name in reversed(ranges):
             if not bound.terms:
                 break
             if coefficient := bound.coefficient(name):
+                # In `p + 2 * ((17 - p) // 2)` the two uses of p cancel, which bounding each alone would miss.
+                if (linear := bound._without_quotients_of(name)) is not None:
+                    others.append(linear._upper(ranges, inner))
                 bound += (ranges[name][coefficient > 0] - Affine.of(name)) * coefficient
         total = bound.const
         for term, coefficient in bound.terms:
             assert isinstance(term, Nonlinear)
             inner[term] = inner.get(term) or _nonlinear_bounds(term, ranges)
             total += coefficient * inner[term][coefficient > 0]
-        return total
+        return min([total, *others])
+
+    def _without_quotients_of(self, variable: str) -> Affine | None:
+        """An expression that is never less, with `d * (a // d)` replaced by a bound in terms of `a`, if it has one."""
+        result = self
+        for term, coefficient in self.terms:
+            if isinstance(term, Nonlinear) and term.op == "floordiv" and term.left.coefficient(variable):
+                times, rest = divmod(coefficient, term.right.const)
+                if rest == 0:
+                    multiple = term.left if times > 0 else term.left - (term.right.const - 1)
+                    result += multiple * times - Affine.of(term) * coefficient
+        return None if result is self else result
 
 
 Ranges = dict[str, tuple[Affine, Affine]]
@@ -140,5 +183,5 @@ def _nonlinear_bounds(term: Nonlinear, ranges: Ranges) -> tuple[int, int]:
     left, right = term.left.bounds(ranges), term.right.bounds(ranges)
     if term.op == "mod" and left[0] // right[0] != left[1] // right[0]:
         return 0, right[0] - 1
-    corners = [int(_OPS[term.op](a, b)) for a in left for b in right]
+    corners = [_ON_INTEGERS[term.op](a, b) for a in left for b in right]
     return min(corners), max(corners)

@@ -1,44 +1,125 @@
-"""The element-wise operations of a core, defined by NumPy."""
+"""The table of a core's element-wise operations.
+
+A row gives an operation its names, the types that it takes and gives, and its meaning as a NumPy function. The
+tracer, the simulator and constant folding all read it, and `Apply.op` is always the name of a row. So a new operation
+is one row here and its lowering in `iron.codegen`. One that can be made of others needs neither: see
+`iron.dsl.elementary`.
+"""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from enum import Enum
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from iron.ir.dtypes import BOOL, F32, DType, is_float
+from iron.ir.dtypes import BOOL, F32, Array, DType, bits_of, is_float, is_integer
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Scalar
 
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
-INTEGER_ONLY = ("floor_divide", "remainder", "left_shift", "right_shift")
-FLOAT_ONLY = ("divide", "exp", "log", "tanh", "sqrt", "rint")
-NUMERIC = ("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum")
-UFUNCS = (*COMPARISONS, *BITWISE, *INTEGER_ONLY, *FLOAT_ONLY, *NUMERIC)
-"""Operations that are the NumPy function of the same name. The rest: where, rsqrt, cast and bitcast."""
+
+class Takes(Enum):
+    """The element types that an operation works on. Its operands have been promoted to one type."""
+
+    ANY = "any values"
+    NUMBERS = "numbers"
+    INTEGERS = "integers"
+    BITS = "integers or booleans"
+    FLOATS = "floats"
+
+    def allows(self, dtype: DType) -> bool:
+        if is_float(dtype):
+            return self in (Takes.ANY, Takes.NUMBERS, Takes.FLOATS)
+        if is_integer(dtype):
+            return self is not Takes.FLOATS
+        return self in (Takes.ANY, Takes.BITS)
+
+
+class Gives(Enum):
+    """The element type of an operation's result."""
+
+    SAME = "that of its operands"
+    BOOLEAN = "bool"
+    CHOSEN = "the one that the user names, which its function takes as `dtype`"
+
+
+class Operation(NamedTuple):
+    name: str
+    """NumPy's name for it, where NumPy has one."""
+    function: Callable[..., Any]
+    """What it computes, on NumPy arrays or scalars."""
+    takes: Takes
+    gives: Gives = Gives.SAME
+    symbol: str | None = None
+    """The Python operator that stands between its two operands."""
+
+
+def _rsqrt(x: Array) -> Array:
+    result: Array = np.reciprocal(np.sqrt(x.astype(F32))).astype(x.dtype)
+    return result
+
+
+_ROWS = (
+    Operation("less", np.less, Takes.ANY, Gives.BOOLEAN, "<"),
+    Operation("less_equal", np.less_equal, Takes.ANY, Gives.BOOLEAN, "<="),
+    Operation("greater", np.greater, Takes.ANY, Gives.BOOLEAN, ">"),
+    Operation("greater_equal", np.greater_equal, Takes.ANY, Gives.BOOLEAN, ">="),
+    Operation("equal", np.equal, Takes.ANY, Gives.BOOLEAN, "=="),
+    Operation("not_equal", np.not_equal, Takes.ANY, Gives.BOOLEAN, "!="),
+    Operation("bitwise_and", np.bitwise_and, Takes.BITS, symbol="&"),
+    Operation("bitwise_or", np.bitwise_or, Takes.BITS, symbol="|"),
+    Operation("bitwise_xor", np.bitwise_xor, Takes.BITS, symbol="^"),
+    Operation("invert", np.invert, Takes.BITS),
+    Operation("floor_divide", np.floor_divide, Takes.INTEGERS, symbol="//"),
+    Operation("remainder", np.remainder, Takes.INTEGERS, symbol="%"),
+    Operation("left_shift", np.left_shift, Takes.INTEGERS, symbol="<<"),
+    Operation("right_shift", np.right_shift, Takes.INTEGERS, symbol=">>"),
+    Operation("divide", np.divide, Takes.FLOATS, symbol="/"),
+    Operation("exp", np.exp, Takes.FLOATS),
+    Operation("log", np.log, Takes.FLOATS),
+    Operation("tanh", np.tanh, Takes.FLOATS),
+    Operation("sqrt", np.sqrt, Takes.FLOATS),
+    Operation("rint", np.rint, Takes.FLOATS),
+    Operation("rsqrt", _rsqrt, Takes.FLOATS),
+    Operation("add", np.add, Takes.NUMBERS, symbol="+"),
+    Operation("subtract", np.subtract, Takes.NUMBERS, symbol="-"),
+    Operation("multiply", np.multiply, Takes.NUMBERS, symbol="*"),
+    Operation("negative", np.negative, Takes.NUMBERS),
+    Operation("absolute", np.absolute, Takes.NUMBERS),
+    Operation("minimum", np.minimum, Takes.NUMBERS),
+    Operation("maximum", np.maximum, Takes.NUMBERS),
+    Operation("where", np.where, Takes.ANY),  # Its first operand is a boolean, whatever the other two are.
+    Operation("cast", lambda x, dtype: x.astype(dtype), Takes.ANY, Gives.CHOSEN),
+    Operation("bitcast", lambda x, dtype: x.view(dtype), Takes.NUMBERS, Gives.CHOSEN),
+)
+OPERATIONS: Mapping[str, Operation] = {row.name: row for row in _ROWS}
+
+UFUNCS = tuple(row.name for row in _ROWS if isinstance(row.function, np.ufunc))
+"""The operations that are NumPy's universal function of the same name."""
+COMPARISONS = tuple(row.name for row in _ROWS if row.gives is Gives.BOOLEAN)
+BITWISE = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.BITS)
+FLOAT_ONLY = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.FLOATS)
+NUMERIC = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.NUMBERS)
 
 
 def function_of(op: str, dtype: DType) -> Callable[..., Any]:
-    """The operation with a result of `dtype`, on NumPy arrays or scalars."""
-    if op == "cast":
-        return lambda x: x.astype(dtype)
-    if op == "bitcast":
-        return lambda x: x.view(dtype)
-    if op == "rsqrt":
-        return lambda x: np.reciprocal(np.sqrt(x.astype(F32))).astype(dtype)
-    function: Callable[..., Any] = getattr(np, op)
-    return function
+    """The operation with a result of `dtype`, as a function of its operands alone."""
+    row = OPERATIONS[op]
+    return partial(row.function, dtype=dtype) if row.gives is Gives.CHOSEN else row.function
 
 
 def identity(op: str, dtype: DType) -> float:
-    """What a reduction starts from."""
+    """What a reduction by "add", "minimum" or "maximum" starts from."""
     if op == "add":
         return 0
-    if is_float(dtype) or dtype == BOOL:
-        return ((0, 1) if dtype == BOOL else (-np.inf, np.inf))[op == "minimum"]
+    if is_float(dtype):
+        return np.inf if op == "minimum" else -np.inf
+    if dtype == BOOL:
+        return 1 if op == "minimum" else 0
     return int(np.iinfo(dtype).max if op == "minimum" else np.iinfo(dtype).min)
 
 
 def value_of(const: Const) -> np.generic:
+    """A constant as a NumPy scalar."""
     scalar: np.generic = np.frombuffer(const.bits.to_bytes(const.dtype.itemsize, "little"), const.dtype)[0]
     return scalar
 
@@ -57,3 +138,10 @@ def evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
                 return function_of(op, dtype)(*(evaluate(arg, values) for arg in args))
         case _:
             raise KeyError(expr)
+
+
+def folded(expr: Apply) -> Apply | Const:
+    """The constant that an operation on constants gives. Any other operation is returned as it is."""
+    if all(isinstance(arg, Const) for arg in expr.args):
+        return Const(bits_of(evaluate(expr, {}), expr.dtype), expr.dtype)
+    return expr

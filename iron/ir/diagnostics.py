@@ -10,7 +10,10 @@ from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
+import numpy as np
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _COMMAND_LINE = os.path.join(_PACKAGE, "cli") + os.sep
 _LIBRARY = os.path.join(_PACKAGE, "library") + os.sep
 
@@ -43,10 +46,18 @@ def caller_frame() -> FrameType:
     return frame
 
 
+@cache
+def is_on_the_way(filename: str) -> bool:
+    """Whether a file is iron's, or one through which a user's line may call iron: NumPy's or Python's own."""
+    if filename.startswith((_PACKAGE, _NUMPY)):
+        return True
+    return filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
+
+
 def here() -> Loc:
     """The line of the user's program that is running."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and is_on_the_way(frame.f_code.co_filename):
         if frame.f_code.co_filename.startswith(_COMMAND_LINE):
             return COMMAND_LINE
         frame = frame.f_back

@@ -1,5 +1,6 @@
 """Element types."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,8 +10,12 @@ if TYPE_CHECKING:
     # ml_dtypes gives its type as Any, which would switch off checking wherever it is used.
     class bfloat16(np.floating[Any]): ...
 
+    class int4(np.signedinteger[Any]): ...
+
+    class uint4(np.unsignedinteger[Any]): ...
+
 else:
-    from ml_dtypes import bfloat16
+    from ml_dtypes import bfloat16, int4, uint4
 
 DType = np.dtype[Any]
 Array = npt.NDArray[Any]
@@ -36,12 +41,19 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+@cache
+def limits_of(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    info = np.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
 def bits_of(value: object, dtype: DType) -> int:
     """The unsigned bit pattern of a scalar."""
     return int.from_bytes(np.array(value, dtype).tobytes(), "little")
 
 
-__all__ = ["Array", "DType", "bfloat16"]
+__all__ = ["Array", "DType", "bfloat16", "int4", "uint4"]
 
 
 def as_int32(value: int) -> int:

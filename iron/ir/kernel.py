@@ -137,6 +137,8 @@ class Let(Struct, frozen=True):
     name: str
     value: Expr
     loc: Loc
+    bounds: tuple[int, int] | None = None
+    """Of an integer, where the tracer has proved narrower ones than its type's."""
 
 
 class Store(Struct, frozen=True):
@@ -148,15 +150,23 @@ class Store(Struct, frozen=True):
 
 
 class Require(Struct, frozen=True):
-    """Elements `first` to `first + length` must lie in an axis, and tracing could not prove it."""
+    """Elements `first` to `first + length` must lie in an axis, and tracing could not prove it.
+
+    `first + length` may not fit 64 bits, so compare `first` with `size - length`.
+    """
 
     first: Affine
     length: Affine
     size: int
     axis: str
     loc: Loc
+    lowest: int | None = None
+    """If given, this is about the value `first + lowest`, not an index, and `axis` says what would be wrong with it."""
+    hint: str = "narrow the loop or the bounds, or guard it with iron.when()"
 
     def complaint(self, first: int, end: int) -> str:
+        if self.lowest is not None:
+            return f"{first + self.lowest} {self.axis}"
         reach = f"index {end - 1}" if self.length == Affine(1) else f"a slice that ends at {end}"
         culprit = f"index {first}" if first < 0 else reach
         return f"{culprit} is out of bounds for {self.axis}, which has size {self.size}"
@@ -336,8 +346,8 @@ def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, 
         match stmt:
             case Store(dest, value, loc):
                 return Store(change(dest), in_expr(value), loc)
-            case Let(name, value, loc):
-                return Let(name, in_expr(value), loc)
+            case Let(value=value):
+                return replace(stmt, value=in_expr(value))
             case Call(function, args, loc):
                 changed = (replace(a, ref=change(a.ref)) if isinstance(a, Operand) else in_expr(a) for a in args)
                 return Call(function, tuple(changed), loc)

@@ -52,7 +52,6 @@ _INDEX_OPS = {
     "min": "min({}, {})",
     "max": "max({}, {})",
 }
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*"}
 
 
 class CompiledKernel(NamedTuple):
@@ -264,8 +263,8 @@ class _Writer:
                 return view if key == "..." and not self.kernel.buffers[ref.buffer].layout else f"{view}[{key}]"
             case Apply(op, args, dtype):
                 values = [self._value(arg) for arg in args]
-                if op in _OPERATORS:
-                    return f"({values[0]} {_OPERATORS[op]} {values[1]})"
+                if symbol := arithmetic.OPERATIONS[op].symbol:
+                    return f"({values[0]} {symbol} {values[1]})"
                 return f"{self._constant(arithmetic.function_of(op, dtype))}({', '.join(values)})"
             case Reduce(_, arg):
                 return f"{self._constant(tiles.reducer(expr))}({self._value(arg)})"

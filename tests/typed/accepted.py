@@ -18,7 +18,7 @@ def tiles(x: Tile[np.int16, Matrix], h: Tile[bfloat16, Matrix], v: Tile[bfloat16
     assert_type(1 - x * 2 + x, Tile[np.int16, Matrix])
     assert_type(-abs(x.T >> 1) & x[0, 0], Tile[np.int16, Matrix])
     assert_type(h * 0.5 / h.max(1, keepdims=True), Tile[bfloat16, Matrix])
-    assert_type(h + v, Tile[bfloat16])
+    assert_type(h + v, Tile[bfloat16, Matrix])
     assert_type(x + h, Tile)
     assert_type((x + h) * (x + h), Tile)
     assert_type(x[i], Tile[np.int16, Vector])
@@ -36,7 +36,7 @@ def tiles(x: Tile[np.int16, Matrix], h: Tile[bfloat16, Matrix], v: Tile[bfloat16
     assert_type(iron.exp(iron.rsqrt(iron.clip(h, 1, 2))), Tile[bfloat16, Matrix])
     assert_type(iron.saturate(iron.round_shift(x, 4), np.int8), Tile[np.int8, Matrix])
     assert_type(iron.concatenate([x, x], 1), Tile[np.int16, Matrix])
-    assert_type(iron.stack([v, v]), Tile[bfloat16])
+    assert_type(iron.stack([v, v]), Tile[bfloat16, Matrix])
     assert_type(iron.matmul(x, x), Tile[np.int32, Matrix])
     assert_type(iron.matmul(h, h), Tile[np.float32, Matrix])
     assert_type(iron.matmul(x, x, acc=x), Tile[np.int16, Matrix])
@@ -44,6 +44,41 @@ def tiles(x: Tile[np.int16, Matrix], h: Tile[bfloat16, Matrix], v: Tile[bfloat16
     assert_type(iron.minimum(i * 2 + 1, 8) // 2, Index)
     assert_type(i.astype(np.int8), Tile[np.int8, Scalar])
     assert_type(kernels.layer_norm(kernels.gelu(h), v, v), Tile[bfloat16, Matrix])
+
+
+def promotion(b: Tile[np.uint8, Vector], x: Tile[np.int16, Matrix], f: Tile[np.float32, Vector], i: Index) -> None:
+    assert_type(b.astype(np.int16) + b, Tile[np.int16, Vector])
+    assert_type(b * x, Tile[np.int16, Matrix])
+    assert_type(b[0] - f, Tile[np.float32, Vector])
+    assert_type(f * f.astype(bfloat16) + x, Tile[np.float32, Matrix])
+    assert_type(x * (x > 0), Tile[np.int16, Matrix])
+    assert_type(f * np.float32(2) + i, Tile[np.float32, Vector])
+    assert_type(i * x, Tile[np.int16, Matrix])
+    assert_type(abs(~i) ** 2 // (i + 1) & 1 << i, Index)
+    assert_type(i * 0.5, Tile[np.float32, Scalar])
+    assert_type(sum((x[k:] * k for k in range(3)), start=x), Tile[np.int16, Matrix])
+    x += b
+    x **= 2
+
+
+def ranks(x: Tile[np.int16, Matrix], f: Tile[np.float32, tuple[int, int, int]], i: Index) -> None:
+    assert_type(x.max(axis=1), Tile[np.int16, Vector])
+    assert_type(x.sum(), Tile[np.int64, Scalar])
+    assert_type(x.sum(0, dtype=np.int32), Tile[np.int32, Vector])
+    assert_type(f.sum(axis=1), Tile[np.float32, Matrix])
+    assert_type(x.argmax(1), Tile[np.int64, Vector])
+    assert_type((x > 0).any(), Tile[np.bool_, Scalar])
+    assert_type(f.cumsum(1), Tile[np.float32, tuple[int, int, int]])
+    assert_type(f[i, 0], Tile[np.float32, Vector])
+    assert_type(f[0][:, None], Tile[np.float32, tuple[int, int, int]])
+    assert_type(x[...], Tile[np.int16, Matrix])
+    assert_type(list(x), list[Tile[np.int16, Vector]])
+    assert_type(x[0][x], Tile[np.int16, Matrix])
+    assert_type(x.view(iron.int4), Tile[np.int8, Matrix])
+    assert_type(iron.matmul(x, x[0]), Tile[np.int32, Vector])
+    assert_type(f[0] @ f[1], Tile[np.float32, Matrix])
+    assert_type(iron.sin(iron.floor(f)), Tile[np.float32, tuple[int, int, int]])
+    assert_type(iron.where(x > 0, x[0, 0], x), Tile[np.int16, Matrix])
 
 
 def structure(n: int) -> Design:

@@ -1,0 +1,358 @@
+"""NumPy's functions that view, join or rearrange the elements of tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
+from iron.dsl.core_tracer import in_core
+from iron.dsl.elementwise import promote
+from iron.dsl.index import Index
+from iron.dsl.reductions import Axis
+from iron.dsl.tile import AnyTile, Tile, as_tile
+from iron.dsl.traced import Integer, Traced, implements
+from iron.dsl.values import Shape, allocate
+from iron.dsl.window import Subscript, as_axes
+from iron.ir.dtypes import Array, DType, is_integer
+from iron.ir.kernel import Role
+
+T = TypeVar("T", bound=np.generic)
+S = TypeVar("S", bound=tuple[int, ...])
+_MOST_SLICES = 16
+"""Constant indices that fall into more evenly spaced runs than this are looked up in a loop."""
+
+
+def empty(shape: Shape, dtype: DType) -> AnyTile:
+    """An intermediate value that is yet to be written."""
+    return Tile(allocate(Role.TEMPORARY, shape, dtype))
+
+
+def along(axis: int, *items: Subscript) -> tuple[Subscript, ...]:
+    """The key that applies `items` from that axis on, and takes all of the axes before it."""
+    return (*[slice(None)] * axis, *items)
+
+
+def flattened_unless(x: AnyTile, axis: int | None) -> tuple[AnyTile, int]:
+    """A tile and the axis to work along. As in NumPy, no axis means that of the flattened tile."""
+    return (x.reshape(-1), 0) if axis is None else (x, as_axes([axis], x.ndim)[0])
+
+
+def _each_axis(axis: Axis | Sequence[int], rank: int) -> tuple[int, ...]:
+    return as_axes(range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis], rank)
+
+
+# Views.
+
+
+for _name in ("shape", "ndim"):
+    implements(_name)(lambda a, name=_name: getattr(as_tile(a), name))
+
+
+@implements("size")
+def _size(a: object, axis: int | None = None) -> int:
+    x, axis = flattened_unless(as_tile(a), axis)
+    return x.shape[axis]
+
+
+@implements("reshape")
+def _reshape(a: object, shape: int | Sequence[int]) -> AnyTile:
+    return as_tile(a).reshape(shape)
+
+
+@implements("ravel")
+def _ravel(a: object) -> AnyTile:
+    return as_tile(a).ravel()
+
+
+@implements("broadcast_to")
+def _broadcast_to(array: object, shape: Sequence[int]) -> AnyTile:
+    return as_tile(array).broadcast_to(shape)
+
+
+@implements("transpose")
+def _transpose(a: object, axes: Sequence[int] | None = None) -> AnyTile:
+    return as_tile(a).T if axes is None else as_tile(a).transpose(axes)
+
+
+@implements("swapaxes")
+def _swapaxes(a: AnyTile, axis1: int, axis2: int) -> AnyTile:
+    (first,), (second,) = as_axes([axis1], a.ndim), as_axes([axis2], a.ndim)
+    order = list(range(a.ndim))
+    order[first], order[second] = second, first
+    return a.transpose(order)
+
+
+@implements("moveaxis")
+def _moveaxis(a: AnyTile, source: int | Sequence[int], destination: int | Sequence[int]) -> AnyTile:
+    sources, destinations = _each_axis(source, a.ndim), _each_axis(destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise refuse(f"np.moveaxis got {len(sources)} axes to move, and {len(destinations)} places for them")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(a.ndim) if axis not in sources)
+    return a.transpose([moved[place] if place in moved else next(others) for place in range(a.ndim)])
+
+
+@implements("expand_dims")
+def _expand_dims(a: object, axis: int | Sequence[int]) -> AnyTile:
+    x = as_tile(a)
+    rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    added = _each_axis(axis, rank)
+    return x[tuple(None if each in added else slice(None) for each in range(rank))]
+
+
+@implements("squeeze")
+def _squeeze(a: AnyTile, axis: Axis = None) -> AnyTile:
+    dropped = [each for each in _each_axis(axis, a.ndim) if a.shape[each] == 1 or axis is not None]
+    return a.reshape([size for each, size in enumerate(a.shape) if each not in dropped])
+
+
+@implements("flip")
+def _flip(m: AnyTile, axis: Axis = None) -> AnyTile:
+    flipped = _each_axis(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if each in flipped else None) for each in range(m.ndim))]
+
+
+@implements("split")
+def _split(ary: AnyTile, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[AnyTile]:
+    x, axis = flattened_unless(ary, axis)
+    size = x.shape[axis]
+    if isinstance(indices_or_sections, Sequence | np.ndarray):
+        cuts = [0, *indices_or_sections, size]
+    elif size % as_int(indices_or_sections, "the number of parts", least=1):
+        raise refuse(f"axis {axis} has size {size}, which does not split into {indices_or_sections} equal parts")
+    else:
+        cuts = list(range(0, size + 1, size // indices_or_sections))
+    return [x[along(axis, slice(start, stop))] for start, stop in pairwise(cuts)]
+
+
+# Copies.
+
+
+@implements("copy")
+def _copy(a: object) -> AnyTile:
+    return as_tile(a).copy()
+
+
+@implements("astype")
+def _astype(x: object, dtype: type[np.generic]) -> AnyTile:
+    return as_tile(x).astype(dtype)
+
+
+@implements("full_like")
+def _full_like(a: object, fill_value: Any, dtype: object = None) -> AnyTile:
+    x = as_tile(a)
+    result = empty(x.shape, x._value.dtype if dtype is None else as_value_dtype(dtype))
+    result[...] = fill_value
+    return result
+
+
+@implements("zeros_like", "empty_like")
+def _zeros_like(a: object, dtype: object = None) -> AnyTile:
+    return _full_like(a, 0, dtype)
+
+
+@implements("ones_like")
+def ones_like(a: object, dtype: object = None) -> AnyTile:
+    """A tile of ones with the shape of another."""
+    return _full_like(a, 1, dtype)
+
+
+# Joining.
+
+
+@implements("concatenate")
+def concatenate(tiles: Sequence[Tile[T, S]], axis: int = 0) -> Tile[T, S]:
+    """The tiles one after another along an axis that they have."""
+    flattened = [flattened_unless(part, axis) for part in _as_tiles(tiles)]
+    parts, axis = [part for part, _ in flattened], flattened[0][1]
+    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
+    for part in parts:
+        if (part.ndim, part.shape[:axis], part.shape[axis + 1 :]) != (parts[0].ndim, before, after):
+            raise refuse(f"cannot join shapes {parts[0].shape} and {part.shape}: they may differ only in axis {axis}")
+    shape = (*before, sum(part.shape[axis] for part in parts), *after)
+    result, start = empty(shape, promote([part._value for part in parts])), 0
+    for part in parts:
+        result[along(axis, slice(start, start + part.shape[axis]))] = part
+        start += part.shape[axis]
+    return Tile(result._value)
+
+
+@overload
+def stack(tiles: Sequence[Tile[T, tuple[()]]], axis: int = 0) -> Tile[T, tuple[int]]: ...
+@overload
+def stack(tiles: Sequence[Tile[T, tuple[int]]], axis: int = 0) -> Tile[T, tuple[int, int]]: ...
+@overload
+def stack(tiles: Sequence[Tile[T, tuple[int, int]]], axis: int = 0) -> Tile[T, tuple[int, int, int]]: ...
+@overload
+def stack(tiles: Sequence[Tile[T]], axis: int = 0) -> Tile[T]: ...
+@implements("stack")
+def stack(tiles: Sequence[Any], axis: int = 0) -> object:
+    """The tiles side by side along a new axis."""
+    parts = _as_tiles(tiles)
+    if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
+        raise refuse(f"cannot stack tiles of different shapes, {' and '.join(map(str, shapes))}")
+    (axis,) = as_axes([axis], parts[0].ndim + 1)
+    shape = (*parts[0].shape[:axis], len(parts), *parts[0].shape[axis:])
+    result = empty(shape, promote([part._value for part in parts]))
+    for position, part in enumerate(parts):
+        result[along(axis, position)] = part
+    return result
+
+
+@implements("hstack")
+def _hstack(tup: Sequence[object]) -> AnyTile:
+    parts = [part if part.ndim else part[None] for part in _as_tiles(tup)]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@implements("vstack")
+def _vstack(tup: Sequence[object]) -> AnyTile:
+    return concatenate([part if part.ndim > 1 else part.reshape(1, -1) for part in _as_tiles(tup)])
+
+
+def _as_tiles(tiles: Sequence[object]) -> list[AnyTile]:
+    if not isinstance(tiles, Sequence) or not tiles:
+        raise refuse(f"this needs a list of one or more tiles, not {tiles!r}")
+    return [as_tile(tile) for tile in tiles]
+
+
+# Rearranging.
+
+
+@implements("take")
+def _take(a: object, indices: Any, axis: int | None = None) -> AnyTile:
+    """A copy of the elements at some indices along an axis. It is also what `x[indices]` does."""
+    x, axis = flattened_unless(as_tile(a), axis)
+    if isinstance(indices, Traced):
+        return _look_up(x, as_tile(indices), axis)
+    positions, size = np.asarray(indices), x.shape[axis]
+    if positions.dtype == np.bool_ and positions.shape == (size,):
+        positions = np.flatnonzero(positions)
+    if not is_integer(positions.dtype) or not positions.size:
+        raise refuse(f"indices must be one or more integers, not {positions.dtype} {positions.shape}")
+    if (outside := positions[(positions < -size) | (positions >= size)]).size:
+        raise refuse(f"index {outside[0]} is out of bounds for axis {axis}, which has size {size}")
+    flat = positions.astype(np.int32).ravel() % size
+    runs = list(_runs(flat))
+    if len(runs) > _MOST_SLICES:
+        result = _look_up(x, as_tile(flat), axis, in_range=True)
+    else:
+        result = concatenate([_run_of(x, axis, *run) for run in runs], axis)
+    return result.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
+
+
+def _runs(positions: Array) -> Iterator[tuple[int, int, int]]:
+    """(first, step, count) for each stretch of evenly spaced positions."""
+    values, start = positions.tolist(), 0
+    while start < len(values):
+        stop = min(start + 2, len(values))
+        step = values[stop - 1] - values[start]
+        while stop < len(values) and values[stop] - values[stop - 1] == step:
+            stop += 1
+        yield values[start], step, stop - start
+        start = stop
+
+
+def _run_of(x: AnyTile, axis: int, first: int, step: int, count: int) -> AnyTile:
+    if step == 0:
+        return x[along(axis, slice(first, first + 1))].broadcast_to((*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return x[along(axis, slice(first, None, step))][along(axis, slice(count))]
+
+
+def _look_up(x: AnyTile, indices: AnyTile, axis: int, *, in_range: bool = False) -> AnyTile:
+    """Copy one element, or one row, for each index, in a loop on the device."""
+    if not is_integer(indices._value.dtype):
+        raise refuse(
+            f"a tile of {indices._value.dtype} cannot index another: the shape of a result is fixed in advance",
+            "for a mask write np.where(mask, x, 0); convert other values with .astype(np.int32)",
+        )
+    tracer = in_core("a look-up")
+    result = empty((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x._value.dtype)
+    with ExitStack() as loops:
+        at = tuple(Index(Integer(loops.enter_context(tracer.loop(size)), tracer.block)) for size in indices.shape)
+        # Clipping what is known to be in range spares it a check on the device.
+        index = indices[at].clip(0, x.shape[axis] - 1) if in_range else indices[at]
+        result[along(axis, *at)] = x[along(axis, index)]
+    return result
+
+
+@implements("roll")
+def _roll(a: AnyTile, shift: Any, axis: Axis = None) -> AnyTile:
+    if axis is None:
+        return _roll(a.reshape(-1), sum(shift) if isinstance(shift, Sequence) else shift, 0).reshape(a.shape)
+    axes = list(axis) if isinstance(axis, Sequence) else [axis]
+    shifts = list(shift) if isinstance(shift, Sequence) else [shift] * len(axes)
+    if len(shifts) != len(axes):
+        raise refuse(f"np.roll got {len(shifts)} shifts for {len(axes)} axes")
+    for places, each in zip(shifts, axes, strict=True):
+        a, each = flattened_unless(a, each)
+        size = a.shape[each]
+        if isinstance(places, Traced):
+            first = size - Index(places._integer()) % size
+            a = concatenate([a, a], each)[along(each, slice(first, first + size))]
+        else:
+            start = -as_int(places, "a shift") % size
+            later = a[along(each, slice(start, None))]
+            a = concatenate([later, a[along(each, slice(start))]] if start else [later], each)
+    return a
+
+
+@implements("pad")
+def _pad(array: AnyTile, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> AnyTile:
+    if mode not in (modes := ("constant", "edge", "reflect", "symmetric", "wrap")):
+        raise refuse(f"a core cannot pad with mode {mode!r}", f"use one of {', '.join(modes)}")
+    try:
+        widths = np.broadcast_to(np.array(pad_width, np.uint32), (array.ndim, 2)).tolist()
+        if isinstance(constant_values, Traced):
+            fills: list[list[Any]] = [[constant_values] * 2] * array.ndim
+        else:
+            fills = np.broadcast_to(constant_values, (array.ndim, 2)).tolist()
+    except (TypeError, ValueError, OverflowError):
+        raise refuse(f"pad_width={pad_width!r} or constant_values do not suit shape {array.shape}") from None
+    if not any(map(any, widths)):
+        return array.copy()
+    if mode != "constant":
+        for axis, width in enumerate(widths):
+            if any(width):
+                array = _take(array, np.pad(np.arange(array.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
+        return array
+    inside = tuple(slice(before, before + size) for (before, _), size in zip(widths, array.shape, strict=True))
+    shape = tuple(part.stop + after for part, (_, after) in zip(inside, widths, strict=True))
+    result = empty(shape, array._value.dtype)
+    for axis, (before, after) in enumerate(widths):
+        if before:
+            result[along(axis, slice(before))] = fills[axis][0]
+        if after:
+            result[along(axis, slice(-after, None))] = fills[axis][1]
+    result[inside] = array
+    return result
+
+
+@implements("repeat")
+def _repeat(a: object, repeats: int, axis: int | None = None) -> AnyTile:
+    x, axis = flattened_unless(as_tile(a), axis)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    times = as_int(repeats, "the number of repeats", least=1)
+    repeated = x[along(axis + 1, None)].broadcast_to((*before, size, times, *after))
+    return repeated.copy().reshape((*before, size * times, *after))
+
+
+@implements("tile")
+def _tile(A: object, reps: int | Sequence[int]) -> AnyTile:
+    x, times = as_tile(A), as_shape(reps, "the repeats")
+    rank = max(x.ndim, len(times))
+    pairs = list(zip((1,) * (rank - len(times)) + times, (1,) * (rank - x.ndim) + x.shape, strict=True))
+    spread = x.reshape([each for _, size in pairs for each in (1, size)])
+    repeated = spread.broadcast_to([each for pair in pairs for each in pair])
+    return repeated.copy().reshape([count * size for count, size in pairs])
+
+
+@implements("outer")
+def _outer(a: object, b: object) -> AnyTile:
+    column: AnyTile = as_tile(a).reshape(-1, 1)
+    return column * as_tile(b).reshape(1, -1)
