@@ -8,11 +8,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from iron.cli import build, check, compare, disasm, doctor, profile, run, tune
+from iron.cli import build, check, compare, disasm, doctor, profile, replay, run, tune
 from iron.formats.txn import FormatError
 from iron.ir.diagnostics import IronError, Loc, is_users
 
-COMMANDS = (build, run, check, profile, tune, disasm, doctor, compare)
+COMMANDS = (build, run, replay, check, profile, tune, disasm, doctor, compare)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,19 +8,19 @@ Inputs that are not given are random. In .npy files, bfloat16 is float32 (or raw
 """
 
 import argparse
-import io
 import sys
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 
+from iron.cli.arrays import npy_bytes, read_npy
 from iron.cli.designs import add_design_arguments, compile_design
 from iron.cli.files import write_all
 from iron.cli.launching import add_parameter_option, parse_parameters
 from iron.cli.values import assignments
 from iron.ir.diagnostics import IronError
-from iron.ir.dtypes import BF16, F32, Array
+from iron.ir.dtypes import BF16
 from iron.ir.graph import ParameterDecl
 
 
@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> None:
         if isinstance(decl, ParameterDecl) and name not in given:
             raise IronError(f"parameter {name!r} needs a value", decl.loc, hint=f"add -P {name}=VALUE")
     for name, path in assignments(arguments.inputs, "-i").items():
-        given[name] = _read(path, as_bfloat16=name in entry.known and entry.known[name].dtype == BF16)
+        given[name] = read_npy(path, as_bfloat16=name in entry.known and entry.known[name].dtype == BF16)
     if arguments.seed < 0:
         raise IronError(f"--seed must not be negative, and is {arguments.seed}")
     session, bar = program.load(arguments.backend), None
@@ -70,25 +70,11 @@ def execute(arguments: argparse.Namespace) -> None:
         if bar:
             bar.close()
     if arguments.output:
-        write_all(arguments.output, {f"{quote(name, safe=' ')}.npy": _npy(array) for name, array in outputs.items()})
+        write_all(
+            arguments.output, {f"{quote(name, safe=' ')}.npy": npy_bytes(array) for name, array in outputs.items()}
+        )
     for name, array in outputs.items():
         values = np.array2string(array.reshape(-1), threshold=8, edgeitems=4, max_line_width=200)
         print(f"{name}: {array.dtype} {array.shape} {values}")
     if arguments.repeat:
         print(timings)
-
-
-def _read(path: str, as_bfloat16: bool) -> Array:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise IronError(f"{path} is not a whole .npy file: {error}") from None
-    if as_bfloat16 and array.dtype in (np.dtype("V2"), np.dtype(np.uint16)):
-        return array.view(BF16)
-    return array.astype(BF16) if as_bfloat16 and array.dtype == F32 else array
-
-
-def _npy(array: Array) -> bytes:
-    file = io.BytesIO()
-    np.save(file, array.astype(F32) if array.dtype == BF16 else array)
-    return file.getvalue()

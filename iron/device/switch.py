@@ -49,12 +49,16 @@ OPPOSITE = {"North": "South", "South": "North", "East": "West", "West": "East"}
 TOKEN_SLAVE = Port("TileControl", 0)
 TOKEN_MASTER = Port("South", 0)
 _SHIM_DMA_PORTS = {Direction.MM2S: (3, 7), Direction.S2MM: (2, 3)}
+CORE_STREAM = CORE.channels
+"""The channel number that stands for a core's own stream ports. It comes after those of the tile's DMA."""
 
 
 def dma_port(channel: Channel) -> Port:
     """Where a channel meets its switch. A shim's DMA sits behind a mux on the South ports."""
     if channel.tile.kind is SHIM:
         return Port("South", _SHIM_DMA_PORTS[channel.direction][channel.number])
+    if channel.tile.kind is CORE and channel.number == CORE_STREAM:
+        return Port("Core", 0)
     return Port("DMA", channel.number)
 
 

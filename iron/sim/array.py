@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from iron.device import registers, switch
 from iron.device.registers import registers_of, split_address
-from iron.device.tiles import MEM, NPU1, SHIM, WORD, Channel, Coord, Direction
+from iron.device.tiles import CORE, MEM, NPU1, SHIM, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import Array
 from iron.sim import streams
+from iron.sim.core_ports import CoreInput, CoreOutput
 from iron.sim.dma import DmaChannel, Receiver, Sender, may_reach_neighbours
 from iron.sim.engine import Actor, Engine, Lock
 from iron.sim.memory import HostMemory
@@ -62,6 +63,17 @@ class ArrayState(RegisterFile):
         self._channels_of: dict[Coord, list[DmaChannel]] = defaultdict(list)
         self._routed: list[Sender] = []
         self._token_faults: dict[tuple[Coord, int], str | None] = {}
+        self.control_core: Callable[[Coord, Mapping[str, int]], None] | None = None
+        """Told of each write to a core's control register."""
+
+    def reset(self) -> None:
+        """As before any configuration, but for what the data memories hold."""
+        for state in self.tiles.values():
+            for part in (state.registers, state.iterations, state.program):
+                part.clear()
+        for table in (self.locks, self.channels, self.arbiters, self._channels_of, self.engine.ready):
+            table.clear()
+        self.on_switch_write()
 
     def lock(self, tile: Coord, number: int) -> Lock:
         if (tile, number) not in self.locks:
@@ -72,9 +84,13 @@ class ArrayState(RegisterFile):
     def channel(self, channel: Channel) -> DmaChannel:
         if channel not in self.channels:
             tile = self.tile(channel.tile)
-            if channel.number >= tile.kind.channels:
+            sends = channel.direction is Direction.MM2S
+            if tile.kind is CORE and channel.number == switch.CORE_STREAM:
+                self.channels[channel] = (CoreOutput if sends else CoreInput)(self, channel)
+            elif channel.number < tile.kind.channels:
+                self.channels[channel] = (Sender if sends else Receiver)(self, channel)
+            else:
                 raise SimulationError(f"there is no {channel}")
-            self.channels[channel] = (Sender if channel.direction is Direction.MM2S else Receiver)(self, channel)
             self._channels_of[channel.tile].append(self.channels[channel])
         return self.channels[channel]
 
@@ -156,6 +172,10 @@ class ArrayState(RegisterFile):
             self.channel(channel).compresses = bool(fields["compress"])
             if fields["reset"]:
                 self.channel(channel).reset()
+
+    def on_core_control(self, tile: Coord, fields: Mapping[str, int]) -> None:
+        if self.control_core:
+            self.control_core(tile, fields)
 
     def on_switch_write(self) -> None:
         while self._routed:

@@ -203,6 +203,8 @@ class Receiver(DmaChannel):
         super().__init__(array, channel)
         self.senders: list[Sender] = []
         """Those that wait for it."""
+        self.at_packet_end = False
+        """Whether the last word that it took ended a packet."""
 
     def step(self) -> None:
         if self.moving or self.begin():
@@ -214,7 +216,7 @@ class Receiver(DmaChannel):
                 self.engine.wake(self.senders.pop())
 
 
-class _Burst:
+class Burst:
     """Words that are on their way: a header, a descriptor's data, or what is left in the stream."""
 
     __slots__ = ("block", "ends_packet", "position", "receivers", "route")
@@ -227,7 +229,7 @@ class _Burst:
 class Sender(DmaChannel):
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
-        self.bursts: deque[_Burst] = deque()
+        self.bursts: deque[Burst] = deque()
         self.routes: dict[int | None, Route] = {}
         """By packet id, until a switch is written."""
         self.open_packet: int | None = None
@@ -262,10 +264,10 @@ class Sender(DmaChannel):
             self.engine.do(block.refill[0], *block.refill[1])
         if descriptor.packet and route.header_receivers:
             header = np.array([packet_header(self.id.tile, *descriptor.packet)], UINT32)
-            self.bursts.append(_Burst(Block(header, 0, (), 1), route, route.header_receivers, False))
-        self.bursts.append(_Burst(block, route, route.receivers, descriptor.ends_packet))
+            self.bursts.append(Burst(Block(header, 0, (), 1), route, route.header_receivers, False))
+        self.bursts.append(Burst(block, route, route.receivers, descriptor.ends_packet))
 
-    def _deliver(self, burst: _Burst) -> bool:
+    def _deliver(self, burst: Burst) -> bool:
         """Move as much as the receivers take. Returns whether that was all."""
         route, block, receivers, do = burst.route, burst.block, burst.receivers, self.engine.do
         if route.dead_end:
@@ -292,6 +294,7 @@ class Sender(DmaChannel):
                         block.actions[target] = action
                 do(action[0], *action[1])
                 receiver.position += words
+                receiver.at_packet_end = burst.ends_packet and burst.position + words == block.length
                 self.engine.host_words += words * receiver.at_host
                 if receiver.position == target.length:
                     receiver.finish()
@@ -323,7 +326,7 @@ class Sender(DmaChannel):
 
     def restore(self, state: tuple[object, ...]) -> None:
         super().restore(state[:-1])
-        self.bursts = deque(_Burst(block, route, route.receivers, ends) for block, route, ends in state[-1])  # type: ignore[attr-defined]
+        self.bursts = deque(Burst(block, route, route.receivers, ends) for block, route, ends in state[-1])  # type: ignore[attr-defined]
 
 
 def may_reach_neighbours(channel: Channel) -> bool:

@@ -14,9 +14,10 @@ _MOST_LINES = 24
 
 
 def names_of(design: PhysicalDesign) -> dict[object, str]:
-    """The user's words for channels and locks."""
+    """The user's words for cores, channels and locks."""
     names: dict[object, str] = {(lock.tile, lock.number): f"lock {lock.name!r}" for lock in design.locks}
     owners = {core.tile: f"core {core.name!r}" for core in design.cores.values()}
+    names.update(owners.items())
     for route in design.routes:
         for channel in (route.source, *route.sinks):
             if channel.tile.kind is SHIM:
@@ -27,15 +28,15 @@ def names_of(design: PhysicalDesign) -> dict[object, str]:
     return names
 
 
-def hang(headline: str, array: ArrayState, cores: Sequence[CoreActor], design: PhysicalDesign | None) -> Hang:
+def hang(headline: str, array: ArrayState, cores: Sequence[Note], design: PhysicalDesign | None) -> Hang:
     lines = {design.shims[end.port]: end.loc for end in design.graph.ends_of(HOST)} if design else {}
-    notes = sorted(_core_notes(cores), key=lambda note: " waits " not in note[1])
+    notes = sorted(cores, key=lambda note: " waits " not in note[1])
     notes += [(lines.get(channel.id), text) for channel, text in _dma_notes(array, brief=design is not None)]
     more = [(None, f"and {len(notes) - _MOST_LINES} more")] * (len(notes) > _MOST_LINES)
     return Hang(f"deadlock: {headline}", next((loc for loc, _ in notes if loc), None), notes[:_MOST_LINES] + more)
 
 
-def _core_notes(cores: Sequence[CoreActor]) -> Iterator[Note]:
+def core_notes(cores: Sequence[CoreActor]) -> Iterator[Note]:
     for core in cores:
         if core.site is not None:
             number, loc = core.compiled.sites[core.site]

@@ -13,13 +13,12 @@ from iron.device.registers import split_address
 from iron.device.tiles import Channel
 from iron.formats import txn
 from iron.ir.diagnostics import Hang, LaunchError
-from iron.ir.dtypes import Array
 from iron.ir.physical import PhysicalDesign
 from iron.sim.array import ArrayState
 from iron.sim.codegen import Replacer
 from iron.sim.commands import CommandProcessor
 from iron.sim.cores import Cascades, CoreActor
-from iron.sim.hangs import hang, names_of
+from iron.sim.hangs import core_notes, hang, names_of
 from iron.sim.memory import HostMemory
 from iron.sim.races import Races, ToleratedRaces
 
@@ -33,7 +32,7 @@ LONGEST_TAPE = 1 << 21
 
 
 @lru_cache(maxsize=16)
-def _decode(data: bytes, what: str) -> txn.Stream:
+def decode_stream(data: bytes, what: str) -> txn.Stream:
     try:
         return txn.decode(data)
     except txn.FormatError as error:
@@ -46,7 +45,7 @@ def _memory_ops(control_code: bytes) -> list[txn.Op]:
         tile, offset = split_address(address)
         return offset < tile.kind.memory
 
-    ops = _decode(control_code, "control code").ops
+    ops = decode_stream(control_code, "control code").ops
     writes = (txn.Write, txn.UpdateFromScratchpad)
     return [
         op for op in ops if isinstance(op, txn.CreateScratchpad) or (isinstance(op, writes) and in_memory(op.address))
@@ -58,20 +57,24 @@ class Machine:
 
     def __init__(
         self,
-        configuration: bytes,
+        configuration: bytes | txn.Stream,
         design: PhysicalDesign | None = None,
         seed: int | None = None,
         replacer: Replacer | None = None,
         foreign: bool = False,
+        names_from: PhysicalDesign | None = None,
     ) -> None:
         """The design gives only the cores' programs, and names for messages. A seed shuffles the actors.
 
         The binaries of a `foreign` compiler may rely on a board's timing, as `iron.sim.races` describes.
         """
-        stream = _decode(bytes(configuration), "configuration")
-        self.generation, self._design = stream.generation, design
+        stream = configuration
+        if not isinstance(stream, txn.Stream):
+            stream = decode_stream(bytes(stream), "configuration")
+        self.generation, self._design = stream.generation, design or names_from
+        names = names_of(self._design) if self._design else {}
         races = ToleratedRaces(self._run_until) if foreign else Races()
-        self.array = ArrayState(stream.columns, stream.generation, seed, names_of(design) if design else {}, races)
+        self.array = ArrayState(stream.columns, stream.generation, seed, names, races)
         self.cores: list[CoreActor] = []
         self.progress: Progress | None = None
         self._execute(stream.ops, ())
@@ -82,7 +85,7 @@ class Machine:
 
     def launch(self, control_code: bytes, host: HostMemory, scratchpad: Sequence[int] = ()) -> None:
         """Run the control code to its end. The array may still be busy afterwards."""
-        stream, array = _decode(bytes(control_code), "control code"), self.array
+        stream, array = decode_stream(bytes(control_code), "control code"), self.array
         if stream.generation != self.generation:
             raise LaunchError("the control code and the configuration are for different devices")
         array.host, array.engine.host_words = host, 0
@@ -104,7 +107,7 @@ class Machine:
         self._execute(_memory_ops(control_code), scratchpad)
 
     def hang(self, headline: str) -> Hang:
-        return hang(headline, self.array, self.cores, self._design)
+        return hang(headline, self.array, list(core_notes(self.cores)), self._design)
 
     def settle(self) -> None:
         """Let the array run until nothing can move."""
@@ -142,15 +145,8 @@ class Machine:
         processor = CommandProcessor(self.array, self, len(self.array.host.buffers), scratchpad)
         for op in ops:
             processor.execute(op)
+            if isinstance(op, txn.LoadPdi):
+                self._load_pdi(op.id)
 
-
-def replay(configuration: bytes, control_code: bytes, buffers: Sequence[Array], *, seed: int | None = None) -> None:
-    """Run any compiler's core-free binaries on a fresh array. The buffers are changed in place."""
-    if not all(isinstance(buffer, np.ndarray) for buffer in buffers):
-        raise LaunchError("buffers must be a list of NumPy arrays, in the order of the kernel's arguments")
-    usable = [np.require(buffer, requirements=["C", "W"]) for buffer in buffers]
-    machine = Machine(configuration, seed=seed, foreign=True)
-    machine.launch(control_code, HostMemory(usable))
-    for buffer, copy in zip(buffers, usable, strict=True):
-        if copy is not buffer and buffer.tobytes() != copy.tobytes():
-            buffer[...] = copy
+    def _load_pdi(self, number: int) -> None:
+        """A machine that is made from one configuration has it loaded already."""

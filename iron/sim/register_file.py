@@ -13,7 +13,7 @@ import numpy as np
 from iron.device import registers
 from iron.device.descriptor import Descriptor
 from iron.device.registers import BANKS, Register, registers_of, split_address
-from iron.device.tiles import ROWS, WORD, Channel, Coord, Direction
+from iron.device.tiles import CORE, PROGRAM_BYTES, ROWS, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import UINT32, Array
 from iron.sim.memory import POISON
@@ -32,10 +32,17 @@ class TileState:
         """By offset."""
         self.iterations: dict[int, int] = defaultdict(int)
         """The iteration counter of each descriptor."""
+        self.program = bytearray()
+        """A core's program memory, up to the last byte written."""
 
     @cached_property
     def memory(self) -> Array:
         return np.full(self.kind.memory // WORD, POISON, UINT32)
+
+    @cached_property
+    def written(self) -> Array:
+        """For each word of memory, whether a core or the control code has written it."""
+        return np.zeros(self.kind.memory // WORD, np.uint8)
 
     def bd_words(self, number: int) -> list[int]:
         bank = BANKS[self.kind]["bd"]
@@ -86,6 +93,13 @@ class RegisterFile:
                     f"a write of {len(words)} words at {start:#x} runs past the memory of tile {tile}"
                 )
             state.memory[start // WORD : end // WORD] = words
+            state.written[start // WORD : end // WORD] = True
+            return
+        if state.kind is CORE and 0 <= (first := start - registers.PROGRAM_MEMORY) < PROGRAM_BYTES:
+            if end > registers.PROGRAM_MEMORY + PROGRAM_BYTES:
+                raise SimulationError(f"a write of {len(words)} words runs past the program memory of tile {tile}")
+            state.program += bytes(max(0, first - len(state.program)))
+            state.program[first : first + end - start] = np.array(words, "<u4").tobytes()
             return
         known = registers_of(state.kind)
         for offset, word in zip(range(start, end, WORD), words, strict=True):
@@ -108,6 +122,8 @@ class RegisterFile:
             self.on_channel_control(
                 Channel(tile, _CONTROL_BANKS[bank], number), registers.CHANNEL_CONTROL.unpack([word])
             )
+        elif bank == "core_control":
+            self.on_core_control(tile, registers.CORE_CONTROL.unpack([word]))
         elif bank in _SWITCH_BANKS:
             self.on_switch_write()
 
@@ -122,6 +138,9 @@ class RegisterFile:
 
     def on_channel_control(self, channel: Channel, fields: Mapping[str, int]) -> None:
         """A channel's control register was written."""
+
+    def on_core_control(self, tile: Coord, fields: Mapping[str, int]) -> None:
+        """A core's control register was written."""
 
     def on_switch_write(self) -> None:
         """Some route may have changed."""

@@ -56,6 +56,8 @@ def _exists(tile: Coord, columns: int) -> bool:
 
 
 def _channel_behind(read: Reader, tile: Coord, port: Port, direction: Direction) -> Channel | None:
+    if port.bundle == "Core":
+        return Channel(tile, direction, switch.CORE_STREAM)
     channels = (Channel(tile, direction, number) for number in range(tile.kind.channels))
     channel = next((channel for channel in channels if switch.dma_port(channel) == port), None)
     if channel and tile.kind is SHIM:

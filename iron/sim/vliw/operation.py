@@ -197,6 +197,11 @@ class Operation:
         set_field(stage, "halted_at", from_scalar(stage, stage.own_field("address")))
         self._go_to(self.constant(HALTED), 1)
 
+    def core_id(self) -> Lanes:
+        """Its column times 65536, plus its row."""
+        stage = self.module.at(ISSUE)
+        return lanes.load(stage, self._place(stage, "core_id", 0), np.uint32)
+
     def cycle_count(self) -> Lanes:
         """The bundles that the core has issued before this one."""
         stage = self.module.at(ISSUE)

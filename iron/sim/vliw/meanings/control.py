@@ -63,7 +63,8 @@ def counter(op: Operation) -> Lanes:
 
 def read_cascade(op: Operation) -> Lanes:
     """Zeros, if the control register has turned the cascade off."""
-    enabled, cycle = op.read("crscden").bit(0), max(_LOCK_CYCLE, op.opcode.timing.reads["crscden"])
+    enabled = (op.read("crscden") if op.has("crscden") else op.constant(1)).bit(0)
+    cycle = max(_LOCK_CYCLE, enabled.stage.moment.cycle)
     op.request(Stop.CASCADE_IN, cycle, [], enabled)
     return where(enabled, op.reply(cycle, CASCADE_BYTES), 0)
 
@@ -73,6 +74,21 @@ def cascade_get(op: Operation, *, part: str | None) -> Lanes:
     """The other parts of a wider register are cleared."""
     position = {None: 0, "lo": 0, "hi": 1, "0": 0, "1": 1, "2": 2, "3": 3}[part]
     return concatenate([*[op.zeros(CASCADE_BYTES)] * position, read_cascade(op)])
+
+
+def read_cascade_into_quarter(op: Operation) -> Lanes:
+    """An accumulator that is zero but for the quarter that r31 names. A form that steps r31 names the next one."""
+    letter = "v" if op.has("v") else "r"
+    position = op.read(letter)
+    if letter == "v":
+        op.write(letter, position + 1)
+    data = read_cascade(op).view(np.uint64)
+    return where(position.constant(np.arange(32) // 8).equals(position & 3), data.tile(32), 0).view(np.uint8)
+
+
+@meaning(r"cascade\.get\.(at|step)", by_hand=True)
+def cascade_get_quarter(op: Operation) -> None:
+    op.write("d", read_cascade_into_quarter(op))
 
 
 @meaning(r"cascade\.put")
@@ -90,14 +106,33 @@ def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
     return reply[0]
 
 
-@meaning(r"put(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond)?")
-def stream_put(
-    op: Operation, word: Lanes, last: Lanes | None = None, *, hurried: str | None, ending: str | None
-) -> None:
-    last = op.constant(int(ending == ".tlast")) if last is None else last & 1
+@meaning(r"put(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
+def stream_put(op: Operation, word: Lanes, *condition: Lanes, hurried: str | None, ending: str | None) -> None:
+    last = condition[0] & 1 if condition else op.constant(int(ending == ".tlast"))
     op.request(Stop.STREAM_OUT, _LOCK_CYCLE, [op.constant(int(not hurried)), word, last])
     if hurried:
         op.write("srms0", op.reply(_LOCK_CYCLE, 4))
+
+
+@meaning(r"put\.ph(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
+def put_packet_header(op: Operation, number: Lanes, kind: Lanes, *last: Lanes, **options: str | None) -> None:
+    """It names the packet's id and type, and the tile that sends it."""
+    tile = op.core_id()
+    header = tile >> 16 << 21 | (tile & 31) << 16 | (kind & 7) << 12 | number & 31
+    stream_put(op, _with_parity(header), *last, **options)
+
+
+@meaning(r"put\.cph(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
+def put_control_header(
+    op: Operation, address: Lanes, words: Lanes, action: Lanes, number: Lanes, *last: Lanes, **options: str | None
+) -> None:
+    """The second word of a control packet, which says what to do at an address and where to send the answer."""
+    header = (number & 31) << 24 | (action & 3) << 22 | (words & 3) << 20 | address
+    stream_put(op, _with_parity(header), *last, **options)
+
+
+def _with_parity(header: Lanes) -> Lanes:
+    return header | ~header.apply("ctpop") << 31
 
 
 @meaning(r"lda\.tm", by_hand=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from iron.sim.vliw.errors import NotModelled
 from iron.sim.vliw.meanings import floats
+from iron.sim.vliw.meanings.control import read_cascade_into_quarter
 from iron.sim.vliw.meanings.conversions import integers
 from iron.sim.vliw.meanings.shapes import ACC32, ACC64, FLOAT, SHAPES, Shape, matrix
 from iron.sim.vliw.meanings.table import meaning
@@ -98,6 +99,17 @@ def accumulate(op: Operation, *operands: Lanes, action: str, floating: str | Non
         return _integer_sum(None, accumulators, signs, configuration)
 
     return op.specialise(compute, op.result_bytes, *operands[:-1], word=operands[-1])
+
+
+@meaning(r"v(?P<action>addmac|addmsc|add|sub)(?P<floating>\.f)?\.cascade(\.step)?", by_hand=True)
+def with_cascade(op: Operation, *, action: str, floating: str | None) -> None:
+    """The cascade stands for the second accumulator."""
+    first, *rest = (op.read(letter) for letter in op.inputs() if letter not in "rv")
+    operands = [first, read_cascade_into_quarter(op), *rest]
+    if action in _PRODUCT_SIGNS:
+        op.write(op.outputs()[0], multiply(op, *operands, action=action))
+    else:
+        op.write(op.outputs()[0], accumulate(op, *operands, action=action, floating=floating))
 
 
 def _signs(of_mnemonic: Sequence[bool], configuration: Configuration) -> list[bool]:

@@ -1,0 +1,97 @@
+"""`replay`: one launch of any compiler's binaries on a fresh array."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from iron.device.tiles import Coord
+from iron.formats import elf_file, image, txn
+from iron.formats.image import GENERATIONS, Image
+from iron.ir.diagnostics import LaunchError, listed
+from iron.ir.dtypes import Array
+from iron.sim.images import MOST_CYCLES, ImageMachine
+from iron.sim.machine import decode_stream
+from iron.sim.memory import HostMemory
+
+_HEXADECIMAL_WORDS = re.compile(rb"(\xef\xbb\xbf)?\s*([0-9a-fA-F]{8}\s+)*[0-9a-fA-F]{8}\s*")
+
+
+class Replay(NamedTuple):
+    """What a launch took."""
+
+    cycles: dict[Coord, int]
+    """For each core's tile as (column, row), the cycles that it ran. Waits on locks are left out."""
+
+
+def replay(
+    image: bytes,
+    control_code: bytes | None,
+    buffers: Sequence[Array],
+    *,
+    seed: int | None = None,
+    scratchpad: Sequence[int] = (),
+    most_cycles: int | None = MOST_CYCLES,
+) -> Replay:
+    """Load an image on a fresh array, and launch control code with the buffers, which are changed in place.
+
+    `image` is a TXN configuration, a PDI, an xclbin or a full ELF. `control_code` is a TXN stream or an instruction
+    ELF, or None for the code that a full ELF holds. A seed runs cores and channels in a random order. `scratchpad` is
+    the words of the host's table of parameters. All cores together may run for `most_cycles`.
+    """
+    if not all(isinstance(buffer, np.ndarray) for buffer in buffers):
+        raise LaunchError("buffers must be a list of NumPy arrays, in the order of the kernel's arguments")
+    loaded = _read(image, "configuration")
+    if not loaded.configurations:
+        raise LaunchError("the image is an instruction ELF, which configures nothing", hint="give the xclbin or PDI")
+    code = _stream_of(control_code) if control_code else _own_code(loaded)
+    stream = decode_stream(code, "control code")
+    generation = loaded.generation or GENERATIONS.get(stream.generation)
+    if generation is None:
+        raise LaunchError(f"the control code is for device generation {stream.generation}, not for npu1 or npu2")
+    if loaded.kind != "TXN":
+        loaded = loaded._replace(columns=max(loaded.columns, stream.columns))
+    usable = [np.require(buffer, requirements=["C", "W"]) for buffer in buffers]
+    machine = ImageMachine(loaded, generation, seed=seed, most_cycles=most_cycles)
+    machine.launch(code, HostMemory(usable), scratchpad)
+    for buffer, copy in zip(buffers, usable, strict=True):
+        if copy is not buffer and buffer.tobytes() != copy.tobytes():
+            buffer[...] = copy
+    if machine.running:
+        machine.settle()
+    return Replay(machine.cycles)
+
+
+def _read(data: bytes, what: str) -> Image:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise LaunchError(
+            f"the {what} must be bytes, not {type(data).__name__}", hint="Path(...).read_bytes() gives them"
+        )
+    try:
+        return image.read(bytes(data))
+    except txn.FormatError as error:
+        raise LaunchError(f"the {what} cannot be read: {error}") from None
+
+
+def _stream_of(control_code: bytes) -> bytes:
+    """Older versions of mlir-aie write the stream as text, with a word on each line."""
+    if not isinstance(control_code, bytes | bytearray | memoryview) or control_code[:4] == elf_file.MAGIC:
+        return _own_code(_read(control_code, "control code"))
+    if _HEXADECIMAL_WORDS.fullmatch(control_code):
+        words = bytes(control_code).decode("utf-8-sig").split()
+        return b"".join(int(word, 16).to_bytes(4, "little") for word in words)
+    return bytes(control_code)
+
+
+def _own_code(loaded: Image) -> bytes:
+    """Of an ELF's sequences, the host launches that of the device called main."""
+    if not loaded.codes:
+        raise LaunchError(
+            f"this {loaded.kind} image holds no control code", hint="give the insts.bin that goes with it"
+        )
+    codes = [code for code in loaded.codes if (code.sequence or "").startswith("main:")] or list(loaded.codes)
+    if len(codes) > 1:
+        names = listed([code.sequence or code.name for code in codes])
+        raise LaunchError(f"the ELF holds several sequences, {names}", hint="give the control code of one of them")
+    return codes[0].data
