@@ -29,8 +29,9 @@ _FILES = {
     "dn": RegisterFile(20, {1: DN}),
     "dj": RegisterFile(20, {1: DJ}),
     "dc": RegisterFile(20, {1: DC}),
-    "s": RegisterFile(32, {1: S}),
-    "special": RegisterFile(20, {1: SPECIAL}),
+    "s": RegisterFile(6, {1: S}),
+    "special": RegisterFile(20, {1: [name for name in SPECIAL if name != "lc"]}),
+    "lc": RegisterFile(32, {1: ["lc"]}),
     "control": RegisterFile(32, {1: CONTROL}),
     "status": RegisterFile(32, {1: STATUS}),
     "vector": RegisterFile(256, {1: W, 2: X}),
@@ -106,10 +107,10 @@ _CLASSES |= {
 _OWN_PORTS = {"p": ["P_WM"], "m": ["M_WM"], "dn": ["DN_WM"], "dj": ["DJ_WM"], "dc": ["DC_WM"]}
 _ALL_PORTS = [port for (port,) in _OWN_PORTS.values()]
 """Peano keeps every port free for a write to a register of any other file."""
-_OTHER_FILES = ("special", "control", "status")
+_OTHER_FILES = ("special", "lc", "control", "status")
 _MV_WRITE = {file: ["RS_WM", *_OWN_PORTS.get(file, [])] for file in ("r", "s", *_OWN_PORTS)}
 _MV_WRITE |= {file: ["RS_WM", *_ALL_PORTS] for file in _OTHER_FILES}
-_LDA_WRITE = {"r": ["R_WA"], "special": ["R_WA", *_ALL_PORTS]} | _OWN_PORTS
+_LDA_WRITE = {"r": ["R_WA"]} | {file: ["R_WA", *_ALL_PORTS] for file in _OTHER_FILES} | _OWN_PORTS
 
 REGISTERS = RegisterSet(
     files=_FILES,

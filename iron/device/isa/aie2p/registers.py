@@ -44,7 +44,8 @@ _FILES = {
     "dj": RegisterFile(20, {1: DJ}),
     "dc": RegisterFile(20, {1: DC}),
     "s": RegisterFile(32, {1: S}),
-    "special": RegisterFile(20, {1: list(_SPECIAL_READ)}),
+    "special": RegisterFile(20, {1: [name for name in _SPECIAL_READ if name != "lc"]}),
+    "lc": RegisterFile(32, {1: ["lc"]}),
     "control": RegisterFile(32, {1: list(_CONTROL_IN_MOV)}),
     "status": RegisterFile(32, {1: STATUS}),
     "vector": RegisterFile(256, {1: W, 2: X, 4: Y}),
@@ -154,7 +155,7 @@ REGISTERS = RegisterSet(
     bypasses={"mov": frozenset([*X, *WL, *_BLOCKS, *EL, *EH]), "vec": frozenset(DM)},
     ports={
         "MV_WRITE": _ports(_OWN_WRITE | {"r": ["L_WM"]}),
-        "MV_READ": _ports(_ADDRESS_READ | {"r": ["L_RM"], "special": ["AGU_RM"]}),
+        "MV_READ": _ports(_ADDRESS_READ | {"r": ["L_RM"], "special": ["AGU_RM"], "lc": ["AGU_RM"]}),
         "LDA_WRITE": _ports(_OWN_WRITE | {"r": ["R_WA"], "exponent": ["W_WA"]}),
         "ST_READ": _ports(_ADDRESS_READ | {"r": ["R_RS"], "exponent": ["W_RS"]}),
         "MOVS_WRITE": _ports({file: _OWN_WRITE[file] for file in ("m", "dn", "dj")}),

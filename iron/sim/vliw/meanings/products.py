@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from iron.sim.vliw.errors import NotModelled
-from iron.sim.vliw.meanings import floats
+from iron.sim.vliw.meanings import floats, sparse
 from iron.sim.vliw.meanings.control import read_cascade_into_quarter
 from iron.sim.vliw.meanings.conversions import integers
 from iron.sim.vliw.meanings.shapes import ACC32, ACC64, FLOAT, SHAPES, Shape, matrix
 from iron.sim.vliw.meanings.table import meaning
-from iron.sim.vliw.native.lanes import Lanes
+from iron.sim.vliw.native.lanes import Lanes, where
 from iron.sim.vliw.operation import Operation
 
 _BLOCK_MODE = (FLOAT, 1, 0)
@@ -35,12 +35,14 @@ class Configuration(NamedTuple):
     """The first accumulator is shifted left by 16."""
     negations: tuple[bool, bool, bool]
     """Of the terms in order: the product if there is one, and each accumulator."""
+    mask: int
+    """Negates single terms of a complex product."""
 
     @classmethod
     def of(cls, word: int) -> Configuration:
         clears, right, left, shifts, *negations = (bool(word >> bit & 1) for bit in (0, 8, 9, 10, 11, 12, 13))
         mode = word >> 1 & 3, word >> 3 & 3, word >> 5 & 7
-        return cls(word, clears, mode, right, left, shifts, (negations[0], negations[1], negations[2]))
+        return cls(word, clears, mode, right, left, shifts, (negations[0], negations[1], negations[2]), word >> 16)
 
     def unknown(self) -> NotModelled:
         return NotModelled(f"configuration {self.word:#x}")
@@ -80,7 +82,9 @@ def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
         if configuration.mode == _BLOCK_MODE and a.nbytes == b.nbytes == _BLOCK_REGISTER_BYTES:
             return _float_sum([_block_product(a, b, configuration)], accumulators, signs, configuration)
         shape = shapes.get(configuration.mode)
-        if shape is None or word >> 16 or a.nbytes % 64 or b.nbytes % 64:
+        if b.nbytes == sparse.REGISTER_BYTES and (product := sparse.MODES[op.architecture].get(configuration.mode)):
+            shape, b = product.shape, product.expanded(b)
+        if shape is None or (configuration.mask and shape.negated_by is None) or a.nbytes % 64 or b.nbytes % 64:
             raise configuration.unknown()
         if configuration.mode[0] == FLOAT:
             return _float_sum(_float_products(a, b, shape, nbytes // 4), accumulators, signs, configuration)
@@ -130,8 +134,14 @@ def _integer_product(a: Lanes, b: Lanes, shape: Shape, configuration: Configurat
     right = integers(b, shape.right_bits, configuration.right_signed).astype(exact)
     if shape.left.max() >= len(left) or shape.right.max() >= len(right):
         raise configuration.unknown()
-    products = (left[i] * right[j] for i, j in zip(shape.left, shape.right, strict=True))
-    return reduce(add, (product.astype(_accumulator_type(configuration)) for product in products))
+    if shape.left_bits == 32 and configuration.mask & 0x33 != configuration.mask >> 2 & 0x33:
+        raise configuration.unknown()  # Such a mask gives the two halves of a 32-bit factor different signs.
+    wide = _accumulator_type(configuration)
+    products = [(left[i] * right[j]).astype(wide) for i, j in zip(shape.left, shape.right, strict=True)]
+    if shape.negated_by is not None:
+        negated = (products[0].constant(row, np.bool_) for row in configuration.mask >> shape.negated_by & 1)
+        products = [where(minus, -product, product) for minus, product in zip(negated, products, strict=True)]
+    return reduce(add, products)
 
 
 def _integer_sum(
