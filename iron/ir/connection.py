@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from iron.device.tiles import CORE, MEM, SHIM, TileKind
+from iron.device.tiles import CORE, MEM, TileKind
 from iron.ir.graph import Bundle, End, Graph
 
 
@@ -28,12 +28,14 @@ class Terminal(Struct, frozen=True, eq=False, dict=True):
     def ends(self) -> list[End]:
         return list({end.fifo: end for end in self.order}.values())
 
-    @property
+    @cached_property
     def fifos(self) -> list[str]:
         return list(dict.fromkeys(end.fifo for end in self.order))
 
 
-class Connection(Struct, frozen=True, eq=False):
+class Connection(Struct, frozen=True, eq=False, dict=True):
+    """One sending channel, and the channels that receive from it."""
+
     bundle: Bundle
     source: Terminal
     sinks: tuple[Terminal, ...]
@@ -41,6 +43,10 @@ class Connection(Struct, frozen=True, eq=False):
     @property
     def terminals(self) -> tuple[Terminal, ...]:
         return (self.source, *self.sinks)
+
+    @cached_property
+    def ends(self) -> list[End]:
+        return [end for terminal in self.terminals for end in terminal.ends]
 
     @property
     def fifos(self) -> list[str]:
@@ -72,9 +78,10 @@ def connect(graph: Graph, bundle: Bundle) -> Connection:
 
 def may_share_memory(graph: Graph, connection: Connection) -> bool:
     """Whether two adjacent cores could do without this connection."""
-    ends = [end for terminal in connection.terminals for end in terminal.order]
-    plain = all(end.kind not in (MEM, SHIM) and end.channel is None for end in ends)
-    return len(ends) == 2 and plain and graph.fifos[ends[0].fifo].via is None
+    ends = connection.ends
+    if len(ends) != 2 or graph.fifos[ends[0].fifo].via is not None:
+        return False
+    return all(end.kind is CORE and end.channel is None for end in ends)
 
 
 def shareable_fifos(graph: Graph) -> set[str]:

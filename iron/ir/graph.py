@@ -195,6 +195,10 @@ class Graph(Struct, frozen=True, dict=True):
     def consumers(self, fifo: str) -> list[End]:
         return self._by_fifo[fifo, False]
 
+    def ends_on(self, fifo: str) -> list[End]:
+        """The producer, and then the consumers."""
+        return self.producers(fifo) + self.consumers(fifo)
+
     def ends_of(self, owner: str) -> list[End]:
         """In the order of their ports."""
         return self._by_owner[owner]

@@ -5,17 +5,24 @@ no difference to a design give a form that has been seen already, which is not o
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from iron.check.deadlock import Deadlock
+from iron.ir.connection import shareable_fifos
 from iron.ir.diagnostics import FitError, listed
 from iron.ir.graph import Graph
 from iron.lowering.checking import carry_over, prove_live, rebalance, with_links
+from iron.lowering.effort import STEPS, Effort
 from iron.lowering.graph import links
 from iron.lowering.graph.layouts import choose_layouts
-from iron.lowering.graph.multiplexing import multiplex_rarest
+from iron.lowering.graph.multiplexing import Members, Side, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Form, Live, Prepared
+
+_RESERVE = STEPS / 4
+_STEPS_PER_END = 4
+"""The effort of proving a form and counting its demands."""
 
 
 class Candidate(NamedTuple):
@@ -41,17 +48,23 @@ CANDIDATES = tuple(
 )
 
 
-def forms(prepared: Prepared, optimize: bool) -> Iterator[tuple[Candidate, Form | FitError]]:
+def forms(prepared: Prepared, optimize: bool, effort: Effort) -> Iterator[tuple[Candidate, Form | FitError]]:
     """Each distinct form of a design, made only when it is asked for, or the reason why a candidate has none."""
-    sharer = _Sharer(prepared.design, optimize)
+    sharer = _Sharer(prepared, optimize, effort)
     seen: list[object] = []
     for candidate in CANDIDATES:
+        # Separations seldom help, so they leave some of the effort to the candidates after them.
+        if candidate.separations and effort.left < _RESERVE:
+            continue
         shared = sharer.share(candidate).outcome
         if isinstance(shared, Shortage):
             yield candidate, shared.error
         elif (structure := _structure(shared.graph)) not in seen:
             seen.append(structure)
+            effort.spend(_STEPS_PER_END * len(shared.graph.ends))
             yield candidate, _prove(shared, prepared.proof)
+        if effort.exhausted:
+            return
 
 
 class _Sharing(NamedTuple):
@@ -65,40 +78,73 @@ class _Sharing(NamedTuple):
 class _Sharer:
     """Shares channels for each candidate. A later candidate starts from the result of the one that it relaxes."""
 
-    def __init__(self, design: Balanced, optimize: bool) -> None:
-        self.design, self.optimize = design, optimize
+    def __init__(self, prepared: Prepared, optimize: bool, effort: Effort) -> None:
+        self.design, self.proof, self.optimize, self.effort = prepared.design, prepared.proof, optimize, effort
         self.done: dict[Candidate, _Sharing] = {}
 
     def share(self, candidate: Candidate) -> _Sharing:
+        if self.done:
+            candidate = self._simplest(candidate)
+        if candidate in self.done:
+            return self.done[candidate]
         if candidate.separations:
-            sharing = self._separate(self.done[candidate._replace(separations=candidate.separations - 1)], candidate)
+            sharing = self._separate(candidate)
         elif candidate.multiplex:
-            sharing = self._multiplex(self.done[candidate._replace(multiplex=False)], candidate)
+            sharing = self._multiplex(candidate)
         else:
-            sharing = _share(self.design, candidate, apart=frozenset())
+            sharing = self._share(self.design, candidate, apart=frozenset())
         self.done[candidate] = sharing
         return sharing
 
-    def _separate(self, before: _Sharing, candidate: Candidate) -> _Sharing:
-        if isinstance(before.outcome, Shortage) or not (stalling := _stalling_fifos(before.outcome)):
-            return before
-        return _share(before.design, candidate, before.apart | stalling)
+    def _simplest(self, candidate: Candidate) -> Candidate:
+        """The earliest candidate that means the same for this design."""
+        return candidate._replace(**dict.fromkeys(self._choices_without_effect, True))
 
-    def _multiplex(self, sharing: _Sharing, candidate: Candidate) -> _Sharing:
-        """Each round leaves one FIFO fewer."""
-        while isinstance(sharing.outcome, Shortage):
-            graph = multiplex_rarest(sharing.design.graph, sharing.design.launches, sharing.outcome.fifos)
-            if graph is None:
+    @cached_property
+    def _choices_without_effect(self) -> list[str]:
+        graph = self.design.graph
+        has_effect = {
+            "tiled": choose_layouts(graph, for_fifos=True).fifos != graph.fifos,
+            "own_order": bool(graph.cores),
+            "shared_memory": bool(shareable_fifos(graph)),
+        }
+        return [choice for choice, matters in has_effect.items() if not matters]
+
+    def _share(self, design: Balanced, candidate: Candidate, apart: frozenset[frozenset[str]]) -> _Sharing:
+        laid_out = with_links(design, links.convert_layouts(choose_layouts(design.graph, for_fifos=candidate.tiled)))
+        strategy = Strategy(candidate.shared_memory, candidate.own_order, apart)
+        shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
+        return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))
+
+    def _separate(self, candidate: Candidate) -> _Sharing:
+        before = self.share(candidate._replace(separations=candidate.separations - 1))
+        nothing_stalled = candidate.separations > 1 and before is self.share(candidate._replace(separations=0))
+        if nothing_stalled or isinstance(before.outcome, Shortage):
+            return before
+        self.effort.spend(_STEPS_PER_END * len(before.outcome.graph.ends) / 2)
+        if not (stalling := _stalling_fifos(before.outcome)):
+            return before
+        return self._share(before.design, candidate, before.apart | stalling)
+
+    def _multiplex(self, candidate: Candidate) -> _Sharing:
+        """Multiplex more and more FIFOs, until the rest can share channels."""
+        sharing = self.share(candidate._replace(multiplex=False))
+        members: Members = {}
+        while isinstance(sharing.outcome, Shortage) and not self.effort.exhausted:
+            more = more_members(members, self._eligible, sharing.outcome.crowds)
+            if more == members:
                 break
-            sharing = _share(rebalance(graph, self.optimize), candidate, apart=frozenset())
+            members = more
+            graph = multiplex(self.design.graph, self.design.launches, members)
+            self.effort.spend(sum(len(sequence.body) for sequence in graph.sequences) / 2)
+            sharing = self._share(rebalance(graph, self.optimize), candidate, apart=frozenset())
         return sharing
 
-
-def _share(design: Balanced, candidate: Candidate, apart: frozenset[frozenset[str]]) -> _Sharing:
-    laid_out = with_links(design, links.convert_layouts(choose_layouts(design.graph, for_fifos=candidate.tiled)))
-    strategy = Strategy(candidate.shared_memory, candidate.own_order, apart)
-    shared = share_connections(laid_out.graph, laid_out.launches, strategy)
-    return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))
+    @cached_property
+    def _eligible(self) -> dict[str, Side]:
+        dependences = [dependence for live in self.proof.launches for dependence in live.dependences]
+        ordered = {placeholder for each in dependences for placeholder in (each.waiter, each.other)}
+        return eligible_fifos(self.design.graph, self.design.launches, ordered)
 
 
 def _stalling_fifos(design: Balanced) -> set[frozenset[str]]:

@@ -18,12 +18,16 @@ from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
 from iron.lowering.control.waits import schedule, unconfirmed_cores
 from iron.lowering.core_programs import core_programs
+from iron.lowering.effort import Effort
 from iron.lowering.fit.allocate import allocate
 from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.place import placements
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.preparing import prepare
-from iron.lowering.stages import Form
+from iron.lowering.stages import Form, Prepared
+
+_SHARE_OF_A_FORM = 0.4
+"""Of the effort that is left."""
 
 
 class Options(Struct, frozen=True):
@@ -70,31 +74,41 @@ def lower(graph: Graph, options: Options) -> Lowered:
     flow = options.flow or default_flow(balanced.graph)
     plan = plan_parameters(balanced.graph, scratchpad=flow == "elf" and graph.device.generation.has_scratchpad)
     prepared = prepare(balanced, plan, options.optimize)
+    form, design = _first_fit(prepared, options)
+    largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
+    return Lowered(design, plan, replace(options, flow=flow), largest)
 
+
+def _first_fit(prepared: Prepared, options: Options) -> tuple[Form, PhysicalDesign]:
+    """If no form fits, the error is that of the least demanding one."""
+    effort = Effort()
     misfits: list[FitError] = []
-    for candidate, form in forms(prepared, options.optimize):
-        design = _fit(form, options) if isinstance(form, Form) else form
-        if isinstance(form, Form) and isinstance(design, PhysicalDesign):
-            largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
-            return Lowered(design, plan, replace(options, flow=flow), largest)
+    for candidate, form in forms(prepared, options.optimize, effort):
+        if isinstance(form, FitError):
+            misfit = form
+        elif isinstance(fitted := _fit(form, options, effort.share(_SHARE_OF_A_FORM)), FitError):
+            misfit = fitted
+        else:
+            return form, fitted
         # After a separation, the error would be about pairs of FIFOs that were never the first choice.
-        if isinstance(design, FitError) and not candidate.separations:
-            misfits.append(design)
+        if not candidate.separations:
+            misfits.append(misfit)
     raise misfits[-1]
 
 
-def _fit(form: Form, options: Options) -> PhysicalDesign | FitError:
-    """Make the cores' programs, place, and allocate. The result may be the reason why this form does not fit."""
-    misfits: list[FitError] = []
+def _fit(form: Form, options: Options, effort: Effort) -> PhysicalDesign | FitError:
+    """Make the cores' programs, place, and allocate. If no placement works, the error is that of the first."""
     try:
-        expected = core_programs(form, shareable_fifos(form.graph), options.loop_cores)
-        netlist = Netlist(form.graph, expected)
-        for placement in placements(netlist):
-            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores)
-            try:
-                return allocate(netlist, placement, programs)
-            except FitError as misfit:
-                misfits.append(misfit)
+        netlist = Netlist(form.graph, core_programs(form, shareable_fifos(form.graph), options.loop_cores))
     except FitError as misfit:
-        misfits.append(misfit)
+        return misfit
+    misfits: list[FitError] = []
+    for placement in placements(netlist, effort):
+        if isinstance(placement, FitError):
+            return placement
+        try:
+            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores)
+            return allocate(netlist, placement, programs, effort)
+        except FitError as misfit:
+            misfits.append(misfit)
     return misfits[0]

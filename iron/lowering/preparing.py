@@ -6,6 +6,7 @@ from iron.check.deadlock import Deadlock
 from iron.ir.control import ParameterPlan
 from iron.lowering.checking import prove_live, rebalance, with_links
 from iron.lowering.control.waits import unconfirmed_cores
+from iron.lowering.effort import Effort
 from iron.lowering.graph import links
 from iron.lowering.graph.buffering import fit_depths, tighten_windows
 from iron.lowering.graph.layouts import choose_layouts
@@ -48,7 +49,9 @@ def _choose_depths(design: Balanced) -> Live:
 
 def _with_needed_links(design: Balanced) -> Balanced | None:
     laid_out = with_links(design, links.convert_layouts(choose_layouts(design.graph, for_fifos=True)))
-    shared = share_connections(laid_out.graph, laid_out.launches, Strategy(shared_memory=True, own_order=True))
+    shared = share_connections(
+        laid_out.graph, laid_out.launches, Strategy(shared_memory=True, own_order=True), Effort()
+    )
     if isinstance(shared, Shortage) or len(shared.links) == len(design.graph.links):
         return None
     return with_links(design, replace(shared, bundles=()))

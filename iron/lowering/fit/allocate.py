@@ -15,11 +15,12 @@ from iron.ir.dtypes import INT32, DType
 from iron.ir.graph import End, RingId
 from iron.ir.layout import Tiled
 from iron.ir.physical import Binding, CoreImage, DmaProgram, Lock, PhysicalDesign, Step, Storage
-from iron.lowering.fit.budget import Claim, aligned, over_budget, private_buffers
+from iron.lowering.effort import Effort
+from iron.lowering.fit.budget import Claim, aligned, core_memory_error, over_budget, private_buffers
 from iron.lowering.fit.channels import Assignment, assign_channels
+from iron.lowering.fit.floorplan import Placement
 from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
-from iron.lowering.fit.netlist import Netlist, core_memory_error
-from iron.lowering.fit.place import Placement
+from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.rings import accesses, slot_bytes
 from iron.lowering.fit.route import route, token_hop
 from iron.lowering.stages import CorePrograms
@@ -39,8 +40,9 @@ class _Locks(NamedTuple):
     free: Lock
 
 
-def allocate(netlist: Netlist, places: Placement, cores: CorePrograms) -> PhysicalDesign:
-    return _Allocator(netlist, places, cores).design()
+def allocate(netlist: Netlist, places: Placement, cores: CorePrograms, effort: Effort) -> PhysicalDesign:
+    effort.spend(len(netlist.graph.ends))
+    return _Allocator(netlist, places, cores).design(effort)
 
 
 def in_storage_order(data: bytes, dtype: DType, shape: tuple[int, ...], layout: Tiled | None) -> bytes:
@@ -61,11 +63,11 @@ class _Allocator:
         self.storage: dict[_Key, list[Storage]] = defaultdict(list)
         """The slots of each ring, and under (core, "buffer", number) each private buffer."""
 
-    def design(self) -> PhysicalDesign:
+    def design(self, effort: Effort) -> PhysicalDesign:
         graph = self.graph
         assignments = self._channels_and_memory()
         channels = {terminal: assignment.channel for terminal, assignment in assignments.items()}
-        routes = route(graph.device, self.streams, channels)
+        routes = route(graph.device, self.streams, channels, effort)
         packets = {name: c.fifos.index(name) for c in self.streams if c.bundle.packets for name in c.fifos}
         locks = self._ring_locks()
         programs = [
@@ -165,7 +167,7 @@ class _Allocator:
     def _memory_error(self, tile: Coord) -> FitError:
         owners = [owner for owner, place in self.tile_of.items() if place == tile]
         if tile.kind is CORE:
-            return core_memory_error(self.graph, owners[0], self.stacks[tile])
+            return core_memory_error(self.graph, self.graph.cores[owners[0]], self.stacks[tile])
         nodes = dict.fromkeys(self.netlist.by_owner[owner] for owner in owners)
         claims = [claim for node in nodes for claim in self.netlist.link_claims(node)]
         hint = "its neighbours have no room either; use smaller objects or depths, or a wider device"

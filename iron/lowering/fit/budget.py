@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from iron.device.tiles import PROGRAM_BYTES, STACK_BYTES
+from iron.device.tiles import CORE, PROGRAM_BYTES, STACK_BYTES
 from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import CoreNode, Graph
 from iron.ir.kernel import Acquire, Call, External, Kernel, Release, Store, own_buffers, walk
@@ -13,6 +13,9 @@ from iron.ir.spills import spill_bytes
 ALIGNMENT = 64
 """Of buffers in a core: its widest vector load."""
 CALLER_STACK = 256
+LOCKS_PER_RING = 2
+"""One counts the full buffers, and one the free."""
+_MOST_CLAIMS = 24
 _LEAST_CODE_BYTES = {Acquire: 4, Release: 4, Store: 8, Call: 16}
 """No instruction is shorter than 4 bytes, so these hold for any back end."""
 
@@ -32,7 +35,10 @@ def aligned(nbytes: int, unit: int = ALIGNMENT) -> int:
 def over_budget(who: str, unit: str, claims: Sequence[Claim], capacity: int, at: Loc | None, hint: str) -> FitError:
     total = sum(claim.amount for claim in claims)
     message = f"{who} needs {total} {unit} of {capacity}, which is {total - capacity} too many"
-    return FitError(message, at, [(claim.loc, f"{claim.amount} for {claim.what}") for claim in claims], hint)
+    notes = [(claim.loc, f"{claim.amount} for {claim.what}") for claim in claims[:_MOST_CLAIMS]]
+    if rest := claims[_MOST_CLAIMS:]:
+        notes.append((None, f"{sum(claim.amount for claim in rest)} for {len(rest)} more"))
+    return FitError(message, at, notes, hint)
 
 
 @lru_cache(maxsize=256)
@@ -75,6 +81,12 @@ def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True
 
 def memory_bytes(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> int:
     return sum(claim.amount for claim in memory_claims(graph, core, stack, private))
+
+
+def core_memory_error(graph: Graph, core: CoreNode, stack: int) -> FitError:
+    claims = memory_claims(graph, core, stack)
+    hint = "use smaller objects or a smaller depth, or spread the work over more cores"
+    return over_budget(f"core {core.name!r}", "bytes of memory", claims, CORE.memory, core.loc, hint)
 
 
 def check_program_size(core: CoreNode) -> None:

@@ -1,7 +1,12 @@
-"""What there is to place: nodes with their demands, and the nets between them."""
+"""What there is to place: nodes with their demands, and the nets between them.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+Building a netlist counts first. It refuses a graph whose demands no placement could meet, before any search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -10,149 +15,144 @@ from iron.device.tiles import CORE, LOCK_MAX, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, Terminal, connections, link_groups, may_share_memory
 from iron.ir.diagnostics import DesignError, FitError, Loc, listed, raise_together
 from iron.ir.graph import Graph
-from iron.lowering.fit.budget import Claim, aligned, memory_bytes, memory_claims, over_budget
+from iron.lowering.fit.budget import (
+    LOCKS_PER_RING,
+    Claim,
+    aligned,
+    core_memory_error,
+    memory_bytes,
+    over_budget,
+)
 from iron.lowering.fit.rings import RingProgram, ring_program
 from iron.lowering.stages import CorePrograms
 
-RESOURCES = ("receiving DMA channels", "sending DMA channels", "buffer descriptors", "locks", "bytes of memory")
-Demand = tuple[int, ...]
-"""An amount of each of `RESOURCES`."""
+
+class Demand(NamedTuple):
+    """Amounts of what a tile has."""
+
+    receiving: int = 0
+    sending: int = 0
+    descriptors: int = 0
+    locks: int = 0
+    memory: int = 0
+
+
+RESOURCES = {
+    "receiving": "receiving DMA channels",
+    "sending": "sending DMA channels",
+    "descriptors": "buffer descriptors",
+    "locks": "locks",
+    "memory": "bytes of memory",
+}
+"""What messages call each field of a `Demand`."""
 
 
 def capacity(kind: TileKind) -> Demand:
-    return kind.channels, kind.channels, kind.bds, kind.locks, kind.memory
+    return Demand(kind.channels, kind.channels, kind.bds, kind.locks, kind.memory)
+
+
+def total(demands: Iterable[Demand]) -> Demand:
+    return Demand(*map(sum, zip(*demands, strict=True)))
 
 
 class Node(Struct, eq=False):
     """A core, links that must share a memory tile, or one channel of the host."""
 
     kind: TileKind
-    owners: list[str]
+    owners: Sequence[str]
     label: str
     loc: Loc
     pin: Coord | None
     terminals: list[Terminal] = field(default_factory=list)
-    nets: list["Net"] = field(default_factory=list)
-    demand: Demand = ()
+    nets: list[Net] = field(default_factory=list)
+    demand: Demand = Demand()
+    """If none of its FIFOs lies in shared memory."""
 
 
 class Net(Struct, eq=False):
+    """The nodes that a connection or a cascade joins."""
+
     nodes: tuple[Node, ...]
     """The source first."""
     connection: Connection | None
     """None for a cascade."""
     shareable: bool = False
+    """Whether it needs no DMA if its two cores are neighbours."""
+    sharing_offsets: Set[tuple[int, int]] = frozenset()
+    """The (columns, rows) from its source to its sink at which that is so."""
 
 
 class Netlist:
     def __init__(self, graph: Graph, cores: CorePrograms) -> None:
-        self.stacks = {name: program.stack for name, program in cores.items()}
         self.graph, self.connections = graph, connections(graph)
+        self.stacks = {name: program.stack for name, program in cores.items()}
+        _check_rings(graph)
         terminals = [terminal for connection in self.connections for terminal in connection.terminals]
-        self._check_counts()
         self.programs: dict[Terminal, RingProgram] = {
-            t: ring_program(graph, t) for t in terminals if t.kind is not SHIM
+            terminal: ring_program(graph, terminal) for terminal in terminals if terminal.kind is not SHIM
         }
-        self.by_owner = {n: Node(CORE, [n], f"core {n!r}", core.loc, core.tile) for n, core in graph.cores.items()}
-        for group in dict.fromkeys(link_groups(graph, terminals).values()):
-            links = [graph.links[name] for name in group]
-            pin = _one_pin([(link.tile, link.loc) for link in links])
-            self.by_owner |= dict.fromkeys(
-                group,
-                Node(
-                    MEM,
-                    list(group),
-                    f"the {group[0]}" + f" (with {len(group) - 1} more that share its channels)" * (len(group) > 1),
-                    links[0].loc,
-                    pin,
-                ),
-            )
+        self.by_owner = _on_chip_nodes(graph, terminals)
         self.by_terminal: dict[Terminal, Node] = {}
         for terminal in terminals:
-            first = terminal.order[0]
-            if terminal.kind is SHIM:
-                pin = _one_pin([(end.tile, end.loc) for end in terminal.ends])
-                self.by_terminal[terminal] = Node(
-                    SHIM, [], f"the host's end of {listed(terminal.fifos)}", first.loc, pin
-                )
-            self.by_terminal.setdefault(terminal, self.by_owner.get(first.owner)).terminals.append(terminal)  # type: ignore[arg-type]
-        self.nets = [
-            Net(tuple(self.by_terminal[t] for t in c.terminals), c, may_share_memory(graph, c))
-            for c in self.connections
-        ]
-        for name in (name for name, fifo in graph.fifos.items() if fifo.via == "cascade"):
-            self.nets.append(
-                Net(tuple(self.by_owner[e.owner] for e in (graph.producer(name), *graph.consumers(name))), None)
-            )
+            node = _host_node(terminal) if terminal.kind is SHIM else self.by_owner[terminal.order[0].owner]
+            node.terminals.append(terminal)
+            self.by_terminal[terminal] = node
+        self.nets = list(self._nets())
         for net in self.nets:
             for node in dict.fromkeys(net.nodes):
                 node.nets.append(net)
         self.nodes = list(dict.fromkeys([*self.by_owner.values(), *self.by_terminal.values()]))
         for node in self.nodes:
             node.demand = self._demand(node)
-        raise_together(self._oversized())
+        for net in self.nets:
+            if net.shareable:
+                net.sharing_offsets = self._sharing_offsets(net)
+        raise_together([*self._oversized_cores(), *self._oversized_links()])
 
-    def _check_counts(self) -> None:
-        for end in (end for end in self.graph.ends if end.kind is not SHIM):
-            fifo, depth = self.graph.fifos[end.fifo], self.graph.depths[end.ring].count
-            if depth > LOCK_MAX:
-                message = f"FIFO {fifo.name!r} has depth {depth} at {end.describe()}, but a lock counts to {LOCK_MAX}"
-                raise FitError(message, fifo.loc, hint="use larger objects, or chain forward() links")
-            if end.kind is MEM and (words := max(w for _, w in self.graph.parts_at(end))) > LIMITS[MEM].length:
-                message = f"objects of {fifo.name!r} are {words} words, over a memory tile's {LIMITS[MEM].length}"
-                raise DesignError(message, fifo.loc, hint="use smaller objects")
+    def _nets(self) -> Iterator[Net]:
+        graph = self.graph
+        for connection in self.connections:
+            nodes = tuple(self.by_terminal[terminal] for terminal in connection.terminals)
+            yield Net(nodes, connection, may_share_memory(graph, connection))
+        for name, fifo in graph.fifos.items():
+            if fifo.via == "cascade":
+                yield Net(tuple(self.by_owner[end.owner] for end in graph.ends_on(name)), None)
+
+    # Demands.
+
+    def terminal_demand(self, terminal: Terminal) -> Demand:
+        """What a DMA channel takes of its tile. At a core, that includes the locks of its rings."""
+        descriptors = 0 if terminal.kind is SHIM else len(self.programs[terminal].folded)
+        locks = LOCKS_PER_RING * len(terminal.ends) if terminal.kind is CORE else 0
+        if terminal.sends:
+            return Demand(sending=1, descriptors=descriptors, locks=locks)
+        return Demand(receiving=1, descriptors=descriptors, locks=locks)
 
     def _demand(self, node: Node) -> Demand:
-        graph, sides = self.graph, Counter(terminal.sends for terminal in node.terminals)
-        bds = sum(len(self.programs[t].folded) for t in node.terminals if t.kind is not SHIM)
+        own = Demand()
         if node.kind is CORE:
-            return (
-                sides[False],
-                sides[True],
-                bds,
-                0,
-                memory_bytes(graph, graph.cores[node.owners[0]], self.stacks[node.owners[0]]),
-            )
-        locks = sum(2 * len(graph.parts(link)) for link in node.owners)
-        return sides[False], sides[True], bds, locks, sum(claim.amount for claim in self.link_claims(node))
+            (name,) = node.owners
+            own = Demand(memory=memory_bytes(self.graph, self.graph.cores[name], self.stacks[name]))
+        elif node.kind is MEM:
+            locks = sum(LOCKS_PER_RING * len(self.graph.parts(link)) for link in node.owners)
+            own = Demand(locks=locks, memory=sum(claim.amount for claim in self.link_claims(node)))
+        return total([own, *map(self.terminal_demand, node.terminals)])
 
     def link_claims(self, node: Node) -> list[Claim]:
-        sizes = [
-            (link, self.graph.depths[link, 0].count, self.graph.ring_bytes(self.graph.ends_of(link)[0]))
-            for link in node.owners
-        ]
-        return [Claim(f"the {link}: {n} x {size}", n * size, self.graph.links[link].loc) for link, n, size in sizes]
+        """The memory of each link of a node."""
+        claims = []
+        for link in node.owners:
+            depth, nbytes = self.graph.depths[link, 0].count, self.graph.ring_bytes(self.graph.ends_of(link)[0])
+            claims.append(Claim(f"the {link}: {depth} x {nbytes}", depth * nbytes, self.graph.links[link].loc))
+        return claims
 
-    def _oversized(self) -> Iterator[FitError]:
-        """Nodes that no placement can help."""
-        graph = self.graph
-        for node in (node for node in self.nodes if node.kind is CORE):
-            core = graph.cores[node.owners[0]]
-            shareable = sum(self.half(net, node) for net in node.nets if net.shareable)
-            if (
-                node.demand[-1] > CORE.memory
-                and memory_bytes(graph, core, self.stacks[core.name], private=False) - shareable > CORE.memory
-            ):
-                yield core_memory_error(graph, core.name, self.stacks[core.name])
-        links = [node for node in self.nodes if node.kind is MEM]
-        for index, (resource, most) in enumerate(zip(RESOURCES, capacity(MEM), strict=True)):
-            reach = min(3, graph.device.columns) if resource == RESOURCES[-1] else 1
-            crowds = [([node], node.label, most * reach) for node in links]
-            for nodes, who, limit in (
-                *crowds,
-                (links, f"on {graph.device.name}, the design", most * graph.device.columns),
-            ):
-                if sum(node.demand[index] for node in nodes) > limit:
-                    claims = [Claim(node.label, node.demand[index], node.loc) for node in nodes]
-                    hint = "use smaller objects or depths, fewer parts, or a wider device"
-                    yield over_budget(who, f"memory-tile {resource}", claims, limit, nodes[0].loc, hint)
-                    return
-
-    def half(self, net: Net, node: Node) -> int:
+    def ring_bytes(self, net: Net, node: Node) -> int:
         """The bytes of a core's own buffers for a FIFO between two cores."""
         assert net.connection
         end = net.connection.terminals[net.nodes.index(node)].order[0]
         return self.graph.depths[end.ring].count * aligned(self.graph.ring_bytes(end))
+
+    # Shared memory.
 
     def in_shared_memory(self, places: Mapping[Node, Coord]) -> set[str]:
         """The FIFOs that need no DMA in a placement."""
@@ -160,27 +160,85 @@ class Netlist:
 
     def shares_memory(self, net: Net, places: Mapping[Node, Coord]) -> bool:
         """Whether a net needs no DMA. Its ring then has the buffers of both ends."""
-        if not net.shareable or not all(node in places for node in net.nodes):
+        source, sink = places.get(net.nodes[0]), places.get(net.nodes[-1])
+        if source is None or sink is None:
             return False
+        return (sink.col - source.col, sink.row - source.row) in net.sharing_offsets
+
+    def _sharing_offsets(self, net: Net) -> set[tuple[int, int]]:
         assert net.connection
-        west, east = sorted(net.nodes, key=places.__getitem__)
-        apart = places[east].col - places[west].col, places[east].row - places[west].row
-        ends = [terminal.order[0] for terminal in net.connection.terminals]
-        if sum(self.graph.depths[end.ring].count for end in ends) > LOCK_MAX and west is not east:
-            return False
-        if apart == (1, 0):
-            # A core cannot reach its east neighbour's memory, so everything goes in the west tile.
-            moved = sum(self.half(n, east) for n in east.nets if n.shareable and west in n.nodes)
-            return west.demand[-1] + moved <= CORE.memory and all(end.address is None for end in ends)
-        return apart in ((0, 0), (0, 1))
+        (source, sink), ends = net.nodes, net.connection.ends
+        if source is sink:
+            return {(0, 0)}
+        if sum(self.graph.depths[end.ring].count for end in ends) > LOCK_MAX:
+            return set()
+        offsets = {(0, 0), (0, 1), (0, -1)}
+        if any(end.address is not None for end in ends):
+            return offsets
+        # A core cannot reach its east neighbour's memory, so side by side everything goes in the west tile.
+        for west, east, offset in ((source, sink, (1, 0)), (sink, source, (-1, 0))):
+            moved = sum(self.ring_bytes(other, east) for other in east.nets if other.shareable and west in other.nodes)
+            if west.demand.memory + moved <= CORE.memory:
+                offsets.add(offset)
+        return offsets
+
+    # What no placement can help.
+
+    def _oversized_cores(self) -> Iterator[FitError]:
+        for name, core in self.graph.cores.items():
+            node, stack = self.by_owner[name], self.stacks[name]
+            if node.demand.memory <= CORE.memory:
+                continue
+            elsewhere = sum(self.ring_bytes(net, node) for net in node.nets if net.shareable)
+            if memory_bytes(self.graph, core, stack, private=False) - elsewhere > CORE.memory:
+                yield core_memory_error(self.graph, core, stack)
+
+    def _oversized_links(self) -> Iterator[FitError]:
+        """The first resource of memory tiles that one node, or the whole design, needs too much of."""
+        device, links = self.graph.device, [node for node in self.nodes if node.kind is MEM]
+        for resource, words in RESOURCES.items():
+            per_tile = getattr(capacity(MEM), resource)
+            # A link's buffers may spill into the tiles on both sides.
+            reach = min(3, device.columns) if resource == "memory" else 1
+            crowds = [([node], node.label, per_tile * reach) for node in links]
+            crowds.append((links, f"on {device.name}, the design", per_tile * device.columns))
+            for nodes, who, limit in crowds:
+                claims = [Claim(node.label, getattr(node.demand, resource), node.loc) for node in nodes]
+                if sum(claim.amount for claim in claims) > limit:
+                    hint = "use smaller objects or depths, fewer parts, or a wider device"
+                    yield over_budget(who, f"memory-tile {words}", claims, limit, nodes[0].loc, hint)
+                    return
 
 
-def core_memory_error(graph: Graph, name: str, stack: int) -> FitError:
-    core = graph.cores[name]
-    hint = "use smaller objects or a smaller depth, or spread the work over more cores"
-    return over_budget(
-        f"core {name!r}", "bytes of memory", memory_claims(graph, core, stack), CORE.memory, core.loc, hint
-    )
+def _check_rings(graph: Graph) -> None:
+    for end in graph.ends:
+        if end.kind is SHIM:
+            continue
+        fifo, depth = graph.fifos[end.fifo], graph.depths[end.ring].count
+        if depth > LOCK_MAX:
+            message = f"FIFO {fifo.name!r} has depth {depth} at {end.describe()}, but a lock counts to {LOCK_MAX}"
+            raise FitError(message, fifo.loc, hint="use larger objects, or chain forward() links")
+        if end.kind is MEM and (words := max(w for _, w in graph.parts_at(end))) > LIMITS[MEM].length:
+            message = f"objects of {fifo.name!r} are {words} words, over a memory tile's {LIMITS[MEM].length}"
+            raise DesignError(message, fifo.loc, hint="use smaller objects")
+
+
+def _on_chip_nodes(graph: Graph, terminals: Sequence[Terminal]) -> dict[str, Node]:
+    """The node of each core and each link."""
+    nodes = {name: Node(CORE, [name], f"core {name!r}", core.loc, core.tile) for name, core in graph.cores.items()}
+    for group in dict.fromkeys(link_groups(graph, terminals).values()):
+        links = [graph.links[name] for name in group]
+        label = f"the {group[0]}"
+        if len(group) > 1:
+            label += f" (with {len(group) - 1} more that share its channels)"
+        node = Node(MEM, group, label, links[0].loc, _one_pin([(link.tile, link.loc) for link in links]))
+        nodes |= dict.fromkeys(group, node)
+    return nodes
+
+
+def _host_node(terminal: Terminal) -> Node:
+    pin = _one_pin([(end.tile, end.loc) for end in terminal.ends])
+    return Node(SHIM, [], f"the host's end of {listed(terminal.fifos)}", terminal.order[0].loc, pin)
 
 
 def _one_pin(pins: Sequence[tuple[Coord | None, Loc]]) -> Coord | None:

@@ -1,216 +1,169 @@
-"""Placement: greedy growth along the nets, then annealing if that breaks a limit or does not route."""
+"""Placement: giving each node of a netlist a tile.
+
+A placement is grown greedily along the nets, which is enough for most designs. If it breaks a limit, the nodes
+at fault are moved about until it does not. If the caller cannot use it, simulated annealing finds another.
+"""
 
 import random
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import exp, inf
-from operator import gt
 
-from iron.device.switch import wires
-from iron.device.tiles import CORE, MEM, SHIM, Coord, cascades_to
-from iron.ir.diagnostics import FitError, listed
-from iron.lowering.fit.budget import Claim, over_budget
-from iron.lowering.fit.netlist import RESOURCES, Net, Netlist, Node, capacity
+from iron.device.switch import STEPS, neighbour
+from iron.device.tiles import CORE, MEM, SHIM, Coord
+from iron.ir.diagnostics import FitError
+from iron.lowering.effort import Effort
+from iron.lowering.fit.floorplan import FAULT, Floorplan, Placement
+from iron.lowering.fit.netlist import Netlist, Node
 
-Placement = dict[Node, Coord]
+_ATTEMPTS = 12
+_REPAIR_MOVES_PER_NODE = 150
+_REPAIR_TEMPERATURE = FAULT / 4
+_ANNEALING_MOVES_PER_NODE = 20
+_HOT, _COLD = 4.0, 0.2
+"""Temperatures, in the units of cost."""
+_CASCADE_PULL = 100
+"""A cascade ties its cores this much more than a stream does."""
+_HEAD_START = 0.001
 
-_FAULT = 1000.0
-_SPILL = 20.0
-_COLUMN = 2.0
-"""The cost of a step across, beside 1 for a step along a column."""
-_CROWDING = 3.0
-_ATTEMPTS = 6
-_MOVES_PER_NODE = 250
 
-
-def placements(netlist: Netlist) -> Iterator[Placement]:
-    """Legal placements, each different, until the caller finds one that routes. Raises if there are none."""
-    placer, seen = _Placer(netlist), list[Placement]()
-    placer.refuse_hopeless_cores()
+def placements(netlist: Netlist, effort: Effort) -> Iterator[Placement | FitError]:
+    """Different legal placements, for as long as the caller asks and the effort lasts; or why none was found."""
+    placer = _Placer(netlist, effort)
+    if hopeless := placer.hopeless_core():
+        yield hopeless
+        return
     placer.grow()
-    for attempt in range(_ATTEMPTS if placer.movable else 1):
-        if attempt:
-            placer.anneal(random.Random(attempt), until_legal=not seen)
-        if placer.is_legal() and placer.places not in seen:
-            seen.append(dict(placer.places))
+    seen: list[Placement] = []
+    for _ in range(_ATTEMPTS):
+        if placer.plan.culprits():
+            if not placer.repair():
+                break
+            placer.anneal(_COLD)
+        if placer.plan.places not in seen:
+            seen.append(dict(placer.plan.places))
             yield seen[-1]
+        if effort.exhausted:
+            break
+        placer.anneal(_HOT)
     if not seen:
-        raise placer.explain()
+        yield placer.plan.explain()
 
 
 class _Placer:
-    def __init__(self, netlist: Netlist) -> None:
-        self.netlist, self.device = netlist, netlist.graph.device
-        self.places: Placement = {}
-        self.occupants: dict[Coord, list[Node]] = defaultdict(list)
-        self.sites = {kind: self.device.tiles(kind) for kind in (CORE, MEM, SHIM)}
+    def __init__(self, netlist: Netlist, effort: Effort) -> None:
+        self.netlist, self.effort = netlist, effort
+        self.plan = Floorplan(netlist)
+        self.sites = {kind: netlist.graph.device.tiles(kind) for kind in (CORE, MEM, SHIM)}
         self.movable = [node for node in netlist.nodes if not node.pin]
-        self.descending = {
-            node: sum(net.nodes[0].kind is CORE for net in node.nets) for node in netlist.nodes if node.kind is not CORE
-        }
-        self.pinned_channels = {
-            node: [(t.sends, end.channel) for t in node.terminals for end in t.ends if end.channel is not None]
-            for node in netlist.nodes
-        }
+        self.random = random.Random(0)
 
-    def take(self, node: Node) -> None:
-        if node in self.places:
-            self.occupants[self.places.pop(node)].remove(node)
-
-    def put(self, node: Node, tile: Coord) -> None:
-        self.take(node)
-        self.places[node] = tile
-        self.occupants[tile].append(node)
-
-    # Costs. Nodes that have no place yet are hoped well of.
-
-    def net_cost(self, net: Net) -> float:
-        tiles = [self.places[node] for node in net.nodes if node in self.places]
-        if not tiles:
-            return 0
-        cols, rows = zip(*tiles, strict=True)
-        span: float = _COLUMN * (max(cols) - min(cols)) + max(rows) - min(rows)
-        if net.connection is None:
-            return (_FAULT + span) * (len(tiles) == 2 and not cascades_to(*tiles))
-        if net.nodes[0].kind is MEM and net.nodes[0] in self.places and tiles.count(tiles[0]) > 2:
-            # A switch feeds its own DMA's stream back to one channel only.
-            return _FAULT / 2 + span
-        return 0 if net.shareable and self.netlist.shares_memory(net, self.places) else span + 1
-
-    def load(self, tile: Coord) -> list[int]:
-        load = [sum(amounts) for amounts in zip(*(node.demand for node in self.occupants[tile]), strict=True)]
-        for node in self.occupants[tile] if tile.kind is CORE else ():
-            for net in (net for net in node.nets if net.shareable):
-                hopeful = not all(other in self.places for other in net.nodes)
-                if net.connection and (hopeful or self.netlist.shares_memory(net, self.places)):
-                    for other, terminal in zip(net.nodes, net.connection.terminals, strict=True):
-                        load[terminal.sends] -= other is node
-                        load[2] -= len(self.netlist.programs[terminal].folded) * (other is node)
-        return load
-
-    def tile_cost(self, tile: Coord) -> float:
-        nodes = self.occupants[tile]
-        if not nodes:
-            return 0
-        *counts, memory = self.load(tile)
-        faults = sum(max(0, used - most) for used, most in zip(counts, capacity(tile.kind), strict=False))
-        if tile.kind is CORE:
-            return _FAULT * (faults + 4 * (len(nodes) - 1))
-        pins = [pin for node in nodes for pin in self.pinned_channels[node]]
-        cost = _FAULT * (faults + (len(pins) - len(set(pins))) * (len(nodes) > 1)) + 0.01 * len(nodes) ** 2
-        if tile.kind is MEM and memory > MEM.memory:
-            cost += _SPILL * (1 + 4 * memory / MEM.memory)
-        return cost
-
-    def crowding(self, col: int) -> float:
-        """Streams from cores to the foot of a column, beyond what its own wires carry."""
-        streams = sum(self.descending[node] for row in (0, 1) for node in self.occupants[Coord(col, row)])
-        return _CROWDING * max(0, streams - wires(CORE, "South"))
-
-    def cost(self, nodes: Iterable[Node], tiles: Iterable[Coord]) -> float:
-        """The part of the total that moving some nodes between some tiles can change."""
-        nets = dict.fromkeys(net for node in nodes for net in node.nets)
-        partners = [self.places[n] for net in nets if net.shareable for n in net.nodes if n in self.places]
-        around = dict.fromkeys([*tiles, *partners])
-        columns = {tile.col for tile in around if tile.kind is not CORE}
-        return sum(map(self.net_cost, nets)) + sum(map(self.tile_cost, around)) + sum(map(self.crowding, columns))
-
-    def is_legal(self) -> bool:
-        return all(self.tile_cost(tile) < _FAULT for tile in list(self.occupants)) and all(
-            self.net_cost(net) < _FAULT for net in self.netlist.nets if net.connection is None
-        )
-
-    # Search.
-
-    def refuse_hopeless_cores(self) -> None:
-        """Alone on the array, a core is credited with all that neighbours might save it."""
+    def hopeless_core(self) -> FitError | None:
+        """The fault of a core that breaks a limit even if all its partners could be its neighbours."""
         tile = self.sites[CORE][0]
-        crowded = (node for node in self.netlist.nodes if any(map(gt, node.demand[:-1], capacity(node.kind))))
-        for node in (node for node in crowded if node.kind is CORE):
-            self.put(node, tile)
-            if self.tile_cost(tile) >= _FAULT:
-                raise self.explain()
-            self.take(node)
+        for name in self.netlist.graph.cores:
+            node = self.netlist.by_owner[name]
+            self.plan.put(node, tile)
+            if self.plan.tile_cost(tile) >= FAULT:
+                return self.plan.explain()
+            self.plan.take(node)
+        return None
+
+    # Growing.
 
     def grow(self) -> None:
-        """Place next whatever is most tied to what is placed, and the host's channels last."""
+        """Place next whatever is most tied to what is placed: pinned nodes first, and the host's channels last."""
         pull = dict.fromkeys(self.netlist.nodes, 0.0)
-        for node in (node for node in pull if node.kind is CORE):
-            # A cascade can only run east and south, so start at its head.
-            pull[node] = 0.001 * sum(1 if net.nodes[0] is node else -1 for net in node.nets if not net.connection)
+        for net in self.netlist.nets:
+            if net.connection is None:
+                # A cascade can only run east and south, so start at its head.
+                pull[net.nodes[0]] += _HEAD_START
+                pull[net.nodes[1]] -= _HEAD_START
         while pull:
             node = max(pull, key=lambda n: (n.pin is not None, n.kind is not SHIM, pull[n], n.kind is CORE))
             del pull[node]
-            self.put(node, node.pin or self._best_site(node))
+            self.plan.put(node, node.pin or self._best_site(node))
             for net in node.nets:
-                for other in (other for other in net.nodes if other in pull):
-                    pull[other] += (1 if net.connection else 100) / (len(net.nodes) - 1)
+                strength = (1 if net.connection else _CASCADE_PULL) / (len(net.nodes) - 1)
+                for other in net.nodes:
+                    if other in pull:
+                        pull[other] += strength
 
     def _best_site(self, node: Node) -> Coord:
+        plan = self.plan
         heads_cascade = any(net.connection is None and net.nodes[0] is node for net in node.nets)
         wiring = {}
         for tile in sorted(self.sites[node.kind], key=lambda t: (t.col, -t.row if heads_cascade else t.row)):
-            if node.kind is not CORE or not self.occupants[tile]:
-                self.places[node] = tile
-                wiring[tile] = sum(map(self.net_cost, node.nets))
-        del self.places[node]
+            if node.kind is not CORE or not plan.occupants[tile]:
+                plan.put(node, tile)
+                wiring[tile] = sum(map(plan.net_cost, node.nets))
+        plan.take(node)
+        self.effort.spend(len(wiring) / 2)
         best, least = min(wiring, key=wiring.__getitem__), inf
+        # The wiring is a lower bound on a site's cost, so the sites are tried in its order.
         for tile in sorted(wiring, key=wiring.__getitem__):
             if wiring[tile] >= least:
                 break
-            before = 0 if node.kind is CORE else self.tile_cost(tile) + self.crowding(tile.col)
-            self.put(node, tile)
-            if (cost := self.cost([node], [tile]) - before) < least:
+            before = 0 if node.kind is CORE else plan.tile_cost(tile) + plan.crowding(tile.col)
+            plan.put(node, tile)
+            if (cost := plan.cost([node], [tile]) - before) < least:
                 best, least = tile, cost
-            self.take(node)
+            plan.take(node)
         return best
 
-    def anneal(self, rng: random.Random, until_legal: bool) -> None:
-        moves = _MOVES_PER_NODE * len(self.movable)
-        start = _FAULT / 3 if until_legal else 3.0
+    # Moving.
+
+    def repair(self) -> bool:
+        """Move the nodes that break limits until none does. False if that was not reached."""
+        moves_left = _REPAIR_MOVES_PER_NODE * len(self.movable)
+        while culprits := self.plan.culprits():
+            movable = [node for node in culprits if not node.pin]
+            if not movable or moves_left <= 0 or self.effort.exhausted:
+                return False
+            self.effort.spend(len(self.plan.occupants) / 8)
+            # The culprits stay the same until a move changes the number of faults.
+            for _ in range(4 * len(movable)):
+                moves_left -= 1
+                if abs(self._try_move(self.random.choice(movable), _REPAIR_TEMPERATURE)) > FAULT / 2:
+                    break
+        return True
+
+    def anneal(self, start: float) -> None:
+        """Shorten the wiring. It is too cold for a move that breaks a limit to be taken."""
+        moves = min(_ANNEALING_MOVES_PER_NODE * len(self.movable), int(self.effort.left / 2))
         for move in range(moves):
-            node = rng.choice(self.movable)
-            here, there = self.places[node], rng.choice(self.sites[node.kind])
-            others = [other for other in self.occupants[there] if not other.pin]
-            swapped = [rng.choice(others)] if others and (node.kind is CORE or rng.random() < 0.5) else []
-            if here == there or (node.kind is CORE and len(swapped) < len(self.occupants[there])):
-                continue
-            before = self.cost([node, *swapped], [here, there])
-            self._exchange(node, there, swapped, here)
-            rise = self.cost([node, *swapped], [here, there]) - before
-            if rise > 0 and rng.random() > exp(-rise / (start * (0.1 / start) ** (move / moves))):
-                self._exchange(node, here, swapped, there)
+            temperature = start * (_COLD / start) ** (move / moves)
+            self._try_move(self.random.choice(self.movable), temperature)
+
+    def _try_move(self, node: Node, temperature: float) -> float:
+        """Move a node, or swap it with another, by the Metropolis rule. Returns by how much the cost rose."""
+        plan, here, there = self.plan, self.plan.places[node], self._propose(node)
+        others = [other for other in plan.occupants[there] if not other.pin]
+        swapped = []
+        if others and (node.kind is CORE or self.random.random() < 0.5):
+            swapped = [self.random.choice(others)]
+        if here == there or (node.kind is CORE and len(swapped) < len(plan.occupants[there])):
+            self.effort.spend(0.1)
+            return 0
+        moving = [node, *swapped]
+        self.effort.spend(0.5 + sum(len(each.nets) for each in moving) / 4)
+        before = plan.cost(moving, [here, there])
+        self._exchange(node, there, swapped, here)
+        rise = plan.cost(moving, [here, there]) - before
+        if rise > 0 and self.random.random() > exp(-rise / temperature):
+            self._exchange(node, here, swapped, there)
+            return 0
+        return rise
+
+    def _propose(self, node: Node) -> Coord:
+        """Any site, but for a core often one beside a core that it could share memory or a cascade with."""
+        partners = [other for net in node.nets if net.shareable or not net.connection for other in net.nodes]
+        if partners and self.random.random() < 0.5:
+            tile = neighbour(self.plan.places[self.random.choice(partners)], self.random.choice(list(STEPS)))
+            if tile in self.sites[CORE]:
+                return tile
+        return self.random.choice(self.sites[node.kind])
 
     def _exchange(self, node: Node, tile: Coord, others: list[Node], other_tile: Coord) -> None:
-        self.put(node, tile)
+        self.plan.put(node, tile)
         for other in others:
-            self.put(other, other_tile)
-
-    def explain(self) -> FitError:
-        for net in (net for net in self.netlist.nets if not net.connection and self.net_cost(net) >= _FAULT):
-            source, sink = net.nodes
-            return FitError(
-                f"a cascade runs one tile east or south, but {sink.label} cannot be placed so from {source.label}",
-                sink.loc,
-                [(source.loc, f"{source.label} is at {self.places[source]}, and {sink.label} at {self.places[sink]}")],
-                "free or change the tiles, or use a FIFO without via='cascade'",
-            )
-        tile = max(list(self.occupants), key=self.tile_cost)
-        nodes = self.occupants[tile]
-        who = nodes[0].label if tile.kind is CORE else f"{tile.kind.name} {tile}"
-        for index, (used, most) in enumerate(zip(self.load(tile)[:-1], capacity(tile.kind), strict=False)):
-            if used > most and (tile.kind is not CORE or len(nodes) == 1):
-                claims = self._claims(nodes, index)
-                hint = "free a pinned tile, use smaller depths or fewer FIFOs there, or use a wider device"
-                return over_budget(who, RESOURCES[index], claims, most, nodes[0].loc, hint)
-        what = f"tile {tile}" if tile.kind is CORE else f"one channel of {tile.kind.name} {tile}"
-        notes = [(node.loc, f"{node.label} wants it") for node in nodes]
-        return FitError(f"{what} is pinned more than once", nodes[-1].loc, notes, "pin them apart, or free one")
-
-    def _claims(self, nodes: list[Node], index: int) -> list[Claim]:
-        if nodes[0].kind is not CORE:
-            return [Claim(node.label, node.demand[index], node.loc) for node in nodes if node.demand[index]]
-        shared = [net.connection for net in nodes[0].nets if self.netlist.shares_memory(net, self.places)]
-        terminals = [t for t in nodes[0].terminals if not any(c and t in c.terminals for c in shared)]
-        amounts = [len(self.netlist.programs[t].folded) if index == 2 else int(t.sends == index) for t in terminals]
-        return [Claim(listed(t.fifos), n, t.order[0].loc) for t, n in zip(terminals, amounts, strict=True) if n]
+            self.plan.put(other, other_tile)

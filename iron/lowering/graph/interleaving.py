@@ -1,8 +1,12 @@
-"""The order in which FIFOs take turns on a shared channel."""
+"""The order in which the objects of several FIFOs pass over one shared channel.
+
+A DMA runs a ring of descriptors for ever, so the order must be a short period that suits every launch.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import islice
 from math import gcd
 
@@ -11,38 +15,58 @@ from iron.device.tiles import CORE
 from iron.ir.graph import End, Graph
 
 LONGEST_ORDER = 14
-"""A core has 16 descriptors, and each turn takes at least one."""
+"""A core has 16 descriptors, and each object of the period takes at least one."""
 
 
-class Turns:
+class Interleaver:
     def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool) -> None:
-        """With `own_order`, follow a core where its order repeats soon. Even turns take fewer descriptors."""
+        """With `own_order`, follow a core where its order repeats soon. Even spacing takes fewer descriptors."""
         self.launches, self.own_order = launches, own_order
         self.counts = {name: [launch.counts[name] for launch in launches] for name in graph.fifos}
+        """The objects that each FIFO moves in each launch."""
 
     def order(self, names: Sequence[str], ends: Sequence[End]) -> tuple[str, ...] | None:
-        """One period of turns. None unless the FIFOs keep one small ratio in every launch."""
-        launches = list(zip(*(self.counts[name] for name in names), strict=True))
-        if any(None in counts for counts in launches):
+        """The FIFO of each object in one period. None unless the FIFOs keep one small ratio in every launch."""
+        ratios: dict[tuple[int, ...], int] = {}
+        for launch in range(len(self.launches)):
+            counts = [count for name in names if (count := self.counts[name][launch]) is not None]
+            if len(counts) < len(names):
+                return None
+            if common := gcd(*counts):
+                ratios.setdefault(tuple(count // common for count in counts), launch)
+        if len(ratios) != 1:
             return None
-        busy = {at: counts for at, counts in enumerate(launches) if any(counts)}
-        ratios = {tuple(count // gcd(*counts) for count in counts) for counts in busy.values()}
-        if len(ratios) != 1 or not all(ratio := ratios.pop()) or sum(ratio) > LONGEST_ORDER:
+        ratio, first_busy = ratios.popitem()
+        if not all(ratio) or sum(ratio) > LONGEST_ORDER:
             return None
-        for core in dict.fromkeys(end.owner for end in ends if end.kind is CORE and self.own_order):
-            at_core = {end.fifo: end for end in ends if end.owner == core and end.fifo in names}
-            if len(at_core) == len(names):
-                turns = list(islice(self._of_core(min(busy), core, list(at_core.values())), LONGEST_ORDER))
-                for times in range(1, len(turns) // sum(ratio) + 1):
-                    period = turns[: times * sum(ratio)]
-                    if Counter(period) == {name: times * n for name, n in zip(names, ratio, strict=True)}:
-                        return tuple(period)
-        spread = [(Fraction(turn, n), name) for name, n in zip(names, ratio, strict=True) for turn in range(n)]
-        return tuple(name for _, name in sorted(spread))
+        if self.own_order and (own := self._order_of_a_core(dict(zip(names, ratio, strict=True)), ends, first_busy)):
+            return own
+        return tuple(names[index] for index in _evenly_spaced(ratio))
 
-    def _of_core(self, launch: int, core: str, ends: Sequence[End]) -> Iterator[str]:
+    def _order_of_a_core(self, ratio: dict[str, int], ends: Sequence[End], launch: int) -> tuple[str, ...] | None:
+        """The shortest period in that ratio with which some core that uses all the FIFOs begins."""
+        for core in dict.fromkeys(end.owner for end in ends if end.kind is CORE):
+            at_core = {end.fifo: end for end in ends if end.owner == core and end.fifo in ratio}
+            if len(at_core) < len(ratio):
+                continue
+            objects = list(islice(self._objects_of(core, list(at_core.values()), launch), LONGEST_ORDER))
+            shortest = sum(ratio.values())
+            for times in range(1, len(objects) // shortest + 1):
+                period = objects[: times * shortest]
+                if Counter(period) == {name: times * share for name, share in ratio.items()}:
+                    return tuple(period)
+        return None
+
+    def _objects_of(self, core: str, ends: Sequence[End], launch: int) -> Iterator[str]:
         """The order in which a core acquires inputs or releases outputs."""
         fifos = {end.port: end.fifo for end in ends}
         inputs, outputs = {end.port for end in ends if not end.produces}, {end.port for end in ends if end.produces}
         for step in self.launches[launch].traffic[core].script.only(takes=inputs, gives=outputs).exchanges():
             yield from [fifos[step.port]] * step.units
+
+
+@cache
+def _evenly_spaced(ratio: tuple[int, ...]) -> list[int]:
+    """Each position of `ratio` as often as it says, spread over the period."""
+    times = [(Fraction(nth, share), index) for index, share in enumerate(ratio) for nth in range(share)]
+    return [index for _, index in sorted(times)]

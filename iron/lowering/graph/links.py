@@ -1,10 +1,13 @@
 """Adding and reshaping links, until a memory tile's DMA can do what each one asks."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from iron.device.tiles import CORE, LOCK_MAX, MEM, SHIM
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Fifo, Graph, Link, unique
+from iron.lowering.fit.budget import Claim, over_budget
 
 _FAN = 4
 _CHEAP_REPEAT = 12
@@ -36,10 +39,25 @@ def _with_link(graph: Graph, link: Link, fifo: Fifo, ends: list[End], depth: int
 
 def isolate_host(graph: Graph) -> Graph:
     """A drain gets a FIFO of its own, if the host also fills it, cores read it too, or it starts full."""
-    for end in [end for end in graph.ends if end.kind is SHIM and not end.produces]:
-        if graph.producer(end.fifo).kind is SHIM or graph.fifos[end.fifo].init or len(graph.consumers(end.fifo)) > 1:
-            graph, _ = stage(graph, end)
+    drains = [
+        end
+        for end in graph.ends
+        if end.kind is SHIM and not end.produces
+        if graph.producer(end.fifo).kind is SHIM or graph.fifos[end.fifo].init or len(graph.consumers(end.fifo)) > 1
+    ]
+    _check_link_count(graph, drains)
+    for end in drains:
+        graph, _ = stage(graph, end)
     return graph
+
+
+def _check_link_count(graph: Graph, drains: Sequence[End]) -> None:
+    """Every end of a link takes a descriptor, whatever shares its channel. The rest of lowering is not for more."""
+    claims = [Claim(f"the {name}", len(graph.ends_of(name)), link.loc) for name, link in graph.links.items()]
+    claims += [Claim(f"the way of {end.fifo!r} to the host", 2, end.loc) for end in drains]
+    if sum(claim.amount for claim in claims) > (capacity := MEM.bds * graph.device.columns):
+        who, hint = f"on {graph.device.name}, the design", "send more of the data through each FIFO, and use fewer"
+        raise over_budget(who, "memory-tile buffer descriptors", claims, capacity, claims[-1].loc, hint)
 
 
 def convert_layouts(graph: Graph) -> Graph:

@@ -1,116 +1,140 @@
-"""The ways in which two connections can come to use one channel."""
+"""The ways in which two connections can come to use one channel.
+
+If both have the same ends they become one connection. If they only have the same sender, packet headers steer each
+object to its own receivers. Otherwise a link is put between, after which they do have the same ends.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from iron.device.switch import RULES_PER_SLAVE
 from iron.device.tiles import CORE, MEM, SHIM
 from iron.ir.connection import Connection, Terminal, connections, link_groups
 from iron.ir.graph import End, Graph
-from iron.lowering.graph.interleaving import Turns
 
 Group = tuple[str, ...]
+"""Links that must be on one memory tile, because they share channels."""
 
 
-class Use(NamedTuple):
+class Use(Struct, eq=False, dict=True):
     """A channel, and the connection that it is an end of."""
 
     connection: Connection
     terminal: Terminal
 
-    @property
+    @cached_property
     def far(self) -> list[Terminal]:
+        """The connection's other channels."""
         return [terminal for terminal in self.connection.terminals if terminal is not self.terminal]
 
-    @property
+    @cached_property
     def far_owners(self) -> tuple[str, ...]:
         return tuple(sorted({end.owner for terminal in self.far for end in terminal.ends}))
 
 
 class Merge(NamedTuple):
+    """A way to put two uses on one channel, which still needs an order for their objects."""
+
+    uses: tuple[Use, Use]
     links: int
     """How many links it ties to one memory tile."""
     packets: bool
-    order: tuple[str, ...]
     staged: tuple[End, ...]
     """Ends that first move behind a link, so that both connections have the same far side."""
-    touches: frozenset[object]
-    """The connections and groups of links that it changes."""
-
-    @property
-    def cost(self) -> tuple[int, ...]:
-        return self.links, self.packets, len(self.order), len(self.staged)
+    touches: frozenset[Connection | Group]
+    """What it changes."""
 
 
 class Merges:
-    def __init__(self, graph: Graph, turns: Turns, apart: Iterable[frozenset[str]]) -> None:
-        self.graph, self.turns, self.apart = graph, turns, apart
-        self.uses = [
-            Use(connection, terminal) for connection in connections(graph) for terminal in connection.terminals
-        ]
+    """The uses of channels in a graph, and how any two of them could be merged."""
+
+    def __init__(self, graph: Graph, apart: Iterable[frozenset[str]]) -> None:
+        self.graph, self.apart = graph, apart
+        self.uses = [Use(each, terminal) for each in connections(graph) for terminal in each.terminals]
         self.groups = link_groups(graph, (use.terminal for use in self.uses))
         self.by_group: dict[tuple[Group, bool], list[Use]] = defaultdict(list)
-        for use in (use for use in self.uses if use.terminal.kind is MEM):
-            self.by_group[self.groups[use.terminal.order[0].owner], use.terminal.sends].append(use)
+        """The receiving and the sending channels of each group."""
+        for use in self.uses:
+            if use.terminal.kind is MEM:
+                self.by_group[self._group(use.terminal), use.terminal.sends].append(use)
+
+    def _group(self, terminal: Terminal) -> Group:
+        return self.groups[terminal.order[0].owner]
 
     def of(self, a: Use, b: Use) -> Merge | None:
-        """One connection if both have the same ends; else packets from one sender; else a link in between."""
+        """The simplest merge of two uses of one kind of channel, if there is any."""
         both = a.connection, b.connection
-        ends = [end for connection in both for terminal in connection.terminals for end in terminal.ends]
-        if any(end.channel is not None for end in ends) or a.terminal.fifos == b.terminal.fifos:
+        if a.terminal.fifos == b.terminal.fifos or any(end.channel is not None for c in both for end in c.ends):
             return None
-        together = {self.graph.fifos[name].origin for use in (a, b) for name in use.terminal.fifos}
-        if any(names <= together for names in self.apart):
-            return None
-        packets = any(connection.bundle.packets for connection in both)
-        same_source = _one_place([end for end in ends if end.produces])
-        steerable = all(c.bundle.packets or len(c.fifos) == 1 for c in both)
-        steerable &= sum(len(c.fifos) for c in both) <= RULES_PER_SLAVE and (packets or a.terminal.kind is not SHIM)
-        if same_source and not packets and _same_sinks(*both):
-            return self._plan(a, b, [], packets=False)
-        if a.terminal.sends and same_source and steerable:
-            return self._plan(a, b, [], packets=True)
-        shared_broadcast = any(len(c.fifos) > 1 and len(c.sinks) > 1 and not c.bundle.packets for c in both)
-        if a.terminal.kind is MEM or shared_broadcast or not _one_place([*a.terminal.ends, *b.terminal.ends]):
+        if self.apart:
+            together = {self.graph.fifos[name].origin for use in (a, b) for name in use.terminal.fifos}
+            if any(names <= together for names in self.apart):
+                return None
+        if _one_place(a.connection.source, b.connection.source):
+            if not any(connection.bundle.packets for connection in both) and _same_sinks(*both):
+                return self._plan(a, b, staged=[], packets=False)
+            if a.terminal.sends and _can_steer(*both):
+                return self._plan(a, b, staged=[], packets=True)
+        if a.terminal.kind is MEM or any(map(_is_shared_broadcast, both)) or not _one_place(a.terminal, b.terminal):
             return None
         # A connection whose far side is already a link needs no second one, if there is room beside it.
         fewest = [use for use in (a, b) if [t.kind for t in use.far] != [MEM] or use.connection.bundle.packets]
         return self._plan(a, b, fewest, packets=False) or self._plan(a, b, [a, b], packets=False)
 
     def _plan(self, a: Use, b: Use, staged: Sequence[Use], packets: bool) -> Merge | None:
-        """The merge, if the links that it ties together can fit a memory tile and there is an order for it."""
-        kept = [use.connection for use in (a, b) if use not in staged]
-        links, touches = 0, set[object]((a.connection, b.connection))
+        """The merge, if the links that it ties together can fit a memory tile."""
+        kept = [t for use in (a, b) if use not in staged for t in use.connection.terminals if t.kind is MEM]
+        links = 0
+        touches: set[Connection | Group] = {a.connection, b.connection}
+        # Packets share only the sending channel. A circuit shares the receiving one too.
         for sends in (True,) if packets else (True, False):
-            shared = [t for c in kept for t in c.terminals if t.kind is MEM and t.sends == sends]
+            groups = {self._group(terminal) for terminal in kept if terminal.sends == sends}
             added = staged if a.terminal.sends != sends else []
-            groups = {self.groups[terminal.order[0].owner] for terminal in shared}
-            # Later merges can leave one channel for each place that the links exchange data with.
-            for side in (sends, not sends):
-                places = {use.far_owners for group in groups for use in self.by_group[group, side]}
-                if len(places) + len(added) - (side == sends and (packets or bool(added))) > MEM.channels:
-                    return None
-            if len({self.graph.links[name].tile for group in groups for name in group} - {None}) > 1:
+            saved = 1 if packets or added else 0
+            on_this_side = self._places(groups, sends) + len(added) - saved
+            on_the_other = self._places(groups, not sends) + len(added)
+            pins = {self.graph.links[name].tile for group in groups for name in group} - {None}
+            if max(on_this_side, on_the_other) > MEM.channels or len(pins) > 1:
                 return None
             links += sum(map(len, groups)) + sum(len(use.terminal.ends) for use in added)
             touches |= groups
-        ends = [end for use in (a, b) for terminal in use.connection.terminals for end in terminal.ends]
-        if not (order := self.turns.order(sorted([*a.terminal.fifos, *b.terminal.fifos]), ends)):
-            return None
-        return Merge(
-            links, packets, order, tuple(end for use in staged for end in use.terminal.ends), frozenset(touches)
-        )
+        ends = tuple(end for use in staged for end in use.terminal.ends)
+        return Merge((a, b), links, packets, ends, frozenset(touches))
+
+    def _places(self, groups: Iterable[Group], sends: bool) -> int:
+        """Later merges can leave one channel for each place that some links exchange data with."""
+        return len({use.far_owners for group in groups for use in self.by_group[group, sends]})
 
 
-def _one_place(ends: Sequence[End]) -> bool:
-    """Whether the ends are of one kind, and nothing keeps them on different tiles."""
-    places = {end.owner if end.kind is CORE else end.tile for end in ends} - {None}
-    return len({end.kind for end in ends}) == 1 and len(places) <= 1
+def _one_place(a: Terminal, b: Terminal) -> bool:
+    """Whether two channels are of one kind, and nothing keeps them on different tiles."""
+    if a.kind is not b.kind:
+        return False
+    if a.kind is CORE:
+        return a.order[0].owner == b.order[0].owner
+    return len({end.tile for end in (*a.ends, *b.ends) if end.tile}) <= 1
 
 
 def _same_sinks(a: Connection, b: Connection) -> bool:
     if len(a.sinks) == len(b.sinks) == 1:
-        return _one_place([*a.sinks[0].ends, *b.sinks[0].ends])
-    cores = [{sink.order[0].owner if sink.kind is CORE else None for sink in c.sinks} for c in (a, b)]
-    return cores[0] == cores[1] and None not in cores[0]
+        return _one_place(a.sinks[0], b.sinks[0])
+    if any(sink.kind is not CORE for sink in (*a.sinks, *b.sinks)):
+        return False
+    return {sink.order[0].owner for sink in a.sinks} == {sink.order[0].owner for sink in b.sinks}
+
+
+def _can_steer(a: Connection, b: Connection) -> bool:
+    """Whether packet headers could tell all their FIFOs apart. The host sends packets only if it is asked to."""
+    if any(len(c.fifos) > 1 and not c.bundle.packets for c in (a, b)):
+        return False
+    if a.source.kind is SHIM and not (a.bundle.packets or b.bundle.packets):
+        return False
+    return len(a.fifos) + len(b.fifos) <= RULES_PER_SLAVE
+
+
+def _is_shared_broadcast(connection: Connection) -> bool:
+    return len(connection.fifos) > 1 and len(connection.sinks) > 1 and not connection.bundle.packets

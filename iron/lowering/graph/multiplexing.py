@@ -1,20 +1,25 @@
-"""The last resort for inputs whose turns never repeat: one FIFO of words carries them, and the core copies each out.
+"""The last resort for FIFOs between the host and a core that cannot share a channel: one FIFO carries them all.
 
-A DMA's ring of descriptors can only follow a short period. The host can send in any order, and the core's
-program knows which FIFO it wants next, so the two need no period at all.
+A DMA's ring of descriptors can only follow a short period. The host can send and collect in any order, and the
+core's program knows which FIFO it wants next, so the two need no period at all. The price is a copy: the core keeps
+each member's object in a local buffer, and moves it out of the multiplexed FIFO, or into it, piece by piece.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from functools import reduce
 from math import gcd
 
+import numpy as np
 from msgspec.structs import replace
 
 from iron.check.launch import Launch, shaping_parameters
+from iron.dataflow.script import Give, Repeat, Script, Take
 from iron.device.tiles import SHIM, WORD
 from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import Loc
-from iron.ir.dtypes import UINT32
+from iron.ir.dtypes import UINT32, DType, is_float
 from iron.ir.graph import Depth, End, Fifo, Graph, unique
 from iron.ir.kernel import (
     Acquire,
@@ -37,39 +42,59 @@ from iron.ir.kernel import (
 )
 from iron.ir.runs import Cursor
 from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, walk_host
+from iron.lowering.graph.sharing import Crowd
+
+Side = tuple[str, bool]
+"""A core, and whether its outputs are meant."""
+Members = Mapping[Side, frozenset[str]]
+"""The FIFOs that travel as one, on each side of a core that has any."""
 
 
-def multiplex_rarest(graph: Graph, launches: Sequence[Launch], crowded: Collection[str]) -> Graph | None:
-    """Merge the two of the crowded FIFOs that go from the host to one core and move least. None if there are none."""
+def eligible_fifos(graph: Graph, launches: Sequence[Launch], ordered: Set[int]) -> dict[str, Side]:
+    """The FIFOs that could be multiplexed, those that move fewest objects first.
+
+    Their transfers would move to the start of the sequence, so nothing may be ordered with them. `ordered` are the
+    placeholders that wait for another, or are waited for.
+    """
     if any(shaping_parameters(graph, sequence) for sequence in graph.sequences):
-        return None
-    for core in graph.cores:
-        ends = [end for end in graph.inputs(core) if end.fifo in crowded and _can_carry(graph, launches, end)]
-        if len(ends) >= 2:
-            ends.sort(key=lambda end: sum(launch.counts[end.fifo] or 0 for launch in launches))
-            return _carry(graph, launches, sorted(ends[:2], key=lambda end: end.port))
-    return None
-
-
-def _can_carry(graph: Graph, launches: Sequence[Launch], end: End) -> bool:
-    """Its fills will move to the start of the sequence, so nothing may be ordered with them."""
-    source, fifo = graph.producer(end.fifo), graph.fifos[end.fifo]
+        return {}
     stmts = [stmt for sequence in graph.sequences for stmt in walk_host(sequence.body)]
-    fills = [stmt for stmt in stmts if isinstance(stmt, Transfer) and stmt.placeholder == source.port]
     awaited = {stmt.transfer for stmt in stmts if isinstance(stmt, Wait)}
-    counts = [launch.counts[end.fifo] for launch in launches]
-    return (
-        source.kind is SHIM
-        and len(graph.consumers(end.fifo)) == 1
-        and not (fifo.init or fifo.via or source.tile)
-        and (source.channel, end.channel, end.address) == (None, None, None)
-        and all(count is not None and count <= limits.STATEMENTS for count in counts)
-        and all(graph.tensors[fill.tensor].role == "input" and fill.id not in awaited for fill in fills)
-        and _one_at_a_time(graph.cores[end.owner].kernel.body, end.port)
-    )
+    transfers = [stmt for stmt in stmts if isinstance(stmt, Transfer)]
+    fills = {end.port for end in graph.ends if end.kind is SHIM and end.produces}
+    read = {transfer.tensor for transfer in transfers if transfer.placeholder in fills}
+    fixed = set(ordered) - fills
+    for transfer in transfers:
+        if transfer.placeholder in fills:
+            movable = graph.tensors[transfer.tensor].role == "input"
+        else:
+            movable = transfer.tensor not in read
+        if not movable or transfer.id in awaited:
+            fixed.add(transfer.placeholder)
+    ends: list[End] = []
+    for core in graph.cores:
+        for side in filter(None, (graph.inputs(core), graph.outputs(core))):
+            scripts = [_exchanges(launch, side) for launch in launches]
+            ends += [end for end in side if _suits(graph, launches, scripts, end, fixed)]
+    ends.sort(key=lambda end: sum(launch.counts[end.fifo] or 0 for launch in launches))
+    return {end.fifo: (end.owner, end.produces) for end in ends}
+
+
+def _suits(graph: Graph, launches: Sequence[Launch], scripts: Sequence[Script], end: End, fixed: Set[int]) -> bool:
+    """`scripts` are the exchanges on this side of the core, in each launch."""
+    fifo, others = graph.fifos[end.fifo], [other for other in graph.ends_on(end.fifo) if other != end]
+    if len(others) != 1 or (host := others[0]).kind is not SHIM or host.port in fixed:
+        return False
+    if fifo.init or fifo.via or any(pin is not None for pin in (host.tile, host.channel, end.channel, end.address)):
+        return False
+    for launch, script in zip(launches, scripts, strict=True):
+        if launch.counts[end.fifo] is None or _count_bursts(script, end.port) > limits.STATEMENTS:
+            return False
+    return _one_at_a_time(graph.cores[end.owner].kernel.body, end.port)
 
 
 def _one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
+    """Whether each object of a port is let go before the next is taken, in the block that took it."""
     held = False
     for stmt in body:
         if isinstance(stmt, Acquire | Release) and stmt.port == port:
@@ -83,96 +108,217 @@ def _one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
     return not held
 
 
-def _carry(graph: Graph, launches: Sequence[Launch], members: Sequence[End]) -> Graph:
-    """The carrier takes over the first member's port and placeholder."""
-    (kept, dropped), fifos = members, {end.port: graph.fifos[end.fifo] for end in members}
-    name = unique("+".join(fifo.name for fifo in fifos.values()), graph.fifos)
-    carrier = Fifo(name, (gcd(*(fifo.words for fifo in fifos.values())),), UINT32, kept.loc)
-    core, sources = graph.cores[kept.owner], {end.port: graph.producer(end.fifo).port for end in members}
-
-    def moved(end: End) -> End:
-        end = replace(end, fifo=name) if end.fifo == kept.fifo else end
-        return replace(end, port=end.port - 1) if end.owner == core.name and end.port > dropped.port else end
-
-    ends = {end: moved(end) for end in graph.ends if end.fifo != dropped.fifo}
-    depths = {new.ring: graph.depths[old.ring] for old, new in ends.items() if old.kind is not SHIM}
-    sequences = []
-    for launch in launches:
-        sends = _interleaved(graph, launch, core.name, fifos, sources, sources[kept.port])
-        sequence = launch.shape.sequence
-        sequences.append(replace(sequence, body=(*sends, *_without(sequence.body, sources.values()))))
-    return replace(
-        graph,
-        fifos={n: fifo for n, fifo in graph.fifos.items() if fifo not in fifos.values()} | {name: carrier},
-        cores={**graph.cores, core.name: replace(core, kernel=_copying(core.kernel, fifos, carrier))},
-        ends=tuple(ends.values()),
-        depths=depths | {kept.ring: Depth()},
-        sequences=tuple(sequences),
-    )
+def more_members(members: Members, eligible: Mapping[str, Side], crowds: Sequence[Crowd]) -> Members:
+    """Add the rarest FIFOs of each crowd, until it is smaller by its excess or has no more to give."""
+    grown = defaultdict(frozenset, members)
+    for crowd in crowds:
+        excess = crowd.excess
+        waiting: dict[Side, str] = {}
+        for name, side in eligible.items():
+            if excess <= 0 or name not in crowd.fifos or name in grown[side]:
+                continue
+            if not grown[side] and side not in waiting:
+                # One FIFO alone would gain nothing.
+                waiting[side] = name
+                continue
+            grown[side] |= {name, waiting.pop(side, name)}
+            excess -= 1
+    return {side: names for side, names in grown.items() if names}
 
 
-def _interleaved(
-    graph: Graph, launch: Launch, core: str, fifos: Mapping[int, Fifo], sources: Mapping[int, int], placeholder: int
-) -> Iterator[Transfer]:
-    cursors = {port: Cursor(launch.streams.get(source, ())) for port, source in sources.items()}
-    for take in launch.traffic[core].script.only(takes=fifos).exchanges():
-        for run in cursors[take.port].take(fifos[take.port].words):
+def multiplex(graph: Graph, launches: Sequence[Launch], members: Members) -> Graph:
+    """Replace each set of members by one FIFO. There is one launch for each of the graph's sequences."""
+    original = graph
+    for (core, _), names in members.items():
+        # The launches speak of the original's ports, which an earlier set at the same core has renumbered.
+        traced = [end for end in original.ends_of(core) if end.fifo in names]
+        sequences = []
+        for sequence, launch in zip(graph.sequences, launches, strict=True):
+            kept = _without(sequence.body, {_placeholder(original, end) for end in traced})
+            sequences.append(replace(sequence, body=(*_transfers(original, launch, traced), *kept)))
+        ends = [end for end in graph.ends_of(core) if end.fifo in names]
+        graph = replace(_with_one_fifo(graph, ends), sequences=tuple(sequences))
+    return graph
+
+
+# The host's side.
+
+
+def _placeholder(graph: Graph, end: End) -> int:
+    return next(other.port for other in graph.ends_on(end.fifo) if other.kind is SHIM)
+
+
+def _exchanges(launch: Launch, ends: Sequence[End]) -> Script:
+    """When a core takes the objects of some of its inputs, or gives those of some of its outputs."""
+    script, ports = launch.traffic[ends[0].owner].script, {end.port for end in ends}
+    return script.only(gives=ports) if ends[0].produces else script.only(takes=ports)
+
+
+def _totals(script: Script) -> Mapping[int, int]:
+    return script.taken or script.given
+
+
+def _bursts(script: Script) -> Iterator[tuple[int, int]]:
+    """(port, objects) in order. A loop that uses a single port is one burst, however long it is."""
+    for node in script.nodes:
+        if isinstance(node, Take | Give):
+            yield node.port, node.units
+        elif isinstance(node, Repeat) and len(_totals(node.body)) == 1:
+            yield from ((port, node.trips * objects) for port, objects in _totals(node.body).items())
+        elif isinstance(node, Repeat):
+            for _ in range(node.trips):
+                yield from _bursts(node.body)
+
+
+def _count_bursts(script: Script, port: int) -> int:
+    count = 0
+    for node in script.nodes:
+        if isinstance(node, Take | Give) and node.port == port:
+            count += 1
+        elif isinstance(node, Repeat) and port in _totals(node.body):
+            count += 1 if len(_totals(node.body)) == 1 else node.trips * _count_bursts(node.body, port)
+    return count
+
+
+def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Transfer]:
+    """The members' objects in the order that the core exchanges them, all through the first one's placeholder."""
+    cursors = {end.port: Cursor(launch.streams.get(_placeholder(graph, end), ())) for end in ends}
+    words = {end.port: graph.fifos[end.fifo].words for end in ends}
+    placeholder = _placeholder(graph, ends[0])
+    for port, objects in _bursts(_exchanges(launch, ends)):
+        for run in cursors[port].take(objects * words[port]):
             itemsize = graph.tensors[run.tensor].dtype.itemsize
-            dims = [*((size, step * WORD // itemsize) for size, step in run.dims), (WORD // itemsize, 1)]
-            sizes, strides = tuple(Affine(size) for size, _ in dims), tuple(step for _, step in dims)
+            per_word = WORD // itemsize
+            sizes = (*(Affine(size) for size, _ in run.dims), Affine(per_word))
+            strides = (*(step * per_word for _, step in run.dims), 1)
             offset = (run.shift + run.offset * WORD) // itemsize
             yield Transfer(-1, placeholder, run.tensor, offset, sizes, strides, run.loc or graph.loc)
 
 
 def _without(body: Sequence[HostStmt], placeholders: Collection[int]) -> tuple[HostStmt, ...]:
-    return tuple(
-        replace(stmt, body=_without(stmt.body, placeholders)) if isinstance(stmt, HostLoop) else stmt
-        for stmt in body
-        if not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders)
+    kept: list[HostStmt] = []
+    for stmt in body:
+        if isinstance(stmt, HostLoop):
+            kept.append(replace(stmt, body=_without(stmt.body, placeholders)))
+        elif not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders):
+            kept.append(stmt)
+    return tuple(kept)
+
+
+# The core's side.
+
+
+def _with_one_fifo(graph: Graph, members: Sequence[End]) -> Graph:
+    """The multiplexed FIFO takes over the first member's port and placeholder. The later ports close ranks."""
+    first, core = members[0], graph.cores[members[0].owner]
+    fifos = {end.port: graph.fifos[end.fifo] for end in members}
+    dtypes = {fifo.dtype for fifo in fifos.values()}
+    dtype = dtypes.pop() if len(dtypes) == 1 else UINT32
+    size = gcd(*(fifo.nbytes for fifo in fifos.values())) // dtype.itemsize
+    name = unique("+".join(fifo.name for fifo in fifos.values()), graph.fifos)
+    multiplexed = Fifo(name, (size,), dtype, first.loc)
+
+    dropped = {end.fifo for end in members[1:]}
+    remaining = [end.port for end in graph.ends_of(core.name) if end.fifo not in dropped]
+    ports = {old: new for new, old in enumerate(remaining)}
+    ends, depths = [], {}
+    for old in graph.ends:
+        if old.fifo in dropped:
+            continue
+        new = replace(old, fifo=name) if old.fifo == first.fifo else old
+        if old.owner == core.name:
+            new = replace(new, port=ports[old.port])
+        ends.append(new)
+        if old.kind is not SHIM:
+            depths[new.ring] = Depth() if old == first else graph.depths[old.ring]
+    kernel = _Copying(core.kernel, fifos, multiplexed, ports).rewritten()
+    return replace(
+        graph,
+        fifos={n: fifo for n, fifo in graph.fifos.items() if n not in dropped | {first.fifo}} | {name: multiplexed},
+        cores={**graph.cores, core.name: replace(core, kernel=kernel)},
+        ends=tuple(ends),
+        depths=depths,
     )
 
 
-def _copying(kernel: Kernel, fifos: Mapping[int, Fifo], carrier: Fifo) -> Kernel:
-    kept, dropped = fifos
+class _Copying:
+    """Rewrites a kernel so that each member's object is a local buffer, copied from or to the multiplexed FIFO."""
 
-    def renumbered(port: int | None) -> int | None:
-        return None if port is None or port in fifos else port - (port > dropped)
+    def __init__(self, kernel: Kernel, members: Mapping[int, Fifo], fifo: Fifo, ports: Mapping[int, int]) -> None:
+        self.kernel, self.members, self.fifo, self.ports = kernel, members, fifo, ports
+        self.port, self.produces = ports[min(members)], kernel.produces[min(members)]
+        self.locals = {buffer.port: number for number, buffer in enumerate(kernel.buffers) if buffer.port in members}
+        """The one buffer that stands for all objects of each member."""
+        self.piece = len(kernel.buffers)
+        """The buffer that stands for the multiplexed FIFO's object."""
 
-    buffers = [
-        replace(b, port=renumbered(b.port), role=Role.LOCAL if b.port in fifos else b.role) for b in kernel.buffers
-    ]
-    copies = {buffer.port: number for number, buffer in enumerate(kernel.buffers) if buffer.port in fifos}
-    buffers.append(Buffer(Role.OBJECT, carrier.shape, UINT32, carrier.loc, kept))
+    def rewritten(self) -> Kernel:
+        kernel, buffers = self.kernel, []
+        for buffer in kernel.buffers:
+            if buffer.port in self.members:
+                buffer = replace(buffer, port=None, role=Role.LOCAL)
+            elif buffer.port is not None:
+                buffer = replace(buffer, port=self.ports[buffer.port])
+            buffers.append(buffer)
+        buffers.append(Buffer(Role.OBJECT, self.fifo.shape, self.fifo.dtype, self.fifo.loc, self.port))
 
-    def copy_out(port: int, loc: Loc) -> Loop:
-        piece, fifo = f"piece{len(buffers)}", fifos[port]
-        words, lanes = Load(Ref.whole(len(buffers) - 1, carrier.shape), UINT32), WORD // fifo.dtype.itemsize
-        starts = (Affine.of(piece) * (carrier.size * lanes) + lane for lane in range(lanes))
-        stores = [
-            Store(Ref(copies[port], start, carrier.shape, (lanes,)), _lane(words, lane, fifo), loc)
-            for lane, start in enumerate(starts)
-        ]
-        body: tuple[Stmt, ...] = (Acquire(kept, 1, (len(buffers) - 1,), loc), *stores, Release(kept, 1, loc))
-        return Loop(piece, Affine(fifo.words // carrier.size), body, loc)
+        def to_local(ref: Ref) -> Ref:
+            return replace(ref, buffer=self.locals.get(kernel.buffers[ref.buffer].port, ref.buffer))
 
-    def block(body: Sequence[Stmt]) -> Iterator[Stmt]:
+        body = tuple(self._block(map_refs(kernel.body, to_local)))
+        produces = tuple(kernel.produces[old] for old in self.ports)
+        return replace(kernel, buffers=tuple(buffers), body=body, produces=produces)
+
+    def _block(self, body: Sequence[Stmt]) -> Iterator[Stmt]:
         for stmt in body:
             if isinstance(stmt, Loop | When):
-                yield replace(stmt, body=tuple(block(stmt.body)))
+                yield replace(stmt, body=tuple(self._block(stmt.body)))
             elif not isinstance(stmt, Acquire | Release):
                 yield stmt
-            elif stmt.port not in fifos:
-                yield replace(stmt, port=stmt.port - (stmt.port > dropped))
-            elif isinstance(stmt, Acquire):
-                yield copy_out(stmt.port, stmt.loc)
+            elif stmt.port not in self.members:
+                yield replace(stmt, port=self.ports[stmt.port])
+            elif isinstance(stmt, Release if self.produces else Acquire):
+                yield self._copy(stmt.port, stmt.loc)
 
-    body = map_refs(
-        kernel.body, lambda ref: replace(ref, buffer=copies.get(kernel.buffers[ref.buffer].port, ref.buffer))
-    )
-    produces = tuple(produces for port, produces in enumerate(kernel.produces) if port != dropped)
-    return replace(kernel, buffers=tuple(buffers), body=tuple(block(body)), produces=produces)
+    def _copy(self, port: int, loc: Loc) -> Loop:
+        """Exchange one object of a member. If the members differ in type, each word has several of its elements."""
+        member, variable = self.members[port], f"piece{self.piece}"
+        lanes = self.fifo.dtype.itemsize // member.dtype.itemsize
+        start = Affine.of(variable) * (self.fifo.size * lanes)
+        elements = [Ref(self.locals[port], start + lane, self.fifo.shape, (lanes,)) for lane in range(lanes)]
+        piece = Ref.whole(self.piece, self.fifo.shape)
+        if self.produces:
+            copies = [Store(piece, _packed([Load(ref, member.dtype) for ref in elements], self.fifo.dtype), loc)]
+        else:
+            words = Load(piece, self.fifo.dtype)
+            copies = [Store(ref, _unpacked(words, lane, member.dtype), loc) for lane, ref in enumerate(elements)]
+        body: tuple[Stmt, ...] = (Acquire(self.port, 1, (self.piece,), loc), *copies, Release(self.port, 1, loc))
+        return Loop(variable, Affine(member.nbytes // self.fifo.nbytes), body, loc)
 
 
-def _lane(words: Expr, lane: int, fifo: Fifo) -> Expr:
-    shift = Const(8 * fifo.dtype.itemsize * lane, UINT32)
-    return reinterpret(Apply("right_shift", (words, shift), UINT32) if lane else words, fifo.dtype)
+def _lane_shift(lane: int, dtype: DType) -> Const:
+    return Const(8 * dtype.itemsize * lane, UINT32)
+
+
+def _unpacked(words: Expr, lane: int, dtype: DType) -> Expr:
+    if words.dtype == dtype:
+        return words
+    if lane:
+        words = Apply("right_shift", (words, _lane_shift(lane, dtype)), UINT32)
+    return reinterpret(words, dtype)
+
+
+def _packed(lanes: Sequence[Expr], dtype: DType) -> Expr:
+    if lanes[0].dtype == dtype:
+        return lanes[0]
+    own, unsigned = lanes[0].dtype, np.dtype(f"u{lanes[0].dtype.itemsize}")
+    parts = []
+    for lane, bits in enumerate(lanes):
+        if own != unsigned:
+            bits = Apply("bitcast" if is_float(own) else "cast", (bits,), unsigned)
+        if unsigned != UINT32:
+            bits = Apply("cast", (bits,), UINT32)
+        if lane:
+            bits = Apply("left_shift", (bits, _lane_shift(lane, own)), UINT32)
+        parts.append(bits)
+    return reduce(lambda low, high: Apply("bitwise_or", (low, high), UINT32), parts)

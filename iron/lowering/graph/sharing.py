@@ -1,21 +1,25 @@
-"""Connection reuse: where there are more FIFOs than DMA channels, several take turns on one.
+"""Connection reuse: where there are more FIFOs than DMA channels or wires, several take turns on one.
 
-Every FIFO keeps its own buffers and locks, so a wrong order of turns could stall but never mix up data.
+Every FIFO keeps its own buffers and locks, so a wrong order of objects could stall but never mix up data.
 The deadlock check runs again on the result.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from iron.check.launch import Launch
-from iron.device.tiles import CORE, MEM, SHIM
-from iron.ir.connection import may_share_memory
-from iron.ir.diagnostics import FitError, listed
+from iron.device.switch import neighbour, wires
+from iron.device.tiles import CORE, MEM, SHIM, Coord, TileKind
+from iron.ir.connection import Connection, may_share_memory, shareable_fifos
+from iron.ir.diagnostics import FitError, Loc, listed, plural
 from iron.ir.graph import Bundle, Graph
-from iron.lowering.graph.interleaving import LONGEST_ORDER, Turns
+from iron.lowering.effort import Effort
+from iron.lowering.fit.budget import LOCKS_PER_RING, Claim, over_budget
+from iron.lowering.graph.interleaving import LONGEST_ORDER, Interleaver
 from iron.lowering.graph.links import stage
 from iron.lowering.graph.merges import Merge, Merges, Use
 
@@ -24,105 +28,248 @@ _NEAREST = 8
 _MOST_NAMED = 12
 
 
-class Shortage(NamedTuple):
-    """Some FIFOs have too few channels, and no two of them can share one."""
-
-    fifos: Sequence[str]
-    error: FitError
-
-
 class Strategy(NamedTuple):
     shared_memory: bool
     """Count on FIFOs between two cores going through shared memory."""
     own_order: bool
+    """Follow the order in which a core uses its FIFOs."""
     apart: frozenset[frozenset[str]] = frozenset()
     """Sets of the user's FIFOs that must not all be on one channel."""
 
 
-class _Pool(NamedTuple):
-    """Channels that are too few for their users."""
+class Crowd(NamedTuple):
+    """FIFOs that compete for something, by the user's names, and how many too many they are."""
 
-    who: str
+    fifos: frozenset[str]
+    excess: int
+
+
+class Shortage(NamedTuple):
+    """Why sharing channels is not enough for a design."""
+
+    crowds: Sequence[Crowd]
+    error: FitError
+
+
+class _Pool(NamedTuple):
+    """Channels or wires, and the connections that need one each."""
+
+    need: str
+    """The two numbers, in a sentence."""
+    loc: Loc
     uses: list[Use]
     capacity: int
-    target: int
-    """How many users it is worth coming down to."""
+    merge_all_alike: bool = False
+    """Links must also be packed into tiles, which is easy only if like parts of a design are merged alike."""
+    keep_parts_apart: bool = False
+    """The parts of one split or join are there to move side by side, so they do not take turns to save a wire."""
 
 
-def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strategy) -> Graph | Shortage:
-    turns = Turns(graph, launches, strategy.own_order)
+def _channel_pool(who: str, side: str, loc: Loc, uses: list[Use], capacity: int) -> _Pool:
+    need = f"{who} would need {len(uses)} {side} DMA channels of {capacity}"
+    return _Pool(need, loc, uses, capacity, merge_all_alike=uses[0].terminal.kind is MEM)
+
+
+class _Ordered(NamedTuple):
+    merge: Merge
+    order: tuple[str, ...]
+
+
+def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strategy, effort: Effort) -> Graph | Shortage:
+    """Merge connections, the cheapest first, until no pool of channels or wires has too many users."""
+    if shortage := _lock_shortage(graph):
+        return shortage
+    interleaver = Interleaver(graph, launches, strategy.own_order)
     while True:
-        merges, chosen = Merges(graph, turns, strategy.apart), list[Merge]()
-        for pool in _shortages(merges, strategy.shared_memory):
-            if not (best := _cheapest(merges, pool, chosen)) and not chosen:
-                return _shortage(graph, turns, pool)
-            chosen += best
-        if not chosen:
+        merges = Merges(graph, strategy.apart)
+        effort.spend(len(graph.ends) / 3)
+        if not (pools := _overfull_pools(merges, strategy.shared_memory)):
             return graph
-        for merge in chosen:
-            graph = _apply(graph, turns, merge)
+        chosen: list[_Ordered] = []
+        for pool in pools:
+            chosen += _choose(merges, interleaver, pool, chosen, effort)
+        if not chosen:
+            return _channel_shortage(graph, interleaver, pools)
+        for ordered in chosen:
+            graph = _apply(graph, interleaver, ordered)
 
 
-def _shortages(merges: Merges, shared_memory: bool) -> Iterator[_Pool]:
-    """The first kind there is of: sides of cores; groups of links; all shims; all memory tiles."""
-    graph, device = merges.graph, merges.graph.device
+# Counting.
+
+
+def _overfull_pools(merges: Merges, shared_memory: bool) -> list[_Pool]:
+    """Those of the first kind that has any: cores, groups of links, all shims, all memory tiles, wires."""
+    uses = [use for use in merges.uses if _needs_channel(merges.graph, use, shared_memory)]
+    kinds = (
+        _core_pools(merges.graph, uses),
+        _group_pools(merges),
+        _row_pools(merges.graph, uses, SHIM),
+        _row_pools(merges.graph, uses, MEM),
+        _wire_pools(merges.graph, uses),
+    )
+    for pools in kinds:
+        if overfull := [pool for pool in pools if len(pool.uses) > pool.capacity]:
+            return overfull
+    return []
+
+
+def _needs_channel(graph: Graph, use: Use, shared_memory: bool) -> bool:
+    if not may_share_memory(graph, use.connection):
+        return True
+    to_itself = use.far_owners == (use.terminal.order[0].owner,)
+    return not (shared_memory or to_itself)
+
+
+def _core_pools(graph: Graph, uses: Sequence[Use]) -> Iterator[_Pool]:
     sides = defaultdict(list)
-    for use in merges.uses:
-        terminal, alone = use.terminal, use.far_owners == (use.terminal.order[0].owner,)
-        if not (may_share_memory(graph, use.connection) and (shared_memory or alone)):
-            sides[terminal.kind, terminal.order[0].owner if terminal.kind is CORE else "", terminal.sends].append(use)
-    pools: dict[object, list[_Pool]] = {CORE: [], "groups": [], SHIM: [], MEM: []}
-    for (kind, core, _), uses in sides.items():
-        capacity = kind.channels * (1 if core else device.columns)
-        who = f"core {core!r}" if core else f"the {kind.name}s of {device.name}"
-        # Links must also be packed into tiles, which is easy only if like parts of a design are merged alike.
-        pools[kind].append(_Pool(who, uses, capacity, 0 if kind is MEM else capacity))
-    for (group, _), uses in merges.by_group.items():
-        pools["groups"].append(_Pool(f"the memory tile of the {group[0]}", uses, MEM.channels, 0))
-    return iter(next(filter(None, ([p for p in kind if len(p.uses) > p.capacity] for kind in pools.values())), ()))
+    for use in uses:
+        if use.terminal.kind is CORE:
+            sides[use.terminal.order[0].owner, use.terminal.sends].append(use)
+    for (core, sends), own in sides.items():
+        yield _channel_pool(f"core {core!r}", "output" if sends else "input", graph.cores[core].loc, own, CORE.channels)
 
 
-def _cheapest(merges: Merges, pool: _Pool, others: Sequence[Merge]) -> list[Merge]:
-    """The cheapest merges, as many as help and leave each other alone."""
+def _side(sends: bool) -> str:
+    return "sending" if sends else "receiving"
+
+
+def _group_pools(merges: Merges) -> Iterator[_Pool]:
+    for (group, sends), uses in merges.by_group.items():
+        if uses:
+            who = f"the memory tile of the {group[0]}"
+            yield _channel_pool(who, _side(sends), merges.graph.loc, uses, MEM.channels)
+
+
+def _row_pools(graph: Graph, uses: Sequence[Use], kind: TileKind) -> Iterator[_Pool]:
+    sides = defaultdict(list)
+    for use in uses:
+        if use.terminal.kind is kind:
+            sides[use.terminal.sends].append(use)
+    who, capacity = f"the {kind.name}s of {graph.device.name}", kind.channels * graph.device.columns
+    for sends, own in sides.items():
+        yield _channel_pool(who, _side(sends), graph.loc, own, capacity)
+
+
+def _wire_pools(graph: Graph, uses: Sequence[Use]) -> Iterator[_Pool]:
+    """Every stream between the cores and the rest crosses between the same two rows, wherever things are placed."""
+    down: dict[Connection, Use] = {}
+    up: dict[Connection, Use] = {}
+    for use in uses:
+        if use.terminal.kind is not CORE:
+            continue
+        if use.terminal.sends and any(terminal.kind is not CORE for terminal in use.far):
+            down[use.connection] = use
+        elif use.connection.source.kind is not CORE:
+            up.setdefault(use.connection, use)
+    columns = graph.device.columns
+    for crossing, start, direction in ((down, Coord(0, 2), "South"), (up, Coord(0, 1), "North")):
+        stop, capacity = neighbour(start, direction), wires(start.kind, direction) * columns
+        if len(crossing) > capacity:
+            where = f"row {start.row} to row {stop.row}, whose links carry"
+            if columns == 1:
+                where = f"tile {start} to {stop}, a link that carries"
+            need = f"{len(crossing)} streams must cross from {where} {capacity}"
+            first = next(iter(crossing)).source.order[0]
+            yield _Pool(need, first.loc, list(crossing.values()), capacity, keep_parts_apart=True)
+
+
+def _lock_shortage(graph: Graph) -> Shortage | None:
+    """A FIFO keeps its locks when it shares a channel, and a DMA reaches only those of its own tile."""
+    crowds, errors = [], []
+    most = CORE.locks // LOCKS_PER_RING
+    for name, core in graph.cores.items():
+        if len(graph.ends_of(name)) <= most:
+            continue
+        shareable = shareable_fifos(graph)
+        fifos = [graph.fifos[end.fifo] for end in graph.ends_of(name) if end.fifo not in shareable]
+        fifos = [fifo for fifo in fifos if fifo.via != "cascade"]
+        if len(fifos) > most:
+            crowds.append(Crowd(frozenset(fifo.origin for fifo in fifos), len(fifos) - most))
+            claims = [Claim(f"FIFO {fifo.origin!r}", LOCKS_PER_RING, fifo.loc) for fifo in fifos]
+            hint = f"a core has locks for {most} FIFOs that a DMA moves; pack some into one, or use more cores"
+            errors.append(over_budget(f"core {name!r}", "locks", claims, CORE.locks, core.loc, hint))
+    return Shortage(crowds, errors[0]) if errors else None
+
+
+def _channel_shortage(graph: Graph, interleaver: Interleaver, pools: Sequence[_Pool]) -> Shortage:
+    crowds = []
+    for pool in pools:
+        origins = frozenset(graph.fifos[name].origin for use in pool.uses for name in use.terminal.fifos)
+        crowds.append(Crowd(origins, len(pool.uses) - pool.capacity))
+    pool = pools[0]
+    names = list(dict.fromkeys(name for use in pool.uses for name in use.terminal.fifos))
+    shown = {graph.fifos[name].origin: interleaver.counts[name] for name in names[:_MOST_NAMED]}
+    message = f"{pool.need}, for FIFOs {listed(shown)}"
+    if len(names) > _MOST_NAMED:
+        message += f" among {len(names)}"
+    notes = []
+    for name, counts in shown.items():
+        count = "an undecided number of objects" if None in counts else plural(counts[0] or 0, "object")
+        notes.append((graph.fifos[name].loc, f"{name!r} moves {count} in a launch"))
+    hint = (
+        f"FIFOs share a channel if they take turns in a fixed order of at most {LONGEST_ORDER} objects; "
+        "pack some into one FIFO, bring one from a neighbouring core, or use a wider device"
+    )
+    return Shortage(crowds, FitError(message, pool.loc, notes, hint))
+
+
+# Merging.
+
+
+def _choose(
+    merges: Merges, interleaver: Interleaver, pool: _Pool, others: Sequence[_Ordered], effort: Effort
+) -> list[_Ordered]:
+    """The cheapest merges in a pool, as many as help and leave each other and the `others` alone."""
     uses = sorted(pool.uses, key=lambda use: (use.far_owners, use.connection.fifos))
     pairs = [(a, b) for i, a in enumerate(uses) for b in uses[i + 1 : i + 1 + _NEAREST]]
+    if pool.keep_parts_apart:
+        pairs = [(a, b) for a, b in pairs if not (a.far_owners == b.far_owners and a.far[0].kind is MEM)]
     alike = [(a, b) for a, b in pairs if a.far_owners == b.far_owners and a.far[0].kind is CORE]
-    options = [merge for a, b in alike if (merge := merges.of(a, b))]
-    target = pool.target if options else pool.capacity
-    options = options or [merge for a, b in pairs if (merge := merges.of(a, b))]
-    least, chosen = min((merge.cost for merge in options), default=None), list[Merge]()
-    touched = {thing for merge in others for thing in merge.touches}
-    for merge in options:
-        if merge.cost == least and touched.isdisjoint(merge.touches) and len(uses) - len(chosen) > target:
-            chosen.append(merge)
-            touched |= merge.touches
+    wanted = len(uses) - pool.capacity
+    if options := _cheapest(merges, interleaver, alike, effort):
+        wanted = len(uses) if pool.merge_all_alike else wanted
+    else:
+        options = _cheapest(merges, interleaver, pairs, effort)
+    chosen: list[_Ordered] = []
+    touched = {thing for other in others for thing in other.merge.touches}
+    for option in options:
+        if len(chosen) < wanted and touched.isdisjoint(option.merge.touches):
+            chosen.append(option)
+            touched |= option.merge.touches
     return chosen
 
 
-def _apply(graph: Graph, turns: Turns, merge: Merge) -> Graph:
-    names: dict[str, str] = {}
-    for end in merge.staged:
-        graph, names[end.fifo] = stage(graph, end)
-        turns.counts[names[end.fifo]] = turns.counts[end.fifo]
-    bundle = Bundle(tuple(names.get(name, name) for name in merge.order), merge.packets)
-    kept = [other for other in graph.bundles if not set(other.order) & set(bundle.order)]
+def _cheapest(
+    merges: Merges, interleaver: Interleaver, pairs: Sequence[tuple[Use, Use]], effort: Effort
+) -> list[_Ordered]:
+    """Those that tie fewest links together, then avoid packets, then have the shortest order, then add fewest links."""
+
+    def ties(merge: Merge) -> tuple[int, bool]:
+        return merge.links, merge.packets
+
+    def length(ordered: _Ordered) -> tuple[int, int]:
+        return len(ordered.order), len(ordered.merge.staged)
+
+    effort.spend(len(pairs) / 3)
+    possible = [merge for a, b in pairs if (merge := merges.of(a, b))]
+    for _, equals in groupby(sorted(possible, key=ties), key=ties):
+        options = []
+        for merge in equals:
+            effort.spend(0.3)
+            names = sorted(name for use in merge.uses for name in use.terminal.fifos)
+            if order := interleaver.order(names, [end for use in merge.uses for end in use.connection.ends]):
+                options.append(_Ordered(merge, order))
+        if options:
+            least = min(map(length, options))
+            return [option for option in options if length(option) == least]
+    return []
+
+
+def _apply(graph: Graph, interleaver: Interleaver, ordered: _Ordered) -> Graph:
+    renamed: dict[str, str] = {}
+    for end in ordered.merge.staged:
+        graph, renamed[end.fifo] = stage(graph, end)
+        interleaver.counts[renamed[end.fifo]] = interleaver.counts[end.fifo]
+    bundle = Bundle(tuple(renamed.get(name, name) for name in ordered.order), ordered.merge.packets)
+    kept = [other for other in graph.bundles if set(other.order).isdisjoint(bundle.order)]
     return replace(graph, bundles=(*kept, bundle))
-
-
-def _shortage(graph: Graph, turns: Turns, pool: _Pool) -> Shortage:
-    first = pool.uses[0].terminal.order[0]
-    core = graph.cores.get(first.owner)
-    names = list(dict.fromkeys(name for use in pool.uses for name in use.terminal.fifos))
-    side = (("input", "output") if core else ("receiving", "sending"))[first.produces]
-    shown = {graph.fifos[name].origin: turns.counts[name] for name in names[:_MOST_NAMED]}
-    more = f" among {len(names)}" * (len(names) > _MOST_NAMED)
-    counts = {name: "an undecided number of" if None in each else each[0] for name, each in shown.items()}
-    error = FitError(
-        f"{pool.who} would need {len(pool.uses)} {side} DMA channels of {pool.capacity}, "
-        f"for FIFOs {listed(shown)}{more}",
-        core.loc if core else graph.loc,
-        [(graph.fifos[name].loc, f"{name!r} moves {count} objects in a launch") for name, count in counts.items()],
-        f"FIFOs share a channel if they take turns in a fixed order of at most {LONGEST_ORDER} objects; "
-        "pack some into one FIFO, bring one from a neighbouring core, or use a wider device",
-    )
-    return Shortage(names, error)
