@@ -128,7 +128,7 @@ def main() -> None:
         off, on = (sum(routine.cycles for routine in routines(program)) for program in programs)
         loops = ((routine, loop) for routine in routines(programs[1]) for loop in routine.loops)
         routine, loop = max(loops, key=lambda pair: pair[1].ii * pair[1].trips * pair[1].entries)
-        busy = f"{loop.ii} / {loop.bound.ii} | {routine.multiplies(loop) / loop.ii:.0%}"
+        busy = f"{loop.ii} / {loop.bound} | {loop.multiplies / loop.ii:.0%}"
         print(f"| {name} | {off} | {on} | {1 - on / off:.1%} | {busy} |", flush=True)
 
 

@@ -15,11 +15,14 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from iron.codegen.machine.modulo import Body
-from iron.codegen.machine.pipelining import Loop, Schedule, pipeline
-from iron.codegen.machine.timing import Access, Memory, Operation, Place, choice
+from iron.codegen.machine.scheduling.dependences import Access, Memory, Operation, Place, choice
+from iron.codegen.machine.scheduling.kernels import Version, find_kernel
+from iron.codegen.machine.scheduling.modulo import Body
+from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
 
 Json = Mapping[str, Any]
+SETUP_DISTANCE = 7
+"""Peano's rule, which its recorded schedules follow. The compiler keeps a longer distance."""
 
 
 def operation(spec: Json, machine: Json) -> Operation:
@@ -60,7 +63,14 @@ def operation(spec: Json, machine: Json) -> Operation:
 
 def loop_of(case: Json, machine: Json) -> Loop:
     preheader, body, exit = ([operation(op, machine) for op in case[part]] for part in ("preheader", "body", "exit"))
-    return Loop(preheader, body, exit, max(1, case["min_trip_count"]), case["zol_rule"])
+    return Loop(preheader, body, exit, max(1, case["min_trip_count"]), SETUP_DISTANCE, case["zol_rule"])
+
+
+def pipeline(loop: Loop, interleave: bool = True) -> Schedule:
+    """The two calls that the compiler makes for a loop. With the registers fixed, the body has only one version."""
+    body = Body(loop.body)
+    kernel = find_kernel(lambda ii: [Version(body)], body.bound, len(loop.body), loop.least_trips)
+    return join(loop, kernel, interleave)
 
 
 def result(loop: Loop, schedule: Schedule) -> Json:

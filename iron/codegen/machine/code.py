@@ -1,209 +1,218 @@
-"""Machine code before it is scheduled: instructions on virtual registers, in nested loops."""
+"""Machine code before it is scheduled: instructions on virtual registers, in nested loops and conditionals."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.timing import Access, Memory, Operation, choice
-from iron.device.isa import Instruction, instruction_set
-from iron.device.isa.bundles import DELAY_SLOTS
+from iron.codegen.machine.cycles import Called, Region, Wait
+from iron.device.isa import Opcode
 
-AIE2 = instruction_set("aie2")
-PART = AIE2.registers.files["vector"].part_bytes
-_FAR = 1 << 19
-"""Stands for an address until it is known, and fits no short immediate."""
-_MODES_HELD = 8
-"""The last cycle in which an instruction may read crsat or crrnd."""
+VECTOR, ACCUMULATOR = "vector", "accumulator"
+WIDE_FILES = (VECTOR, ACCUMULATOR)
+WORD = 4
+
+
+class Part:
+    """One scalar of a virtual register, or one chunk of 32 bytes. Liveness and dependences are tracked by parts."""
+
+    __slots__ = ()
 
 
 class Register(Struct, eq=False):
-    """`size` consecutive parts of a file, which start at a multiple of their number."""
+    """A virtual register: `size` consecutive parts of a file, which start at a multiple of their number."""
 
-    file: str | None
-    """None for a load that nothing has read yet, which can go to a vector or an accumulator."""
+    file: str
     size: int = 1
     starts: Sequence[int] | None = None
     """Where it may be put, if not anywhere."""
+    undecided: bool = False
+    """Loaded and not yet read, so that it may still become an accumulator in place of a vector."""
     merged: Slice | None = None
     """Where it went, if it is now part of another."""
     carried: bool = False
     """Written more than once."""
-    argument: bool = False
     zero_top: bool = False
     """Its upper half is zero throughout its loop, and never written there."""
     padded: bool = False
     """Made just before a loop, with zeros in its upper half, and read only in that loop."""
     spillable: bool = True
+    parts: tuple[Part, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.parts = tuple([Part() for _ in range(self.size)])
 
     @property
     def whole(self) -> Slice:
         return Slice(self, 0, self.size)
 
     @property
-    def bank(self) -> str:
-        return self.file or "vector"
-
-    @property
-    def choices(self) -> Sequence[int]:
-        return self.starts or range(0, len(AIE2.registers.files[self.bank].by_size[1]), self.size)
+    def pinned(self) -> bool:
+        """Whether only one place will do, as for an argument."""
+        return self.starts is not None and len(self.starts) == 1
 
 
 class Slice(NamedTuple):
+    """Some consecutive parts of a virtual register, as an operand."""
+
     register: Register
     start: int
     size: int
 
     def resolved(self) -> Slice:
-        home = self.register.merged
-        return Slice(home.register, home.start + self.start, self.size).resolved() if home else self
+        """The same parts, in the register that they have been merged into."""
+        piece = self
+        while home := piece.register.merged:
+            piece = Slice(home.register, home.start + piece.start, piece.size)
+        return piece
 
     def part(self, start: int, size: int = 1) -> Slice:
         return Slice(self.register, self.start + start, size)
 
     @property
-    def parts(self) -> list[Part]:
-        return [(self.register, n) for n in range(self.start, self.start + self.size)]
+    def parts(self) -> tuple[Part, ...]:
+        return self.register.parts[self.start : self.start + self.size]
 
-    def name(self, start: int) -> str:
-        """With its register put at `start`."""
-        return AIE2.registers.files[self.register.bank].by_size[self.size][(start + self.start) // self.size]
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.register.size
 
 
-class Label(NamedTuple):
+class Symbol(Struct, frozen=True):
+    """An immediate that is filled in when the code is linked. A label belongs to the function that names it."""
+
+    kind: Literal["label", "function", "external", "buffer", "lock"]
     name: str
+    offset: int = 0
+
+
+class StackSlot(Struct, eq=False):
+    """Room on the stack for one spilled register, or for one argument."""
+
+    nbytes: int
+    role: Literal["spill", "incoming", "outgoing"] = "spill"
+    position: int = 0
+    """Of an argument, among those that are passed on the stack."""
+
+
+class StackOffset(Struct, frozen=True):
+    """Stands for an offset from sp until the frame is laid out."""
+
+    slot: StackSlot
+    offset: int = 0
 
 
 class Extent(NamedTuple):
-    """What an access touches: `extent` in bytes from an address that is the same wherever `base` is."""
+    """What an access touches: the bytes `extent` from an address that is the same wherever `base` is."""
 
     object: str
+    """Accesses to different objects never alias."""
     bank: str
+    region: Region
     base: Hashable = None
     extent: range | None = None
     ordered: bool = True
 
 
-Part = tuple[Register, int]
-Operand = Slice | Label | str | int
+Operand = Slice | Symbol | StackOffset | str | int
 """A string is a physical register."""
 Assignment = Mapping[Register, int]
+"""The first part of its file that each register is given."""
 
 
-class Code(Struct, eq=False):
-    """One instruction of any opcode in a family that takes its operands."""
+class Family(Struct, eq=False):
+    """Opcodes that do the same with the same operands, in different slots or with different ranges."""
 
-    family: str
-    operands: list[Operand]
-    touches: Extent | None = None
+    name: str
+    opcodes: Sequence[Opcode]
+    written: Sequence[int]
+    read: Sequence[int]
+    """The positions of the operands that are read, as `written` has those that are written."""
 
-    def _slices(self, positions: Sequence[int]) -> list[Slice]:
-        return [operand.resolved() for n in positions if isinstance(operand := self.operands[n], Slice)]
 
-    @property
-    def writes(self) -> list[Slice]:
-        return self._slices(_roles(self.family)[0])
+_ANY_POSITION = range(32)
+DEFINE = Family("define", (), _ANY_POSITION, ())
+"""No instruction: its operands have values from here on, as arguments and the results of a call do."""
+USE = Family("use", (), (), _ANY_POSITION)
+"""No instruction: its operands must hold their values up to here, as for a call or a return."""
 
-    @property
-    def reads(self) -> list[Slice]:
-        return self._slices(_roles(self.family)[1])
+
+class Code:
+    """One instruction, of whichever opcode in its family the scheduler will pick."""
+
+    __slots__ = ("family", "modes", "operands", "reads", "step", "touches", "writes")
+
+    def __init__(self, family: Family, operands: Sequence[Operand], touches: Extent | None = None) -> None:
+        self.touches = touches
+        self.modes: Mapping[str, int] | None = None
+        """The values that it needs in control registers."""
+        self.step: Wait | Called | None = None
+        """What it is in a timeline."""
+        self.change(operands, family)
+
+    def change(self, operands: Sequence[Operand], family: Family | None = None) -> None:
+        """Every change of the operands goes through here, so that `reads` and `writes` follow."""
+        self.family: Family = family or self.family
+        self.operands = tuple(operands)
+        self.writes: list[Slice] = []
+        self.reads: list[Slice] = []
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Slice):
+                if position in self.family.written:
+                    self.writes.append(operand)
+                if position in self.family.read:
+                    self.reads.append(operand)
+
+    def with_operands(self, operands: Sequence[Operand]) -> Code:
+        code = Code(self.family, operands, self.touches)
+        code.modes, code.step = self.modes, self.step
+        return code
 
     @property
     def copy(self) -> tuple[Slice, Slice] | None:
         """(to, from), if that is all it does, within one file."""
-        if self.family in ("mov", "vmov") and self.writes and self.reads:
-            (to,), (source,) = self.writes, self.reads
-            if to.register.bank == source.register.bank:
+        if self.family.name in ("mov", "vmov") and self.writes and self.reads:
+            to, source = self.writes[0], self.reads[0]
+            if to.register.file == source.register.file:
                 return to, source
         return None
 
-    def forms(self, assignment: Assignment) -> tuple[Instruction, ...]:
-        """A register that has no place yet is taken to be in the first that it could have."""
+    @property
+    def branches(self) -> bool:
+        return bool(self.family.opcodes) and self.family.opcodes[0].branches
 
-        def concrete(operand: Operand) -> str | int:
-            if isinstance(operand, Slice):
-                operand = operand.resolved()
-                return operand.name(assignment.get(operand.register, operand.register.choices[0]))
-            return _FAR if isinstance(operand, Label) else operand
-
-        return _forms(self.family, tuple(map(concrete, self.operands)))
-
-    def operation(self, assignment: Assignment) -> Operation:
-        forms = self.forms(assignment)
-        assert forms, f"no opcode of {self.family} takes {self.operands}"
-        opcode, names = forms[0]
-        writes, reads = [], []
-        for spec, operand, name in zip(opcode.fields, self.operands, names, strict=True):
-            if isinstance(name, int):
-                continue
-            parts, bypasses = AIE2.registers.parts[name], {opcode.bypass(name, spec.letter)}
-            if isinstance(operand, Slice) and (virtual := operand.resolved()).register not in assignment:
-                parts = tuple(map(part_name, virtual.parts))
-                if name.startswith("w") and virtual.register.size == 1:
-                    bypasses.add(None)  # It may yet be put in either half.
-            for part in parts:
-                if spec.letter in "de":
-                    writes += [Access(part, opcode.timing.write, bypass) for bypass in bypasses]
-                else:
-                    reads += [Access(part, opcode.timing.late.get(spec.letter, 1), bypass) for bypass in bypasses]
-                if spec.letter == "p" and opcode.steps:
-                    writes.append(Access(part, 1))
-        if "crrnd" in opcode.timing.reads:
-            reads += [Access(mode, cycle) for mode in ("crsat", "crrnd") for cycle in (1, _MODES_HELD)]
-        memory, banks = None, []
-        if place := self.touches:
-            first, last = opcode.timing.memory_cycles
-            stores = opcode.timing.memory == "store"
-            memory = Memory(place.object, stores, first, last, place.ordered, place.base, place.extent)
-            # One buffer is most likely in one bank. Whether two buffers share one is not known here.
-            banks = [(f"the bank of {place.bank}", first)]
-        choices = tuple(choice(form.opcode.slot, [*form.effects.units, *banks]) for form in forms)
-        return Operation(choices, tuple(writes), tuple(reads), memory, DELAY_SLOTS * opcode.branches)
-
-
-def part_name(part: Part) -> str:
-    return f"{id(part[0])}.{part[1]}"
-
-
-@cache
-def _roles(family: str) -> tuple[list[int], list[int]]:
-    """Which operands are written, and which are read."""
-    opcode = AIE2.families[family][0]
-    letters = list(enumerate(field.letter for field in opcode.fields))
-    written = "dep" if opcode.steps else "de"
-    return [n for n, letter in letters if letter in written], [n for n, letter in letters if letter not in "de"]
-
-
-@cache
-def _forms(family: str, operands: tuple[str | int, ...]) -> tuple[Instruction, ...]:
-    forms = (Instruction(opcode, operands) for opcode in AIE2.families[family])
-    return tuple(form for form in forms if form.word() is not None)
+    def __repr__(self) -> str:
+        return f"Code({self.family.name}, {self.operands})"
 
 
 class Repeat(Struct, eq=False):
-    """A loop that runs at least once. One without loops inside is a hardware loop; any other ends with its branch."""
+    """A loop that runs at least once. Unless the hardware counts its trips, its body ends with its branch."""
 
     label: str
-    trips: int
-    hardware: bool
+    trips: int | Literal["run time", "forever"]
+    pipelined: bool = False
+    """Whether its body is straight-line code, whose trips may overlap."""
+    hardware: bool = False
+    source: int | None = None
     setup: list[Item] = field(default_factory=list)
     body: list[Item] = field(default_factory=list)
-    zero: Slice | None = None
-    """A scalar 0 at the end of the set-up, for the registers with `zero_top`."""
+    count: Code | None = None
+    """In the set-up: adds an immediate to the number of trips, to start the counter. Pipelining lowers it."""
+    zero: Code | None = None
+    """At the end of the set-up: holds a scalar 0 ready, to clear the registers that have `zero_top`."""
 
 
-Item = Code | Repeat
+class Skippable(Struct, eq=False):
+    """Code that the instruction before it may jump over, to `label`."""
+
+    label: str
+    source: int | None = None
+    body: list[Item] = field(default_factory=list)
 
 
-def codes(items: Sequence[Item]) -> Iterator[Code]:
-    for item in items:
-        if isinstance(item, Code):
-            yield item
-        else:
-            yield from codes([*item.setup, *item.body])
+Item = Code | Repeat | Skippable
 
 
 def blocks(items: list[Item]) -> Iterator[list[Item]]:
@@ -211,12 +220,37 @@ def blocks(items: list[Item]) -> Iterator[list[Item]]:
     yield items
     for item in items:
         if isinstance(item, Repeat):
-            yield from (*blocks(item.setup), *blocks(item.body))
+            yield item.setup
+        if not isinstance(item, Code):
+            yield from blocks(item.body)
 
 
-def hardware_loops(items: list[Item]) -> list[Repeat]:
-    return [item for block in blocks(items) for item in block if isinstance(item, Repeat) and item.hardware]
+def codes(items: Sequence[Item]) -> list[Code]:
+    """Every instruction, in program order."""
+    found = []
+    for item in items:
+        if isinstance(item, Code):
+            found.append(item)
+        elif isinstance(item, Repeat):
+            found += codes(item.setup) + codes(item.body)
+        else:
+            found += codes(item.body)
+    return found
 
 
-def move(to: Slice, source: Slice) -> Code:
-    return Code("vmov" if to.register.bank in ("vector", "accumulator") else "mov", [to, source])
+def pipelined_loops(items: list[Item]) -> list[Repeat]:
+    return [item for block in blocks(items) for item in block if isinstance(item, Repeat) and item.pipelined]
+
+
+def remove(items: list[Item], unwanted: set[Code]) -> None:
+    for block in blocks(items):
+        block[:] = [item for item in block if item not in unwanted]
+
+
+def resolve_merges(items: list[Item]) -> None:
+    """Have every operand name the register that its own has been merged into."""
+    for code in codes(items):
+        for operand in code.operands:
+            if isinstance(operand, Slice) and operand.register.merged:
+                code.change([each.resolved() if isinstance(each, Slice) else each for each in code.operands])
+                break

@@ -45,6 +45,8 @@ class Called(Struct, frozen=True, tag=True):
     function: str
     pointers: tuple[Region, ...]
     source: int | None = None
+    external: bool = False
+    """Whether it is a C++ function, of which nothing is known here."""
 
 
 class Repeated(Struct, frozen=True, tag=True):
@@ -84,6 +86,6 @@ def total_cycles(timeline: Sequence[Step], callees: Mapping[str, int]) -> int:
     for step, times in walk(timeline):
         if isinstance(step, Run):
             total += times * step.cycles
-        elif isinstance(step, Called):
+        elif isinstance(step, Called) and not step.external:
             total += times * callees[step.function]
     return total

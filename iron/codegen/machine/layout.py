@@ -1,84 +1,109 @@
-"""From cycles to addresses: widen bundles with fillers until labels and loops lie where the hardware needs them."""
+"""From cycles to bytes: widen bundles with fillers until labels and loops lie where the hardware needs them."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.code import AIE2
-from iron.codegen.machine.pipelining import LOOP_REGISTERS, SETUP_DISTANCE
+from iron.codegen.machine.code import Symbol
+from iron.codegen.machine.cycles import Called, Region, Wait
+from iron.codegen.machine.scheduling.pipelining import LOOP_REGISTERS
+from iron.codegen.machine.target import Target
 from iron.device.isa import Instruction
 from iron.device.isa.bundles import WIDEST
-
-SETUP_BYTES = SETUP_DISTANCE * WIDEST
-"""From the start of a loop's last set-up bundle to the start of its own last bundle."""
+from iron.device.isa.opcodes import Field
 
 
 class Cycle(Struct):
-    """What issues in one cycle. An instruction's immediate may be the address of a label."""
+    """What issues in one cycle."""
 
     instructions: list[Instruction] = field(default_factory=list)
-    targets: dict[str, str] = field(default_factory=dict)
-    """Slot to label."""
+    symbols: list[tuple[str, int, Symbol]] = field(default_factory=list)
+    """Each with the slot of its instruction and its position among the operands."""
     labels: list[str] = field(default_factory=list)
+    """A bundle that has any starts at a multiple of 16."""
     ends_loop: bool = False
+    steps: list[Wait | Called] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    """Of the accesses that reach memory together with a plain load that issues in this cycle."""
 
 
-class Bundle(NamedTuple):
-    address: int
-    labels: Sequence[str]
-    instructions: Sequence[Instruction]
-    """With fillers, and with the function at address 0."""
-    targets: dict[str, str]
+class Relocation(Struct, frozen=True):
+    """An immediate that is 0 until a symbol's value is known."""
 
-    @property
-    def code(self) -> bytes:
-        return AIE2.encode(self.instructions)
+    symbol: Symbol
+    bundle: int
+    """The offset of its bundle in the routine."""
+    slot: str
+    runs: tuple[tuple[int, int], ...]
+    """The stretches of the bundle's bits that hold it, lowest first, each as (start, length)."""
 
-    def texts(self, prefix: str = "", fillers: bool = True) -> list[str]:
-        """Each instruction in Peano's syntax, with `prefix` before any label."""
-        shown = (i for i in self.instructions if fillers or i.opcode not in AIE2.fillers.values())
-        labels = {slot: prefix + label for slot, label in self.targets.items()}
-        return [instruction.text(labels.get(instruction.opcode.slot)) for instruction in shown] or ["nop"]
+    def apply(self, code: bytearray, start: int, value: int) -> None:
+        """In a program that has the routine at `start`."""
+        value += self.symbol.offset
+        width = sum(length for _, length in self.runs)
+        # The constant part of an address may lie below 0, which a whole word holds as a negative number.
+        lowest = -(1 << 31) if width == 32 else 0
+        if not lowest <= value < lowest + (1 << width):
+            raise ValueError(f"{value} does not fit the {width} bits for the {self.symbol.kind} {self.symbol.name!r}")
+        address = start + self.bundle
+        old = code[address : address + WIDEST]
+        bits = int.from_bytes(old, "little")
+        for position, length in self.runs:
+            value, piece = divmod(value, 1 << length)
+            bits |= piece << position
+        code[address : address + WIDEST] = bits.to_bytes(len(old), "little")
+
+
+def bundle_addresses(cycles: Sequence[Cycle], target: Target) -> list[int]:
+    """Of each bundle, and then of the end, which is a multiple of 16 too."""
+    options = [[WIDEST] if cycle.ends_loop else target.isa.sizes(cycle.instructions) for cycle in cycles]
+    sizes = [choices[0] for choices in options]
+    for end, cycle in enumerate(cycles):
+        if cycle.ends_loop:
+            setup = next(n for n in range(end, -1, -1) if _sets_up_loop(cycles[n]))
+            missing = target.rules.setup_bytes - sum(sizes[setup:end])
+            for n in range(setup, end):
+                if missing > 0:
+                    wider = next((size for size in options[n] if size >= sizes[n] + missing), WIDEST)
+                    missing -= wider - sizes[n]
+                    sizes[n] = wider
+    aligned = [0, *(n for n, cycle in enumerate(cycles) if cycle.labels), len(cycles)]
+    for start, stop in pairwise(aligned):
+        _pad(sizes, options, range(start, stop))
+    return [0, *accumulate(sizes)]
 
 
 def _sets_up_loop(cycle: Cycle) -> bool:
-    return any(i.operands[0] in LOOP_REGISTERS for i in cycle.instructions)
+    return any(each.operands and each.operands[0] in LOOP_REGISTERS for each in cycle.instructions)
 
 
-def _aligning(options: Sequence[Sequence[int]]) -> tuple[int, ...]:
-    """One size from each list, with the least sum that is a multiple of the widest bundle."""
-    best = {0: (0, 0)}
-    trail = []
-    for choices in options:
-        steps = sorted(((total + size, size) for total, _ in best.values() for size in choices), reverse=True)
-        best = {total % WIDEST: (total, size) for total, size in steps}
-        trail.append(best)
-    chosen, residue = [], 0
-    for best in reversed(trail):
-        chosen.append(best[residue][1])
-        residue = (residue - chosen[-1]) % WIDEST
-    return tuple(reversed(chosen))
+def _pad(sizes: list[int], options: Sequence[Sequence[int]], stretch: range) -> None:
+    """Widen the last bundles of a stretch until it is a multiple of 16 bytes long."""
+    missing = -sum(sizes[stretch.start : stretch.stop]) % WIDEST
+    for n in reversed(stretch):
+        if not missing:
+            return
+        wider = max(size for size in options[n] if size <= sizes[n] + missing)
+        missing -= wider - sizes[n]
+        sizes[n] = wider
+    if missing:  # The formats left a gap.
+        sizes[stretch.start : stretch.stop] = [WIDEST] * len(stretch)
 
 
-def lay_out(cycles: Sequence[Cycle]) -> list[Bundle]:
-    options = [[WIDEST] if cycle.ends_loop else AIE2.sizes(cycle.instructions) for cycle in cycles]
-    for end in (n for n, cycle in enumerate(cycles) if cycle.ends_loop):
-        setup = next(n for n in range(end, -1, -1) if _sets_up_loop(cycles[n]))
-        for n in range(setup, end):
-            if sum(choices[0] for choices in options[setup:end]) < SETUP_BYTES:
-                options[n] = [WIDEST]
-    aligned = [0, *(n for n, cycle in enumerate(cycles) if cycle.labels), len(cycles)]
-    widths = [size for start, stop in pairwise(aligned) for size in _aligning(options[start:stop])]
-    addresses = [0, *accumulate(widths)]
-    where = {label: address for cycle, address in zip(cycles, addresses, strict=False) for label in cycle.labels}
+def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) -> tuple[bytes, list[Relocation]]:
+    isa = target.isa
+    encoded, relocations = [], []
+    for cycle, (address, following) in zip(cycles, pairwise(addresses), strict=True):
+        bundle = {each.opcode.slot: each for each in isa.filled(cycle.instructions, following - address)}
+        for slot, position, symbol in cycle.symbols:
+            opcode, operands = bundle[slot]
+            bundle[slot] = Instruction(opcode, (*operands[:position], 0, *operands[position + 1 :]))
+            start = isa.format_of(bundle.values()).starts[slot]
+            relocations.append(Relocation(symbol, address, slot, _runs(opcode.fields[position], start)))
+        encoded.append(isa.encode(bundle.values()))
+    return b"".join(encoded), relocations
 
-    def linked(cycle: Cycle, instruction: Instruction) -> Instruction:
-        label = cycle.targets.get(instruction.opcode.slot)
-        return Instruction(instruction.opcode, (*instruction.operands[:-1], where[label])) if label else instruction
 
-    return [
-        Bundle(address, cycle.labels, AIE2.filled([linked(cycle, i) for i in cycle.instructions], width), cycle.targets)
-        for cycle, address, width in zip(cycles, addresses, widths, strict=False)
-    ]
+def _runs(field: Field, start: int) -> tuple[tuple[int, int], ...]:
+    return tuple((start + position, length) for position, length in field.runs)

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from iron.codegen.machine.routine import Routine, compile_function
+from iron.codegen.machine.core import Style, compile_function
+from iron.codegen.machine.routine import Routine
 from iron.codegen.vector.plan import plan
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU1
@@ -14,7 +15,7 @@ def routine_of(kernel: Kernel, stmt: Stmt, interleave: bool = True) -> Routine |
     """For a store, or a loop that is vectorised whole. None for whatever is left to Peano."""
     with suppress(Unsupported):
         if invocation := plan(kernel, TARGETS[NPU1]).calls.get(stmt):
-            return compile_function(invocation.function, interleave)
+            return compile_function(invocation.function, NPU1, Style(interleave))
     return None
 
 

@@ -4,16 +4,15 @@ import os
 
 import numpy as np
 import pytest
+from core_programs import FAST, STYLES, run_function
 from kernels import assigning, design_of, random_design
 from test_vectoriser import check_statements
 
 import iron
 from iron import bfloat16
-from iron.codegen.machine.routine import compile_function
+from iron.codegen.machine.core import Style
 from iron.codegen.vector import evaluate
-from iron.device.isa import instruction_set
-from iron.ir import program as ir
-from iron.sim.vliw.core import call
+from iron.device.tiles import NPU1
 
 SEEDS = int(os.environ.get("IRON_AIE2_SEEDS", "0"))
 QUICK_SEEDS = (0, 1, 2, 3, 4, 8, 9, 162)
@@ -21,25 +20,19 @@ QUICK_SEEDS = (0, 1, 2, 3, 4, 8, 9, 162)
 
 @pytest.fixture
 def routines(monkeypatch):
-    """Has the vectoriser's checks run machine code, with interleaving off and on. Collects the routines."""
+    """Has the vectoriser's checks run machine code too, in every style the first time. Collects the routines."""
     definition, seen = evaluate.run, {}
 
     def run(function, pointers, scalars):
-        before = [buffer.copy() for buffer, _ in pointers]
+        styles = (FAST,) if function in seen else STYLES
+        runs = {style: run_function(function, pointers, scalars, NPU1, style) for style in styles}
         definition(function, pointers, scalars)
-        try:
-            apart, merged = (compile_function(function, interleave) for interleave in (False, True))
-        except ir.Unsupported:
-            return
-        for routine in (merged,) if function in seen else (apart, merged):
-            memories = [buffer.copy() for buffer in before]
-            arguments = [*(offset for _, offset in pointers), *scalars]
-            isa = instruction_set("aie2")
-            assert call(isa, routine.code, memories, arguments, stack=routine.stack).issued == routine.cycles
+        for style, (memories, routine) in runs.items():
             for memory, (expected, _) in zip(memories, pointers, strict=True):
-                np.testing.assert_array_equal(memory, expected)
-        assert merged.cycles <= apart.cycles
-        seen[function] = merged
+                np.testing.assert_array_equal(memory, expected, str(style))
+            if style == Style(interleave=False):
+                assert runs[FAST][1].cycles <= routine.cycles
+        seen[function] = runs[FAST][1]
 
     monkeypatch.setattr(evaluate, "run", run)
     return seen
@@ -72,7 +65,7 @@ def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, 
 
     routine = routine_for(routines, body, ((m, n), wide), ((m, k), narrow), ((k, n), narrow))
     (loop,) = routine.loops
-    assert routine.multiplies(loop) == loop.ii == loop.bound.ii
+    assert loop.multiplies == loop.ii == loop.bound
     assert routine.stack == 0
 
 
@@ -80,7 +73,7 @@ def test_conversions_ride_on_loads_and_stores(routines):
     spec = ((256,), bfloat16)
     routine = routine_for(routines, assigning(lambda a, b: a + b), spec, spec, spec)
     (loop,) = routine.loops
-    used = {i.opcode.mnemonic for n in loop.kernel for i in routine.bundles[n].instructions}
+    used = {text.split()[0] for bundle in routine.kernel(loop) for text in bundle}
     assert {name for name in used if "nop" not in name} == {"vlda.conv.fp32.bf16", "vadd.f", "vst.conv.bf16.fp32"}
 
 
@@ -92,7 +85,7 @@ def test_more_constants_than_registers(routines):
 
     spec = ((128,), np.int16)
     (loop,) = routine_for(routines, assigning(chain), spec, spec).loops
-    assert loop.ii < 1.5 * loop.bound.ii
+    assert loop.ii < 1.5 * loop.bound
 
 
 def test_more_live_values_than_registers(routines):
@@ -104,7 +97,7 @@ def test_more_live_values_than_registers(routines):
 
 
 def test_a_very_long_body_is_scheduled_without_overlap(routines, monkeypatch):
-    monkeypatch.setattr("iron.codegen.machine.loops._LONGEST_BODY", 20)
+    monkeypatch.setattr("iron.codegen.machine.scheduling.loops._LONGEST_BODY", 20)
 
     def chain(x):
         for n in range(4):

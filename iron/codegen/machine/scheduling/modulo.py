@@ -1,7 +1,7 @@
 """A loop body's lower bounds, and Rau's iterative modulo scheduling."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
@@ -12,7 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from iron.codegen.machine.timing import Distances, Operation, Place, between, within
+from iron.codegen.machine.scheduling.blocks import shifted
+from iron.codegen.machine.scheduling.dependences import Distances, Operation, Place, across, within
 
 Matrix = NDArray[np.int32]
 UNRELATED = -(1 << 20)
@@ -40,18 +41,38 @@ class Bound(NamedTuple):
     reason: str
 
 
+def resource_bound(ops: Sequence[Operation]) -> Bound:
+    """From the set of units, such as both load slots, that is asked for most often."""
+    needs: Counter[frozenset[str]] = Counter()
+    for choices, times in Counter(op.choices for op in ops).items():
+        common = set.intersection(*({unit for unit, _ in way.units} for way in choices))
+        for unit, _ in choices[0].units:
+            if unit in common:
+                needs[frozenset([unit])] += times
+        slots = frozenset(way.units[0][0] for way in choices)
+        if not common & slots:
+            needs[slots] += times
+    bounds = []
+    for units in needs:
+        uses = sum(times for subset, times in needs.items() if subset <= units)
+        bounds.append(Bound(-(-uses // len(units)), f"{uses} on {' and '.join(sorted(units))}"))
+    if ops and ops[-1].delay_slots:
+        bounds.append(Bound(ops[-1].settles, "its branch and the delay slots"))
+    return max(bounds, key=lambda bound: bound.ii, default=Bound(1, "an empty body"))
+
+
 class Body:
     """The operations of one iteration, in program order, and their dependences.
 
-    With `lasting`, only those registers tie one iteration to the next, as if all others were renamed.
+    The registers in `renamed` do not tie one iteration to the next, as if each iteration had its own.
     """
 
-    def __init__(self, ops: Sequence[Operation], lasting: Collection[str] | None = None) -> None:
+    def __init__(self, ops: Sequence[Operation], renamed: Collection[Hashable] = ()) -> None:
         self.ops = ops
         self.inside = within(ops)
-        if lasting is not None:
-            ops = [replace(op, writes=tuple(a for a in op.writes if a.register in lasting)) for op in ops]
-        self.carried = between(ops, ops, across=True)
+        if renamed:
+            ops = [replace(op, writes=tuple(a for a in op.writes if a.register not in renamed)) for op in ops]
+        self.carried = across(ops)
 
     @cached_property
     def alone(self) -> Matrix:
@@ -61,26 +82,17 @@ class Body:
         return paths
 
     def edges(self, ii: int) -> Distances:
-        edges = {pair: distance - ii for pair, distance in self.carried.items()}
-        return edges | self.inside
+        edges = dict(self.inside)
+        for pair, distance in self.carried.items():
+            edges[pair] = max(distance - ii, edges.get(pair, UNRELATED))
+        return edges
 
     def paths(self, ii: int) -> Matrix | None:
         return longest_paths(len(self.ops), self.edges(ii))
 
     @cached_property
     def resource_bound(self) -> Bound:
-        """From the set of units, such as both load slots, that is asked for most often."""
-        needs: Counter[frozenset[str]] = Counter()
-        for op in self.ops:
-            common = set.intersection(*({unit for unit, _ in way.units} for way in op.choices))
-            needs.update(frozenset([unit]) for unit, _ in op.choices[0].units if unit in common)
-            if not common & {way.units[0][0] for way in op.choices}:
-                needs[frozenset(way.units[0][0] for way in op.choices)] += 1
-        bounds = []
-        for units in needs:
-            uses = sum(n for subset, n in needs.items() if subset <= units)
-            bounds.append(Bound(-(-uses // len(units)), f"{uses} on {' and '.join(sorted(units))}"))
-        return max(bounds, key=lambda bound: bound.ii, default=Bound(1, "an empty body"))
+        return resource_bound(self.ops)
 
     @cached_property
     def bound(self) -> Bound:
@@ -170,10 +182,6 @@ def iterative_schedule(
 
 def from_zero(places: Sequence[Place]) -> list[Place]:
     return shifted(places, -min((at.cycle for at in places), default=0))
-
-
-def shifted(places: Sequence[Place], cycles: int) -> list[Place]:
-    return [Place(at.cycle + cycles, at.choice) for at in places]
 
 
 def span(places: Sequence[Place]) -> int:

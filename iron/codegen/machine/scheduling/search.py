@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from itertools import accumulate, count
 from random import Random
 
-from iron.codegen.machine.modulo import Matrix
-from iron.codegen.machine.timing import Choice, Operation, Place
+from iron.codegen.machine.scheduling.dependences import Choice, Operation, Place
+from iron.codegen.machine.scheduling.modulo import Matrix
 
 _FAILURES_PER_RESTART = 15
 _RESTARTS_REMEMBERED = 60

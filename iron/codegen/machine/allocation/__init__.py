@@ -1,0 +1,1 @@
+"""Register allocation: places for the virtual registers, and a stack frame for what finds none."""

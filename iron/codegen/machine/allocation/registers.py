@@ -1,0 +1,162 @@
+"""Register allocation in program order: colour the registers of each file, and spill what does not fit.
+
+Every function gets an allocation here. The pipeliner may then do better for the values within a loop.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
+from iron.codegen.machine.allocation.liveness import Liveness
+from iron.codegen.machine.allocation.spilling import recipe, spill, writers_of
+from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Item, Register, codes, pipelined_loops
+from iron.codegen.machine.target import Target
+
+_CROWDED = {VECTOR: (10, 2), ACCUMULATOR: (20, 12)}
+"""If a long loop's invariants take more parts than the first number, they are cut down to the second."""
+_LONG_LOOP = 30
+_REMAKING_IS_CHEAPER = 3
+"""To make a constant afresh costs so many times less than to store and load a value."""
+
+_Worth = Callable[[Demand], float]
+"""What is gained by keeping a value in a register, for each point that it takes up there."""
+
+
+def allocate(items: list[Item], target: Target) -> tuple[dict[Register, int], Liveness]:
+    """The start of each register, and their liveness. Changes `items` where it spills."""
+    victims = list(_crowding(items))
+    while True:
+        if victims:
+            spill(items, victims, target)
+        live = Liveness(items)
+        places, victims = _colour(items, live, target)
+        if not victims:
+            return places, live
+
+
+def _colour(items: list[Item], live: Liveness, target: Target) -> tuple[dict[Register, int], list[Register]]:
+    """Places for all registers, or else those that must be spilled before the next try."""
+    writers, hints = writers_of(items), _copy_partners(items)
+
+    def worth(demand: Demand) -> float:
+        register = demand.register
+        if not register.spillable:
+            return float("inf")
+        density = live.uses[register] / max(demand.times.bit_count(), 1)
+        return density / _REMAKING_IS_CHEAPER if recipe(register, writers[register]) else density
+
+    heads = sum(live.heads.values())
+    by_file = defaultdict(list)
+    for demand in hardest_first((_demand(register, live) for register in live.uses), heads | live.calls):
+        by_file[demand.register.file].append(demand)
+    victims = []
+    for file, demands in by_file.items():
+        victims += _over_pressure(demands, target.capacity(file), len(target.preserved(file)), live.calls, worth)
+    if victims:
+        return {}, victims
+    places: dict[Register, int] = {}
+    for file, demands in by_file.items():
+        colouring = Colouring(target, file, live.calls, hints)
+        if not all(colouring.place(demand, spread=not demand.times & heads) for demand in demands):
+            colouring = Colouring(target, file, live.calls, hints)
+            victims += _pack(demands, colouring, worth)
+        places |= colouring.places
+    return places, victims
+
+
+def _demand(register: Register, live: Liveness) -> Demand:
+    if loop := live.loop_of.get(register):
+        # The zeros are made by filling the whole register just before the loop.
+        return Demand(register, live.of(register), (live.heads[loop], live.bodies[loop]))
+    return Demand(register, live.of(register))
+
+
+def _copy_partners(items: list[Item]) -> dict[Register, list[Register]]:
+    partners = defaultdict(list)
+    for code in codes(items):
+        if (copy := code.copy) and copy[0].is_whole and copy[1].is_whole:
+            to, source = copy[0].register, copy[1].register
+            partners[to].append(source)
+            partners[source].append(to)
+    return partners
+
+
+def _over_pressure(
+    demands: Sequence[Demand], capacity: int, preserved: int, calls: int, worth: _Worth
+) -> list[Register]:
+    """The least valuable registers at the points where more are live than the file can hold."""
+    taken = [calls] * (capacity - preserved) + [0] * preserved
+    """Entry n has the points at which more than n parts are taken."""
+    victims = []
+    for demand in sorted(demands, key=worth, reverse=True):
+        register = demand.register
+        if register.spillable and demand.times & taken[-register.size]:
+            victims.append(register)
+            continue
+        for rising in demand.values:
+            level = 0
+            while rising and level < capacity:
+                taken[level], rising = taken[level] | rising, taken[level] & rising
+                level += 1
+    return victims
+
+
+def _pack(demands: Sequence[Demand], colouring: Colouring, worth: _Worth) -> list[Register]:
+    """Place all that can be, and give those that must go. Each is the least valuable of those in the way."""
+    placed: dict[Register, Demand] = {}
+    victims: list[Register] = []
+    for demand in demands:
+        register = demand.register
+        while not colouring.place(demand, spread=False):
+            wanted = {start + n for start in colouring.target.starts(register) for n in range(register.size)}
+            times = _occupied(demand)
+            rivals = [
+                rival
+                for other, rival in placed.items()
+                if _occupied(rival) & times and other.spillable and colouring.places[other] in wanted
+            ]
+            if register.spillable:
+                rivals.append(demand)
+            if not rivals:
+                assert victims, f"one instruction needs too many {register.file} registers"
+                return victims
+            victim = min(rivals, key=worth)
+            victims.append(victim.register)
+            if victim is demand:
+                break
+            del placed[victim.register]
+            colouring.remove(victim, placed.values())
+        else:
+            placed[register] = demand
+    return victims
+
+
+def _occupied(demand: Demand) -> int:
+    return demand.times | demand.zeros[1] if demand.zeros else demand.times
+
+
+def _crowding(items: list[Item]) -> Iterator[Register]:
+    """The invariants that would leave a long loop too few registers to overlap its trips."""
+    long_loops = [loop for loop in pipelined_loops(items) if len(loop.body) > _LONG_LOOP]
+    if not long_loops:
+        return
+    live = Liveness(items)
+    for loop in long_loops:
+        written = writers_of(loop.body)
+        reads = Counter(source.register for code in codes(loop.body) for source in code.reads)
+        invariants = [
+            register
+            for register in live.uses
+            if register not in written and any(mask & live.heads[loop] for mask in live.of(register))
+        ]
+        # One with padding would take two instructions to bring back, so it counts double.
+        invariants.sort(key=lambda register: reads[register] * (2 if register.padded else 1), reverse=True)
+        for file, (most, kept) in _CROWDED.items():
+            registers = [register for register in invariants if register.file == file]
+            if sum(register.size for register in registers) <= most:
+                continue
+            total = 0
+            for register in registers:
+                total += register.size
+                if total > kept:
+                    yield register

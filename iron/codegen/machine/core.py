@@ -1,0 +1,121 @@
+"""The way into the back end: a core's program in, its code and its exact needs out.
+
+The code is made before memory is allocated. Addresses of buffers and numbers of locks are filled in last, by `link`,
+and change neither its size nor its cycles. So all cores with one program share one compilation.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from iron.codegen.machine import cycles
+from iron.codegen.machine.cache import routine_of
+from iron.codegen.machine.layout import Relocation
+from iron.codegen.machine.routine import Routine
+from iron.codegen.machine.target import Style
+from iron.device.isa import instruction_set
+from iron.device.tiles import Generation
+from iron.ir.program import CoreProgram, Function
+
+__all__ = ["MAIN", "CoreCode", "Style", "compile_core", "compile_function"]
+
+MAIN = "main"
+
+
+class CoreCode:
+    """The routines of one core, one after another. Main is at address 0, and begins with the start-up code."""
+
+    def __init__(self, routines: Mapping[str, Routine]) -> None:
+        self.routines = routines
+        sizes = [routine.size for routine in routines.values()]
+        self.addresses = dict(zip(routines, accumulate(sizes, initial=0), strict=False))
+        self.size = sum(sizes)
+        """In bytes. It may be more than a core holds."""
+        self.stack = next(iter(routines.values())).stack
+        """The bytes at the start of the core's own memory that the deepest chain of calls takes."""
+
+    def link(self, symbols: Mapping[str, int]) -> bytes:
+        """The program, given the addresses of buffers and C++ functions and the numbers of locks for this core."""
+        code = bytearray(self._with_jumps)
+        for start, relocation in self._open_relocations:
+            relocation.apply(code, start, symbols[relocation.symbol.name])
+        return bytes(code)
+
+    def assembly(self, symbols: Mapping[str, int]) -> str:
+        """The linked program in Peano's syntax, a bundle to a line. Its fillers give each bundle its size."""
+        externals = {each.symbol.name: 0 for _, each in self._open_relocations if each.symbol.kind == "external"}
+        code = self.link({**externals, **symbols})
+        return "".join(f"{line}\n" for name in self.routines for line in self._listing(name, code))
+
+    def source_at(self, address: int) -> int | None:
+        """The `source` of the last lock operation, call or stop at or before an address, in the same routine."""
+        name = max((name for name, start in self.addresses.items() if start <= address), key=self.addresses.__getitem__)
+        sources = self.routines[name].sources
+        before = bisect_right(sources, address - self.addresses[name], key=lambda entry: entry[0])
+        return sources[max(before - 1, 0)][1] if sources else None
+
+    @cached_property
+    def _with_jumps(self) -> bytes:
+        code = bytearray(b"".join(routine.code for routine in self.routines.values()))
+        for name, routine in self.routines.items():
+            start = self.addresses[name]
+            for relocation in routine.relocations:
+                symbol = relocation.symbol
+                if symbol.kind == "label":
+                    relocation.apply(code, start, start + routine.labels[symbol.name])
+                elif symbol.kind == "function":
+                    relocation.apply(code, start, self.addresses[symbol.name])
+        return bytes(code)
+
+    @cached_property
+    def _open_relocations(self) -> list[tuple[int, Relocation]]:
+        return [
+            (self.addresses[name], relocation)
+            for name, routine in self.routines.items()
+            for relocation in routine.relocations
+            if relocation.symbol.kind in ("buffer", "lock", "external")
+        ]
+
+    def _listing(self, name: str, code: bytes) -> Iterator[str]:
+        routine, start = self.routines[name], self.addresses[name]
+        isa = instruction_set(routine.architecture)
+        jumps = {}
+        for relocation in routine.relocations:
+            symbol = relocation.symbol
+            if symbol.kind in ("label", "function", "external"):
+                text = f".L{name}.{symbol.name}" if symbol.kind == "label" else symbol.name
+                jumps[relocation.bundle, relocation.slot] = text
+        labels: dict[int, list[str]] = {0: [name]}
+        for label, offset in routine.labels.items():
+            labels.setdefault(offset, []).append(f".L{name}.{label}")
+        for bundle in isa.decode(code[start : start + routine.size]):
+            yield from (f"{label}:" for label in labels.get(bundle.address, ()))
+            texts = [each.text(jumps.get((bundle.address, each.opcode.slot))) for each in bundle.instructions]
+            yield f"    {'; '.join(texts) or 'nop'}"
+
+
+def compile_function(function: Function, generation: Generation, style: Style) -> Routine:
+    """One function other than main. Its `stack` and `cycles` leave out whatever it calls."""
+    return routine_of(function, generation, style, False)
+
+
+def compile_core(program: CoreProgram, generation: Generation, style: Style) -> CoreCode:
+    """Compile main and all that it calls."""
+    routines: dict[str, Routine] = {}
+
+    def complete(name: str) -> Routine:
+        """With the stack and the cycles of its callees."""
+        if name not in routines:
+            function = program.main if name == MAIN else program.functions[name]
+            routine = routine_of(function, generation, style, name == MAIN)
+            calls = [step for step, _ in cycles.walk(routine.timeline) if isinstance(step, cycles.Called)]
+            callees = {call.function: complete(call.function) for call in calls if not call.external}
+            deepest = max((callee.stack for callee in callees.values()), default=0)
+            total = cycles.total_cycles(routine.timeline, {each: callee.cycles for each, callee in callees.items()})
+            routines[name] = replace(routine, stack=routine.frame + deepest, cycles=total)
+        return routines[name]
+
+    return CoreCode({MAIN: complete(MAIN)} | routines)

@@ -1,0 +1,199 @@
+"""Pipelining a loop of machine code: modulo scheduling first, and then registers for the values within one trip.
+
+There are no rotating registers, so a value must be read before the next trip writes it again. One that is needed for
+longer than the interval is handed on through copies, which are called relays here.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cached_property, partial
+
+from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
+from iron.codegen.machine.allocation.liveness import Liveness, bits
+from iron.codegen.machine.code import Code, Operand, Part, Register, Repeat, Slice, codes
+from iron.codegen.machine.scheduling.dependences import Operation, Place
+from iron.codegen.machine.scheduling.kernels import Kernel, Version, find_kernel, serial_kernel
+from iron.codegen.machine.scheduling.modulo import Body, Bound, resource_bound
+from iron.codegen.machine.target import Style, Target
+
+_LONGEST_BODY = 320
+"""In instructions. To overlap the trips of a longer body would take too much time and program memory."""
+_RECOLOURINGS = 6
+_USABLE_LIFE = 0.8
+"""Of the interval. The rest is for the delays that the scheduler will add."""
+
+
+def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], target: Target, style: Style) -> Kernel:
+    """Find the loop's kernel, and change its code and the places of its registers to suit.
+
+    `places` is right for the body in program order, and is kept for whatever lives beyond one trip.
+    """
+    body = codes(loop.body)
+    if not isinstance(loop.trips, int):
+        obstacle = "its number of trips, which may be 1"
+    elif style.compact:
+        obstacle = "program memory"
+    elif len(body) > _LONGEST_BODY:
+        obstacle = "its length"
+    elif not body:
+        obstacle = "an empty body"
+    else:
+        obstacle = None
+    if obstacle:
+        ops = [target.operation(code, places) for code in body]
+        kernel = serial_kernel(ops, resource_bound(ops), f"{obstacle}: trips are not overlapped")
+    else:
+        assert isinstance(loop.trips, int)
+        renaming = _Renaming(loop, live, places, target)
+        kernel = find_kernel(renaming.versions, renaming.bound(), len(body), loop.trips)
+        loop.body[:] = renaming.accepted_body
+        places |= renaming.accepted_places
+    _finish_setup(loop, kernel, places, target)
+    return kernel
+
+
+def _finish_setup(loop: Repeat, kernel: Kernel, places: dict[Register, int], target: Target) -> None:
+    """Take the trips of the prologue off the count, and make the zeros that the body relies on."""
+    assert loop.count
+    # A loop's own branch looks at the counter in some stage of a trip, and the hardware at the end of the last.
+    stage = kernel.stages - 1 if loop.hardware else kernel.rotations[0][-1].cycle // kernel.ii
+    loop.count.change([*loop.count.operands[:-1], -stage])
+    read = {piece.register for code in codes(loop.body) for piece in code.reads}
+    for name in sorted({target.name(register.whole, places[register]) for register in read if register.zero_top}):
+        assert loop.zero
+        loop.setup.append(target.code("vbcst.32", name, *loop.zero.operands))
+
+
+class _Renaming:
+    """The versions of one body, in which the values within a trip have no places yet."""
+
+    def __init__(self, loop: Repeat, live: Liveness, places: dict[Register, int], target: Target) -> None:
+        self.body, self.places, self.target = codes(loop.body), places, target
+        inside = live.bodies[loop] ^ live.heads[loop]
+        named = {piece.register for code in self.body for piece in (*code.writes, *code.reads)}
+        self.local = {
+            register for register in named if not register.pinned and not any(m & ~inside for m in live.of(register))
+        }
+        self.outer = {
+            register: start
+            for register, start in places.items()
+            if register not in self.local and any(mask & live.bodies[loop] for mask in live.of(register))
+        }
+        """The places of all else that is live in the loop."""
+        self.plain = self._graph(self.body)
+        self.ages = self._least_ages()
+        self.accepted_body = self.body
+        self.accepted_places: dict[Register, int] = {}
+
+    def _graph(self, body: Sequence[Code]) -> Body:
+        return Body([self.target.operation(code, self.outer) for code in body])
+
+    @cached_property
+    def allocated(self) -> Body:
+        return Body([self.target.operation(code, self.places) for code in self.body])
+
+    def bound(self) -> Bound:
+        """As it would be with any number of registers for the values within a trip."""
+        return Body(self.plain.ops, renamed={part for register in self.local for part in register.parts}).bound
+
+    def versions(self, ii: int) -> list[Version]:
+        if not self.local:
+            return [Version(self.plain)]
+        versions = [Version(self.plain, partial(self._accepts, self.body, self.plain.ops))]
+        if len(relayed := self._with_relays(ii)) > len(self.body):
+            graph = self._graph(relayed)
+            accepts = partial(self._accepts, relayed, graph.ops)
+            versions.append(Version(graph, accepts, "values that outlive the interval"))
+        return [*versions, Version(self.allocated)]
+
+    def _least_ages(self) -> dict[tuple[int, Slice], int]:
+        """For each read of a local value, how many cycles at least have passed since it was written."""
+        paths, ops = self.plain.alone, self.plain.ops
+        writers: dict[Part, int] = {}
+        ages = {}
+        for j, code in enumerate(self.body):
+            for read in code.reads:
+                if read.register in self.local and not read.register.carried:
+                    sources = {writers[part] for part in read.parts if part in writers}
+                    since = (int(paths[i, j]) - max(access.cycle for access in ops[i].writes) for i in sources)
+                    ages[j, read] = max(since, default=0) + 1
+            writers.update((part, j) for written in code.writes for part in written.parts)
+        return ages
+
+    def _with_relays(self, ii: int) -> list[Code]:
+        if max(self.ages.values(), default=0) <= ii:
+            return self.body
+        chains: dict[Slice, list[Slice]] = {}
+        result: list[Code] = []
+        usable = max(_USABLE_LIFE * ii, 2)
+        for j, code in enumerate(self.body):
+            operands: list[Operand] = []
+            for operand in code.operands:
+                if isinstance(operand, Slice) and (age := self.ages.get((j, operand), 0)) > ii:
+                    chain, hops = chains.setdefault(operand, [operand]), int(age / usable)
+                    while len(chain) <= hops:
+                        result += self._relay(chain)
+                    operand = chain[hops]
+                operands.append(operand)
+            result.append(code if tuple(operands) == code.operands else code.with_operands(operands))
+        return result
+
+    def _relay(self, chain: list[Slice]) -> list[Code]:
+        """Add one more copy of a value to its chain."""
+        value, source = chain[0], chain[-1]
+        to = Register(value.register.file, value.size, value.register.starts if value.is_whole else None).whole
+        chain.append(to)
+        if value.register.file == "r":  # Of a pair that holds a mask, only the lower half counts.
+            to, source = to.part(0), source.part(0)
+        return self.target.narrowed(self.target.move(to, source))
+
+    def _accepts(self, body: list[Code], ops: Sequence[Operation], ii: int, schedule: Sequence[Place]) -> bool:
+        """Whether the local values can all have registers. If so, these are kept."""
+        arcs, always = _arcs(ops, ii, schedule), bits(0, ii)
+        by_file = defaultdict(list)
+        for register in dict.fromkeys(piece.register for code in body for piece in code.writes):
+            if register not in self.outer:
+                values = [arcs.get(part, 0) for part in register.parts]
+                by_file[register.file].append(Demand(register, values, (0, always) if register.zero_top else ()))
+        places: dict[Register, int] = {}
+        for file, demands in by_file.items():
+            found = self._colour(file, demands, always)
+            if found is None:
+                return False
+            places |= found
+        self.accepted_body, self.accepted_places = body, places
+        return True
+
+    def _colour(self, file: str, demands: Sequence[Demand], always: int) -> dict[Register, int] | None:
+        """Whatever finds no place goes first the next time."""
+        order = hardest_first(demands, lasting=1)
+        for _ in range(_RECOLOURINGS):
+            colouring = Colouring(self.target, file)
+            for register, start in self.outer.items():
+                if register.file == file:
+                    colouring.put(Demand(register, [always] * register.size), start)
+            stuck = next((demand for demand in order if not colouring.place(demand, spread=False)), None)
+            if stuck is None:
+                return colouring.places
+            order.remove(stuck)
+            order.insert(0, stuck)
+        return None
+
+
+def _arcs(ops: Sequence[Operation], ii: int, schedule: Sequence[Place]) -> dict[Hashable, int]:
+    """The cycles of the kernel that each value occupies: from that in which it lands, to the last in which none may."""
+    firsts: dict[Hashable, int] = {}
+    lasts: dict[Hashable, int] = {}
+    for op, at in zip(ops, schedule, strict=True):
+        for register, cycle, _ in op.writes:
+            firsts[register] = min(firsts.get(register, at.cycle + cycle), at.cycle + cycle)
+            lasts[register] = max(lasts.get(register, 0), at.cycle + cycle)
+        for register, cycle, bypass in op.reads:
+            if register in lasts:
+                # A write in the cycle of the read would be seen, but only over a bypass.
+                lasts[register] = max(lasts[register], at.cycle + cycle if bypass else at.cycle + cycle - 1)
+    arcs = {}
+    for register, first in firsts.items():
+        unrolled = bits(0, min(lasts[register] - first + 1, ii)) << first % ii
+        arcs[register] = (unrolled | unrolled >> ii) & bits(0, ii)
+    return arcs

@@ -1,0 +1,345 @@
+"""Selection of a whole function: its arguments, its control flow, its calls and its locks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+from iron.codegen.machine.allocation.frame import stack_access
+from iron.codegen.machine.code import (
+    DEFINE,
+    USE,
+    WORD,
+    Code,
+    Item,
+    Repeat,
+    Skippable,
+    Slice,
+    StackSlot,
+    Symbol,
+    resolve_merges,
+)
+from iron.codegen.machine.cycles import Called, Wait
+from iron.codegen.machine.selection.addressing import Pointer
+from iron.codegen.machine.selection.aie2 import Aie2Selector
+from iron.codegen.machine.selection.builder import Builder, Scalar, chunks_of
+from iron.codegen.machine.selection.convention import Kind, argument_places
+from iron.codegen.machine.selection.modes import set_modes
+from iron.codegen.machine.selection.peephole import fuse_conversions, remove_dead_code
+from iron.codegen.machine.selection.scalars import negated, pick, select_scalar
+from iron.codegen.machine.selection.scope import Scope
+from iron.codegen.machine.selection.vectors import VectorSelector
+from iron.codegen.machine.target import Style, Target
+from iron.device.tiles import Architecture
+from iron.ir import program as ir
+from iron.ir.program import CHUNK
+
+SELECTORS: Mapping[Architecture, type[VectorSelector]] = {"aie2": Aie2Selector}
+
+
+def select(function: ir.Function, target: Target, style: Style, is_main: bool) -> list[Item]:
+    """The function's code. It ends with the return; or, for a main function, with a loop that stops the core."""
+    items = _Selector(function, target, style).select(is_main)
+    resolve_merges(items)
+    remove_dead_code(items)
+    fuse_conversions(items, target)
+    set_modes(items, target, restores=not is_main)
+    return items
+
+
+def _objects(function: ir.Function) -> dict[str, str]:
+    """For each buffer that a `Point` names, one that stands for all that a pointer to it may alias."""
+    leaders: dict[str, str] = {}
+
+    def leader(buffer: str) -> str:
+        while leaders.setdefault(buffer, buffer) != buffer:
+            buffer = leaders[buffer]
+        return buffer
+
+    for step in ir.walk(function.body):
+        if isinstance(step, ir.Point):
+            for buffer in step.buffers:
+                leaders[leader(buffer)] = leader(step.buffers[0])
+    return {buffer: leader(buffer) for buffer in leaders}
+
+
+def _kinds(pointers: int, scalars: int) -> list[Kind]:
+    """Our own functions take their pointers first."""
+    return ["pointer" if number < pointers else "word" for number in range(pointers + scalars)]
+
+
+class _Selector:
+    def __init__(self, function: ir.Function, target: Target, style: Style) -> None:
+        self.function, self.target, self.style = function, target, style
+        self.scope = Scope(function, Builder(target, []))
+        self.addressing = self.scope.addressing
+        self.vectors = SELECTORS[target.architecture](self.scope)
+        self.objects = _objects(function)
+        self.numbers = count()
+
+    @property
+    def builder(self) -> Builder:
+        return self.scope.builder
+
+    def select(self, is_main: bool) -> list[Item]:
+        body = self.function.body
+        self._receive_arguments()
+        self._body(body)
+        if not is_main:
+            results = [self.scope.scalar(result) for result in self.function.results]
+            self._pass(results, self.target.convention.scalar_arguments[: len(results)])
+            self.builder.emit("ret", "lr")
+        elif not (body and isinstance(body[-1], ir.Forever)):
+            self._stop(None)
+        return self.builder.items
+
+    def _body(self, body: Sequence[ir.Instruction]) -> None:
+        scope = self.scope
+        for step in body:
+            match step:
+                case ir.Op(result) if result.lanes == 1:
+                    scope.scalars[result.name] = self._scalar_op(step)
+                case ir.Op(result):
+                    scope.vectors[result.name] = self.vectors.operation(step)
+                case ir.Multiply(result):
+                    scope.vectors[result.name] = self.vectors.multiply(step)
+                case ir.Load(result, address, size) if result.lanes == 1:
+                    scope.scalars[result.name] = loaded = self.builder.register("r")
+                    family = "load" if size == WORD else f"lda.u{8 * size}"
+                    self.addressing.access(self.builder, family, loaded, address, size)
+                case ir.Load(result, address, size):
+                    scope.vectors[result.name] = self.vectors.load(address, size)
+                case ir.Store(value, address, size) if value.lanes == 1:
+                    family = "store" if size == WORD else f"st.s{8 * size}"
+                    self.addressing.access(self.builder, family, scope.in_scalar(value), address, size)
+                case ir.Store(value, address, size):
+                    self.vectors.store(scope.chunks(value)[: size // CHUNK], address)
+                case ir.Loop():
+                    self._loop(step)
+                case ir.Forever():
+                    self._forever(step)
+                case ir.If():
+                    self._if(step)
+                case ir.Call():
+                    self._call(step)
+                case ir.ExternalCall():
+                    self._external_call(step)
+                case ir.Point():
+                    self._point(step)
+                case ir.Lock():
+                    self._lock(step)
+                case ir.CascadeGet(result):
+                    scope.vectors[result.name] = self.vectors.cascade_get()
+                    self._last_code().step = Wait("get")
+                case ir.CascadePut(value):
+                    self.vectors.cascade_put(value)
+                    self._last_code().step = Wait("put")
+                case ir.Halt(source):
+                    self._stop(source)
+                case _:
+                    raise AssertionError(f"only AMD's tools compile {step}")
+
+    def _last_code(self) -> Code:
+        code = self.builder.items[-1]
+        assert isinstance(code, Code)
+        return code
+
+    def _scalar_op(self, op: ir.Op) -> Scalar:
+        values = [arg for arg in op.args if isinstance(arg, ir.Value)]
+        if op.name == "first":
+            return self.vectors.first(*values)
+        if op.name == "less":
+            return self.vectors.less(*values)
+        return select_scalar(self.builder, op.name, [self.scope.scalar(arg) for arg in op.args])
+
+    def _point(self, step: ir.Point) -> None:
+        addresses = [Symbol("buffer", buffer) for buffer in step.buffers]
+        start = pick(self.builder, self.scope.scalar(step.index), addresses)
+        region = (start.name,) if isinstance(start, Symbol) else step.buffers
+        self.addressing.pointers[step.pointer] = Pointer(start, self.objects[step.buffers[0]], region)
+
+    def _lock(self, step: ir.Lock) -> None:
+        """An acquire with a negative count waits until the lock has at least so much."""
+        family, change = "rel", self.scope.scalar(step.count)
+        if step.action == "acquire":
+            family, change = "acq", negated(self.builder, change)
+        code = self.builder.emit(family, Symbol("lock", step.lock), self.builder.scalar(change))
+        code.step = Wait(step.action, step.lock, step.source)
+
+    def _stop(self, source: int | None) -> None:
+        """A core that is enabled again without a reset stops again."""
+        loop = Repeat(f"stop{next(self.numbers)}", "forever", source=source)
+        with self._inside(Builder(self.target, loop.body, self.builder, loop)):
+            self.builder.emit("done").step = Wait("halt", source=source)
+            self.builder.emit("j", Symbol("label", loop.label))
+        self.builder.items.append(loop)
+
+    def _receive_arguments(self) -> None:
+        function = self.function
+        kinds = _kinds(function.pointers, len(function.scalars))
+        values = self._receive(argument_places(self.target.convention, kinds, len(function.results), "incoming"))
+        for number, start in enumerate(values[: function.pointers]):
+            self.addressing.pointers[number] = Pointer(start, f"pointer {number}", number)
+        for scalar, value in zip(function.scalars, values[function.pointers :], strict=True):
+            self.scope.scalars[scalar.name] = value
+
+    def _receive(self, places: Sequence[str | StackSlot]) -> list[Slice]:
+        """Take arguments or results from where the convention has them, into registers that can go anywhere."""
+        builder = self.builder
+        pinned = {place: builder.pinned(place) for place in places if isinstance(place, str)}
+        builder.items.append(Code(DEFINE, list(pinned.values())))
+        copies = {name: builder.make("mov", each.register.file, 1, each) for name, each in pinned.items()}
+        values = []
+        for place in places:
+            if isinstance(place, str):
+                values.append(copies[place])
+            else:
+                values.append(builder.register("r"))
+                builder.items.append(stack_access(self.target, "load", values[-1], place))
+        return values
+
+    def _pass(self, values: Sequence[Scalar], places: Sequence[str | StackSlot]) -> None:
+        builder, pinned = self.builder, []
+        for value, place in zip(values, places, strict=True):
+            if isinstance(place, StackSlot):
+                builder.items.append(stack_access(self.target, "store", builder.scalar(value), place))
+        for value, place in zip(values, places, strict=True):
+            if isinstance(place, str):
+                pinned.append(builder.pinned(place))
+                builder.move(pinned[-1], value)
+        builder.items.append(Code(USE, pinned))
+
+    def _call(self, step: ir.Call) -> None:
+        words = [self.addressing.address(self.builder, address) for address in step.pointers]
+        words += [self.scope.scalar(scalar) for scalar in step.scalars]
+        kinds = _kinds(len(step.pointers), len(step.scalars))
+        regions = tuple(self.addressing.pointers[address.pointer].region for address in step.pointers)
+        results = self._jump_to(Called(step.function, regions, step.source), words, kinds, len(step.results))
+        for result, value in zip(step.results, results, strict=True):
+            self.scope.scalars[result.name] = value
+
+    def _external_call(self, step: ir.ExternalCall) -> None:
+        words: list[Scalar] = []
+        kinds: list[Kind] = []
+        regions = []
+        for argument in step.arguments:
+            if isinstance(argument, int):
+                pointer = self.addressing.pointers[argument]
+                words.append(pointer.start)
+                kinds.append("pointer")
+                regions.append(pointer.region)
+            else:
+                words += [self.scope.scalar(word) for word in argument.words]
+                kinds.append("word" if len(argument.words) == 1 else "two words")
+        self._jump_to(Called(step.function, tuple(regions), step.source, external=True), words, kinds, 0)
+
+    def _jump_to(self, call: Called, words: Sequence[Scalar], kinds: Sequence[Kind], results: int) -> list[Slice]:
+        """Make a call, and give its results."""
+        convention = self.target.convention
+        self._pass(words, argument_places(convention, kinds, results, "outgoing"))
+        self.builder.emit("jl", Symbol("external" if call.external else "function", call.function)).step = call
+        self.builder.known.clear()
+        self.addressing.forget()
+        return self._receive(convention.scalar_arguments[:results])
+
+    @contextmanager
+    def _inside(self, builder: Builder) -> Iterator[None]:
+        """Add code to a nested list. Its pointers end with it, and no register is kept around it for convenience."""
+        outer, pointers = self.builder, self.addressing.pointers
+        self.scope.builder, self.addressing.pointers = builder, dict(pointers)
+        self.addressing.forget()
+        yield
+        self.scope.builder, self.addressing.pointers = outer, pointers
+        self.addressing.forget()
+        outer.known.clear()
+
+    def _if(self, step: ir.If) -> None:
+        scope, outer = self.scope, self.builder
+        homes = [outer.register("r") for _ in step.merges]
+        for home, merge in zip(homes, step.merges, strict=True):
+            home.register.carried = True
+            outer.move(home, scope.scalar(merge.skipped))
+        skippable = Skippable(f"skip{next(self.numbers)}", step.source)
+        outer.emit("jz", scope.in_scalar(step.condition), Symbol("label", skippable.label))
+        with self._inside(Builder(self.target, skippable.body, outer)):
+            self._body(step.body)
+            for home, merge in zip(homes, step.merges, strict=True):
+                self.builder.move(home, scope.scalar(merge.taken))
+                scope.scalars[merge.after.name] = home
+        outer.items.append(skippable)
+
+    def _forever(self, step: ir.Forever) -> None:
+        loop = Repeat(f"loop{next(self.numbers)}", "forever")
+        body = self._repeat(loop, step, "")
+        body.emit("j", Symbol("label", loop.label))
+
+    def _loop(self, step: ir.Loop) -> None:
+        straight: tuple[type, ...] = (ir.Op, ir.Multiply, ir.Load, ir.Store, ir.Point)
+        if self.style.hardware_loops:  # Otherwise the wait could fall in a delay slot of the loop's branch.
+            straight += (ir.CascadeGet, ir.CascadePut)
+        pipelined = all(isinstance(inner, straight) for inner in step.body)
+        trips = self.scope.scalar(step.trips)
+        loop = Repeat(f"loop{next(self.numbers)}", trips if isinstance(trips, int) else "run time", source=step.source)
+        loop.pipelined, loop.hardware = pipelined, pipelined and self.style.hardware_loops
+        body = self._repeat(loop, step, step.counter.name)
+        setup = body.setup
+        assert setup
+        if loop.hardware:
+            loop.count = setup.emit("add", "lc", setup.scalar(trips), 0)
+            setup.emit("mov", "ls", Symbol("label", loop.label))
+            setup.emit("mov", "le", Symbol("label", f"{loop.label}_end"))
+        else:
+            left = body.register("r")
+            left.register.carried = True
+            if pipelined:
+                loop.count = setup.emit("add", left, setup.scalar(trips), 0)
+            else:
+                setup.move(left, trips)
+            body.emit("add", left, left, -1)
+            body.emit("jnz", left, Symbol("label", loop.label))
+        written = (
+            piece.register for code in (*loop.setup, *loop.body) if isinstance(code, Code) for piece in code.writes
+        )
+        if pipelined and any(each.zero_top or each.padded for each in (r.whole.resolved().register for r in written)):
+            loop.zero = Code(USE, [setup.make("mov", "r", 1, 0)])
+            loop.setup.append(loop.zero)
+
+    def _repeat(self, loop: Repeat, step: ir.Loop | ir.Forever, counter: str) -> Builder:
+        """Add a loop with its carries, and give the builder of its body, which still lacks its branch."""
+        body = Builder(self.target, loop.body, self.builder, loop)
+        assert body.setup
+        with self._inside(body.setup):
+            homes = [self._copies(carry, carry.first, body) for carry in step.carries]
+        for carry, registers in zip(step.carries, homes, strict=True):
+            for home in registers:
+                home.register.carried = True
+            for value in (carry.inside, carry.after):
+                if value.lanes == 1:
+                    self.scope.scalars[value.name] = registers[0]
+                else:
+                    chunks = tuple(chunk for home in registers for chunk in chunks_of(home))
+                    self.scope.vectors[value.name] = chunks[: value.nbytes // CHUNK]
+        with self._inside(body):
+            self.addressing.enter(counter, body, any(isinstance(inner, ir.Call) for inner in ir.walk(step.body)))
+            self._body(step.body)
+            # In two steps, since one carry's next value may be another's present one.
+            nexts = [self._copies(carry, carry.next, body) for carry in step.carries]
+            for registers, sources in zip(homes, nexts, strict=True):
+                for home, source in zip(registers, sources, strict=True):
+                    body.move(home, source)
+            self.addressing.leave()
+        self.builder.items.append(loop)
+        return body
+
+    def _copies(self, carry: ir.Carry, value: ir.Value, owner: Builder) -> list[Slice]:
+        """One of a carry's values in new registers, which count as made by `owner`."""
+        if value.lanes == 1:
+            copy = owner.register("r")
+            self.builder.move(copy, self.scope.scalar(value))
+            return [copy]
+        copies = []
+        for source in self.vectors.carried(carry, value):
+            copies.append(owner.register(source.register.file, source.size))
+            self.builder.move(copies[-1], source)
+        return copies
