@@ -11,7 +11,7 @@ RETURN = ["ret lr", *[""] * 5]
 
 @cache
 def instruction(architecture, text):
-    mnemonic, *words = re.findall(r"#?-?[\w:.]+", text)
+    mnemonic, *words = re.findall(r"#?-?[\w:.]+", re.sub(r"\.(flt2fx|fx2flt)", r" .\1", text))
     for opcode in instruction_set(architecture).opcodes:
         if opcode.mnemonic == mnemonic:
             names = re.findall(r"{\w:[^}]*}|{\w}|[\w.]+", opcode.syntax)[1:]

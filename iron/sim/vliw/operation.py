@@ -142,10 +142,10 @@ class Operation:
         """What follows the pointer in the syntax: an offset, a step, or a walk, whose counters this advances."""
         if "i" not in self._letters:
             return self.constant(0)
-        if self.opcode.addressing not in ("2d", "3d"):
-            return self.read("i")
+        if (step := self.read("i")).nbytes == 4:
+            return step
         # Each dimension is the registers m, dn, dj and dc. The first m is the step at the end of the whole walk.
-        walk, stage = self.read("i").view(np.uint32), self.module.at(Moment(1, Phase.WRITE))
+        walk, stage = step.view(np.uint32), self.module.at(Moment(1, Phase.WRITE))
         step, inner_wrap = walk[0], self.constant(1).bit(0)
         for first in range(0, len(walk), 4):
             last, stride, count = walk[first + 1], walk[first + 2], walk[first + 3]
@@ -168,7 +168,7 @@ class Operation:
             memory.check_written(stage, address, data)
         return data
 
-    def store(self, address: Lanes, data: Lanes, *, aligned: bool = True) -> None:
+    def store(self, address: Lanes, data: Lanes, *, aligned: bool = True, counts: bool = True) -> None:
         stage = self.module.at(Moment(self.opcode.timing.memory_cycles[1], Phase.WRITE))
         if aligned and self._strict:
             memory.check_aligned(stage, address, data.nbytes)
@@ -178,7 +178,8 @@ class Operation:
             position = (address & 4 - data.nbytes).astype(np.uint8)
             replaced = word.constant(np.arange(4) // data.nbytes * data.nbytes).equals(position)
             data = where(replaced, data.view(np.uint8).tile(4), word)
-        memory.count_access(stage, address)
+        if counts:
+            memory.count_access(stage, address)
         memory.write(stage, address, data, self._strict)
 
     # Control.

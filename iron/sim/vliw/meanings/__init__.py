@@ -4,7 +4,30 @@ The sources are outside this compiler: Peano's intrinsic headers and its AIE2P i
 xdna-emu and hipfire projects saw on silicon. Nothing here is shared with the code generator.
 """
 
-from iron.sim.vliw.meanings import control, conversions, moves, products, scalars, shuffles, vectors
+from iron.sim.vliw.meanings import (
+    block_floats,
+    control,
+    conversions,
+    fifos,
+    moves,
+    nonlinear,
+    products,
+    scalars,
+    shuffles,
+    vectors,
+)
 from iron.sim.vliw.meanings.table import trace
 
-__all__ = ["control", "conversions", "moves", "products", "scalars", "shuffles", "trace", "vectors"]
+__all__ = [
+    "block_floats",
+    "control",
+    "conversions",
+    "fifos",
+    "moves",
+    "nonlinear",
+    "products",
+    "scalars",
+    "shuffles",
+    "trace",
+    "vectors",
+]

@@ -103,11 +103,13 @@ def to_bfloat16(op: Operation, data: Lanes) -> Lanes:
     return op.specialise(floats.to_bfloat16, op.result_bytes, data, rounding=op.read("crrnd") & 15)
 
 
-@meaning(r"vfloor\.s32\.bf16")
-def floor(op: Operation, data: Lanes, shift: Lanes) -> Lanes:
+@meaning(r"vfloor\.s32\.bf16(\.(?P<half>[01]))?")
+def floor(op: Operation, data: Lanes, shift: Lanes, *, half: str | None) -> Lanes:
     """Times 2 to the signed 6 bits of `shift`. It saturates, and a NaN gives the highest number."""
+    if half:
+        data = data[32:] if half == "1" else data[:32]
     values = floats.from_bfloat16(data).view(np.float32).astype(np.float64)
-    scaled = values * floats.power_of_two((shift << 26).signed() >> 26)
+    scaled = values * floats.scale(shift)
     limit = np.iinfo(np.int32)
     clamped = maximum(minimum(scaled.apply("floor"), float(limit.max)), float(limit.min))
     return clamped.astype(np.int32)

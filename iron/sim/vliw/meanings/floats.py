@@ -59,6 +59,11 @@ def power_of_two(exponent: Lanes) -> Lanes:
     return (exponent.astype(np.int64) + 1023 << 52).view(np.float64)
 
 
+def scale(shift: Lanes) -> Lanes:
+    """2 to the signed 6 bits of a shift register, as float64."""
+    return power_of_two((shift << 26).signed() >> 26)
+
+
 def term(data: Lanes) -> Term:
     """Of float32 lanes."""
     bits = data.view(np.int32)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iron.sim.vliw.errors import NotModelled
-from iron.sim.vliw.meanings import floats, sparse
+from iron.sim.vliw.meanings import block_floats, floats, sparse
 from iron.sim.vliw.meanings.control import read_cascade_into_quarter
 from iron.sim.vliw.meanings.conversions import integers
 from iron.sim.vliw.meanings.shapes import ACC32, ACC64, FLOAT, SHAPES, Shape, matrix
@@ -19,7 +19,6 @@ from iron.sim.vliw.native.lanes import Lanes, where
 from iron.sim.vliw.operation import Operation
 
 _BLOCK_MODE = (FLOAT, 1, 0)
-_BLOCK_REGISTER_BYTES = 72
 
 
 class Configuration(NamedTuple):
@@ -79,7 +78,7 @@ def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
         *accumulators, a, b = values
         configuration = Configuration.of(word)
         signs = _signs(_PRODUCT_SIGNS[action], configuration)
-        if configuration.mode == _BLOCK_MODE and a.nbytes == b.nbytes == _BLOCK_REGISTER_BYTES:
+        if configuration.mode == _BLOCK_MODE and a.nbytes == b.nbytes == block_floats.REGISTER_BYTES:
             return _float_sum([_block_product(a, b, configuration)], accumulators, signs, configuration)
         shape = shapes.get(configuration.mode)
         if b.nbytes == sparse.REGISTER_BYTES and (product := sparse.MODES[op.architecture].get(configuration.mode)):
@@ -126,10 +125,17 @@ def _accumulator_type(configuration: Configuration) -> type[np.signedinteger]:
     return np.int32 if configuration.mode[0] == ACC32 else np.int64
 
 
+def _padded(factor: Lanes, shape: Shape) -> Lanes:
+    """A factor that is too short for a lane-wise shape counts as zero in the other lanes."""
+    return factor.resized(max((int(shape.left.max()) + 1) * shape.left_bits // 8, factor.nbytes))
+
+
 def _integer_product(a: Lanes, b: Lanes, shape: Shape, configuration: Configuration) -> Lanes:
     # A product that fits in 32 bits is made in 32 bits, which the host does much faster.
     signed = configuration.left_signed or configuration.right_signed
     exact = np.int64 if shape.left_bits + shape.right_bits > 32 else np.int32 if signed else np.uint32
+    if shape.is_lanewise:
+        a, b = _padded(a, shape), _padded(b, shape)
     left = integers(a, shape.left_bits, configuration.left_signed).astype(exact)
     right = integers(b, shape.right_bits, configuration.right_signed).astype(exact)
     if shape.left.max() >= len(left) or shape.right.max() >= len(right):
@@ -159,9 +165,7 @@ def _integer_sum(
 
 
 def _float_products(a: Lanes, b: Lanes, shape: Shape, lanes: int) -> list[floats.Term]:
-    """Factors that are too short for a lane-wise shape count as zero in the other lanes."""
-    needed = 2 * (int(shape.left.max()) + 1)
-    left, right = (floats.term(floats.from_bfloat16(each.resized(max(needed, each.nbytes)))) for each in (a, b))
+    left, right = (floats.term(floats.from_bfloat16(_padded(each, shape))) for each in (a, b))
     pairs = zip(shape.left[:, :lanes], shape.right[:, :lanes], strict=True)
     return [floats.product(left.at(i), right.at(j)) for i, j in pairs]
 

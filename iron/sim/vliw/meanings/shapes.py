@@ -17,6 +17,10 @@ class Shape(NamedTuple):
     negated_by: Array | None = None
     """For each term, the bit of the word's mask that negates it. None where the mask is not modelled."""
 
+    @property
+    def is_lanewise(self) -> bool:
+        return np.array_equal(self.left, self.right)
+
 
 def matrix(left_bits: int, right_bits: int, rows: int, inner: int, columns: int, channels: int = 1) -> Shape:
     """All three matrices are in row-major order. With several channels, those of an element are adjacent."""
@@ -72,9 +76,11 @@ SHAPES: dict[str, dict[tuple[int, int, int], Shape]] = {
     },
     "aie2p": {
         (ACC32, 1, 0): matrix(8, 8, 8, 8, 8),
-        (ACC32, 1, 1): lanewise(8, 8, 64),
+        (ACC32, 1, 1): lanewise(8, 8, 64, terms=2),
+        (ACC32, 1, 2): convolution(8, 8, 8, 8, channels=8),
         (ACC32, 2, 0): matrix(16, 8, 8, 4, 8),
         (ACC32, 3, 0): matrix(16, 16, 8, 2, 8),
+        (ACC32, 3, 1): lanewise(16, 16, 64),
         (ACC64, 0, 0): matrix(32, 16, 4, 2, 8),
         (ACC64, 2, 0): matrix(16, 8, 4, 8, 8),
         (ACC64, 3, 0): matrix(16, 16, 4, 4, 8),
