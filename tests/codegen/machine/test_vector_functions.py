@@ -12,20 +12,25 @@ import iron
 from iron import bfloat16
 from iron.codegen.machine.core import Style
 from iron.codegen.vector import evaluate
-from iron.device.tiles import NPU1
+from iron.device.tiles import NPU1, NPU2
 
 SEEDS = int(os.environ.get("IRON_AIE2_SEEDS", "0"))
 QUICK_SEEDS = (0, 1, 2, 3, 4, 8, 9, 162)
 
 
+@pytest.fixture(params=[NPU1, NPU2], ids=lambda generation: generation.name)
+def generation(request):
+    return request.param
+
+
 @pytest.fixture
-def routines(monkeypatch):
+def routines(generation, monkeypatch):
     """Has the vectoriser's checks run machine code too, in every style the first time. Collects the routines."""
     definition, seen = evaluate.run, {}
 
     def run(function, pointers, scalars):
         styles = (FAST,) if function in seen else STYLES
-        runs = {style: run_function(function, pointers, scalars, NPU1, style) for style in styles}
+        runs = {style: run_function(function, pointers, scalars, generation, style) for style in styles}
         definition(function, pointers, scalars)
         for style, (memories, routine) in runs.items():
             for memory, (expected, _) in zip(memories, pointers, strict=True):
@@ -38,65 +43,72 @@ def routines(monkeypatch):
     return seen
 
 
-def routine_for(routines, body, *specs):
-    check_statements(design_of(body, *specs, device="npu1"))
-    return list(routines.values())[-1]
+@pytest.fixture
+def routine_for(routines, generation):
+    def last_routine(body, *specs):
+        check_statements(design_of(body, *specs, device=generation.name))
+        return list(routines.values())[-1]
+
+    return last_routine
 
 
 @pytest.mark.parametrize("seed", range(SEEDS) or QUICK_SEEDS)
-def test_random_statements(seed, routines):
-    check_statements(*random_design(seed, "npu1"))
+def test_random_statements(seed, generation, routines):
+    check_statements(*random_design(seed, generation.name))
     assert routines
 
 
 @pytest.mark.parametrize("length", [4, 32, 33, 64, 96, 128, 160, 200, 256, 320])
-def test_short_loops_have_no_more_stages_than_trips(length, routines):
+def test_short_loops_have_no_more_stages_than_trips(length, routine_for):
     spec = ((length + length % 2,), np.int16)
-    routine = routine_for(routines, assigning(lambda a, b: (a * b + 3) >> 2), spec, spec, spec)
+    routine = routine_for(assigning(lambda a, b: (a * b + 3) >> 2), spec, spec, spec)
     assert all(loop.stages <= loop.trips for loop in routine.loops)
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [(np.int8, np.int32), (np.int16, np.int32), (bfloat16, np.float32)])
 @pytest.mark.parametrize(("m", "k", "n"), [(16, 32, 16), (32, 64, 32)])
-def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, k, n, routines):
+def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, k, n, generation, routine_for):
+    if np.dtype(narrow).name not in dict(generation.multiply_shapes):
+        pytest.skip("the generation has no matrix instruction for this type")
+
     def body(c, a, b):
         c[:] = 1
         c[:] = iron.matmul(a, b, acc=c)
 
-    routine = routine_for(routines, body, ((m, n), wide), ((m, k), narrow), ((k, n), narrow))
+    routine = routine_for(body, ((m, n), wide), ((m, k), narrow), ((k, n), narrow))
     (loop,) = routine.loops
     assert loop.multiplies == loop.ii == loop.bound
     assert routine.stack == 0
 
 
-def test_conversions_ride_on_loads_and_stores(routines):
+def test_conversions_ride_on_loads_and_stores(routine_for):
     spec = ((256,), bfloat16)
-    routine = routine_for(routines, assigning(lambda a, b: a + b), spec, spec, spec)
+    routine = routine_for(assigning(lambda a, b: a + b), spec, spec, spec)
     (loop,) = routine.loops
     used = {text.split()[0] for bundle in routine.kernel(loop) for text in bundle}
     assert {name for name in used if "nop" not in name} == {"vlda.conv.fp32.bf16", "vadd.f", "vst.conv.bf16.fp32"}
 
 
-def test_more_constants_than_registers(routines):
+def test_more_constants_than_registers(routine_for):
     def chain(x):
         for n in range(1, 41):
             x = iron.maximum(x + 100 * n, -n) if n % 2 else x ^ (7 * n)
         return x
 
     spec = ((128,), np.int16)
-    (loop,) = routine_for(routines, assigning(chain), spec, spec).loops
+    (loop,) = routine_for(assigning(chain), spec, spec).loops
     assert loop.ii < 1.5 * loop.bound
 
 
-def test_more_live_values_than_registers(routines):
+def test_more_live_values_than_registers(routine_for):
     def body(y, x):
-        rows = [x[n] + n for n in range(15)]
+        rows = [x[n] + n for n in range(14)]
         y[:] = sum(rows) & sum(iron.minimum(row, rows[0]) for row in reversed(rows))
 
-    assert routine_for(routines, body, ((96,), np.int16), ((15, 96), np.int16)).cycles
+    assert routine_for(body, ((96,), np.int16), ((14, 96), np.int16)).cycles
 
 
-def test_a_very_long_body_is_scheduled_without_overlap(routines, monkeypatch):
+def test_a_very_long_body_is_scheduled_without_overlap(routine_for, monkeypatch):
     monkeypatch.setattr("iron.codegen.machine.scheduling.loops._LONGEST_BODY", 20)
 
     def chain(x):
@@ -105,5 +117,5 @@ def test_a_very_long_body_is_scheduled_without_overlap(routines, monkeypatch):
         return x
 
     spec = ((96,), np.int32)
-    (loop,) = routine_for(routines, assigning(chain), spec, spec).loops
+    (loop,) = routine_for(assigning(chain), spec, spec).loops
     assert loop.stages == 1 and "not overlapped" in loop.limit

@@ -23,6 +23,7 @@ from iron.codegen.machine.code import (
 from iron.codegen.machine.cycles import Called, Wait
 from iron.codegen.machine.selection.addressing import Pointer
 from iron.codegen.machine.selection.aie2 import Aie2Selector
+from iron.codegen.machine.selection.aie2p import Aie2pSelector
 from iron.codegen.machine.selection.builder import Builder, Scalar, chunks_of
 from iron.codegen.machine.selection.convention import Kind, argument_places
 from iron.codegen.machine.selection.modes import set_modes
@@ -35,7 +36,7 @@ from iron.device.tiles import Architecture
 from iron.ir import program as ir
 from iron.ir.program import CHUNK
 
-SELECTORS: Mapping[Architecture, type[VectorSelector]] = {"aie2": Aie2Selector}
+SELECTORS: Mapping[Architecture, type[VectorSelector]] = {"aie2": Aie2Selector, "aie2p": Aie2pSelector}
 
 
 def select(function: ir.Function, target: Target, style: Style, is_main: bool) -> list[Item]:

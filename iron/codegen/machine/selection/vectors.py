@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Slice
+from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Operand, Slice
 from iron.codegen.machine.selection.builder import ZERO, Builder, Chunks, Splat, chunks_of, pieces, side_by_side
 from iron.codegen.machine.selection.scope import Scope
-from iron.codegen.vector.controls import ROUNDING_CODES
+from iron.codegen.vector.controls import ROUNDING_CODES, shuffle_mode
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import CHUNK
@@ -17,6 +17,15 @@ from iron.ir.program import CHUNK
 
 def lane_bits(dtype: DType) -> int:
     return 8 * dtype.itemsize
+
+
+def sign_letter(dtype: DType) -> str:
+    """As a family's name spells it. With d the sign comes from a control register, which start-up clears."""
+    return "s" if dtype.kind == "i" else "d"
+
+
+def lane_type(dtype: DType) -> str:
+    return f"{sign_letter(dtype)}{lane_bits(dtype)}"
 
 
 class VectorSelector(ABC):
@@ -27,21 +36,23 @@ class VectorSelector(ABC):
 
     ACCUMULATOR_SIZE: ClassVar[int]
     """Of the widest accumulator."""
+    ADDEND_SIZE: ClassVar[int]
+    """Of the narrowest accumulator that the multiplier can add to."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
 
     @abstractmethod
+    def mask_registers(self, dtype: DType) -> range:
+        """Where the mask of such lanes can be. That of 64 lanes takes a pair, which a step of 2 stands for."""
+
+    @abstractmethod
+    def flag_registers(self, dtype: DType) -> range:
+        """Where a minimum or a maximum can leave the mask that it makes besides."""
+
+    @abstractmethod
     def first(self, vector: ir.Value) -> Slice:
         """Lane 0 in a scalar register, extended by its sign."""
-
-    @abstractmethod
-    def less(self, a: ir.Value, b: ir.Value) -> Slice:
-        """The scalar register that has the mask of the first 32 lanes."""
-
-    @abstractmethod
-    def lanewise(self, op: ir.Op) -> Chunks:
-        """Integer add, subtract, and, or, minimum and maximum; select, window, zip and unzip."""
 
     @abstractmethod
     def float_sum(self, op: ir.Op) -> Chunks:
@@ -86,6 +97,37 @@ class VectorSelector(ABC):
             case _:
                 return self.lanewise(op)
 
+    def less(self, a: ir.Value, b: ir.Value) -> Slice:
+        """The scalar register that has the mask of the first 32 lanes."""
+        mask = self._new_mask(self.mask_registers(a.dtype))
+        self.builder.emit(f"vlt.{lane_type(a.dtype)}", mask, self.scope.in_vector(a), self.scope.in_vector(b))
+        return mask.part(0)
+
+    def lanewise(self, op: ir.Op) -> Chunks:
+        """Integer add, subtract, and, or, minimum and maximum; select, window, zip and unzip."""
+        scope, dtype, args = self.scope, op.result.dtype, op.args
+        sources = (args[2], args[1]) if op.name == "select" else args[:2]
+        operands: list[Operand] = [scope.in_vector(source) for source in sources]
+        match op.name:
+            case "add" | "subtract":
+                family = f"v{op.name[:3]}.{lane_bits(dtype)}"
+            case "and" | "or":
+                family = f"vb{op.name}"
+            case "minimum" | "maximum":
+                family = f"{'vmin_ge' if op.name == 'minimum' else 'vmax_lt'}.{lane_type(dtype)}"
+                operands.insert(0, self._new_mask(self.flag_registers(dtype)))
+            case "select":
+                family = f"vsel.{lane_bits(dtype)}"
+                operands.append(scope.in_scalar(args[0], "r", self.mask_registers(dtype)))
+            case "window":
+                family = "vshift"
+                operands.append(scope.in_scalar(args[2]))
+            case _:
+                assert op.name in ("zip", "unzip") and isinstance(args[2], int), op
+                family = "vshuffle"
+                operands.append(scope.in_scalar(shuffle_mode(op.name, dtype.itemsize, args[2])))
+        return chunks_of(self.builder.make(family, VECTOR, 2, *operands))
+
     def load(self, address: ir.Address, nbytes: int) -> Chunks:
         """Whether it goes to vectors or to accumulators is left to whatever reads it first."""
         size = min(self.builder.target.rules.access_chunks, nbytes // CHUNK)
@@ -114,8 +156,8 @@ class VectorSelector(ABC):
     def carried(self, carry: ir.Carry, value: ir.Value) -> list[Slice]:
         """One of a carry's values, in registers of the file in which the loop makes the next."""
         file = self.file_of(carry.next)
-        size = 2 if file == VECTOR else self.ACCUMULATOR_SIZE
-        return [self.builder.gather(piece, file) for piece in pieces(self.scope.chunks(value), size)]
+        size, least = (2, 0) if file == VECTOR else (self.ACCUMULATOR_SIZE, self.ADDEND_SIZE)
+        return [self.builder.gather(piece, file, least) for piece in pieces(self.scope.chunks(value), size)]
 
     def file_of(self, value: ir.Operand) -> str:
         """Where the instruction that makes a vector leaves it."""
@@ -131,6 +173,9 @@ class VectorSelector(ABC):
         if maker.name in ("add", "subtract") and is_float(maker.result.dtype):
             return ACCUMULATOR
         return VECTOR
+
+    def _new_mask(self, starts: range) -> Slice:
+        return self.builder.register("r", starts.step, starts)
 
     def _access(self, family: str, register: Slice, address: ir.Address, offset: int) -> None:
         further = ir.Address(address.pointer, address.offset + offset)
