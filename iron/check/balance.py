@@ -1,6 +1,7 @@
 """In every launch, each FIFO's consumers take exactly what its producer gives."""
 
 from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
 
 from iron.check.traffic import Traffic
 from iron.device.tiles import CORE, MEM, SHIM, WORD
@@ -13,6 +14,7 @@ Counts = dict[str, int | None]
 
 
 def count_objects(graph: Graph, traffic: Mapping[str, Traffic], streams: Mapping[int, Sequence[Run]]) -> Counts:
+    """Count each FIFO's objects from the cores' traffic and the host's runs, and refuse ends that disagree."""
     errors: list[DesignError] = []
     given: Counts = {}
 
@@ -79,14 +81,11 @@ def count_objects(graph: Graph, traffic: Mapping[str, Traffic], streams: Mapping
 
 def in_link_order(graph: Graph) -> list[str]:
     """The FIFOs, each link's inputs before its outputs."""
-    order = [name for name in graph.fifos if graph.producer(name).kind is not MEM]
-    waiting = {name: len(graph.inputs(name)) for name in graph.links}
-    for name in order:
-        for link in (end.owner for end in graph.consumers(name) if end.kind is MEM):
-            waiting[link] -= 1
-            if not waiting[link]:
-                order += [end.fifo for end in graph.outputs(link)]
-    return order
+    feeding: dict[str, list[str]] = {}
+    for name in graph.fifos:
+        producer = graph.producer(name)
+        feeding[name] = [end.fifo for end in graph.inputs(producer.owner)] if producer.kind is MEM else []
+    return list(TopologicalSorter(feeding).static_order())
 
 
 def _spread_doubt(graph: Graph, traffic: Mapping[str, Traffic], counts: Counts) -> Counts:

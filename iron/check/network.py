@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from iron.check.balance import Counts
 from iron.check.traffic import Traffic
 from iron.dataflow.cascade import with_handshakes
-from iron.dataflow.cycles import cyclic_components
+from iron.dataflow.components import cyclic_components
 from iron.dataflow.engine import Engine, Stall
 from iron.dataflow.script import Give, Node, PortBinding, Ports, Process, Script, Take, repeated
 from iron.device.tiles import MEM, SHIM

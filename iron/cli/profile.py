@@ -19,12 +19,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_design_arguments(parser)
     add_parameter_option(parser, "set a launch parameter (default: its upper bound)")
     parser.add_argument("--sequence", help="which runtime sequence to time, if there are several")
+    parser.add_argument("--machine", help="take the clock and bandwidth of ryzen-8700g (npu1) or strix-halo (npu2)")
     parser.add_argument("-o", dest="output", metavar="DIR", type=Path, help="write report.html and trace.json there")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     program = compile_design(arguments)
-    profile = program.sequence(arguments.sequence).profile(**parse_parameters(program, arguments.parameters))
+    profile = program.sequence(arguments.sequence).profile(
+        arguments.machine, **parse_parameters(program, arguments.parameters)
+    )
     if arguments.output:
         write_all(arguments.output, files := profile.files())
     print(profile)

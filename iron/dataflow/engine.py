@@ -1,10 +1,11 @@
 """The engine: it runs a network of processes until none can go on, skipping ahead wherever the run is periodic.
 
 This is a discrete-event simulation. With a `Clock`, time counts cycles and a record says where they went.
-Without one, time only counts rounds: a process that is woken runs in the next. Whether a network finishes does
-not depend on timing, so both ways agree on that.
+Without one, the processes that are ready simply run in turn, and time counts those turns. Whether a network
+finishes does not depend on timing, so both ways agree on that.
 """
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from math import ceil
@@ -18,32 +19,38 @@ from iron.dataflow.instructions import (
     Down,
     EndOfTrip,
     EnterLoop,
+    Finish,
     Flattener,
-    Halt,
     SemaphoreState,
-    SendWords,
     StartTask,
     Thread,
+    TransmitWords,
     Up,
     WordsSent,
 )
-from iron.dataflow.periods import PeriodFinder, Recurrence, Snapshot, Timers
+from iron.dataflow.periods import PeriodFinder, Recurrence, StateSnapshot, Timers
 from iron.dataflow.record import Record
 from iron.dataflow.script import Activity, Key, Process
 from iron.ir.diagnostics import Loc
 
 _TRIPS_PER_TURN = 32
 """A process that never blocks makes way for the others after so many trips of its loops."""
+_LEADERLESS_TURNS = 8
+"""Turns for each process after which a leader that has not looped is replaced."""
 _SNAPSHOT_STEPS = 20
 """What a snapshot counts for against the budget, besides one step for every few semaphores."""
 
 
 class Clock(NamedTuple):
-    """What the engine must know of streams to time a `Send`."""
+    """What the engine must know of streams and host memory to time a `Transmit`."""
 
     cycles_per_word: float
+    cycles_per_host_word: float
+    """For a stream with a shim channel at one end."""
     hand_over: int
     """The cycles between two sends that follow each other directly."""
+    duplex: float = 1
+    """Host memory's bandwidth for reads and writes together, as a multiple of that for either alone."""
 
 
 class Stall(Struct, Generic[Key], frozen=True):
@@ -62,7 +69,7 @@ class TooLong(Exception):
 
 
 class Engine(Generic[Key]):
-    """One run. At any time a process is on the agenda, blocked on a semaphore, or being served by host memory."""
+    """One run. At any time a process is ready, on the agenda, blocked on a semaphore, or served by host memory."""
 
     def __init__(
         self, processes: Sequence[Process[Key]], initial: Mapping[Key, int], clock: Clock | None = None
@@ -71,10 +78,11 @@ class Engine(Generic[Key]):
         flattener = Flattener(initial)
         self._threads = [flattener.thread(number, process) for number, process in enumerate(processes)]
         self._semaphores, self._counters = list(flattener.semaphores.values()), flattener.counters
-        self._clock, self._wake_delay = clock, 0 if clock else 1
-        self._agenda = [(0, thread.number) for thread in self._threads]
-        """A heap of (time, process)."""
-        self._memory = SharedBandwidth()
+        self._clock = clock
+        self._ready = deque(self._threads)
+        self._agenda: list[tuple[int, int]] = []
+        """A heap of (time, process) for those that wait for time to pass."""
+        self._memory = SharedBandwidth(clock.duplex if clock else 1)
         self._steps = 0
         self.record = Record(flattener.accounts)
         """Filled only if there is a clock."""
@@ -85,33 +93,39 @@ class Engine(Generic[Key]):
         Each turn of a process and each give is a step of the `budget`. Nothing is skipped in the first
         `exact_turns` turns, so that the record has them in full.
         """
-        agenda, memory, threads, record = self._agenda, self._memory, self._threads, self.record
-        periods, timed = PeriodFinder(), self._clock is not None
+        ready, agenda, memory, threads = self._ready, self._agenda, self._memory, self._threads
+        spent, add_span = self.record.spent, self.record.spans.fromlist
+        periods, timed, patience = PeriodFinder(), self._clock is not None, _LEADERLESS_TURNS * len(threads)
         now = turns = leader = last_look = 0
-        while agenda or memory.transfers:
-            if not agenda or memory.next_end <= agenda[0][0]:
+        while ready or agenda or memory.transfers:
+            if ready:
+                thread = ready.popleft()
+            elif agenda and agenda[0][0] < memory.next_end:
+                now, number = heappop(agenda)
+                thread = threads[number]
+            else:
                 end, number = memory.finish_next()
                 threads[number].due = max(threads[number].due, end)
                 heappush(agenda, (threads[number].due, number))
                 continue
-            now, number = heappop(agenda)
-            thread = threads[number]
-            if timed and now > thread.since:
-                record.spent[thread.account] += now - thread.since
-                record.spans.extend((thread.account, thread.since, now))
+            if not timed:
+                now += 1
+            elif now > thread.since:
+                spent[thread.account] += now - thread.since
+                add_span([thread.account, thread.since, now])
             looped = self._turn(thread, now)
             turns += 1
             if turns + self._steps > budget:
                 raise TooLong
             # States are compared whenever the leader, the first process that still loops, has begun a new trip.
-            if looped and turns > exact_turns and (number <= leader or turns - last_look > 8 * len(threads)):
-                leader, last_look = number, turns
+            if looped and turns > exact_turns and (thread.number <= leader or turns - last_look > patience):
+                leader, last_look = thread.number, turns
                 snapshot = self._snapshot(now)
                 if recurrence := periods.find(snapshot):
-                    self._skip(snapshot, recurrence)
+                    now = self._skip(snapshot, recurrence)
         if timed:
             self._close_spans(now)
-            record.cycles = now
+            self.record.cycles = now
         return self._stalls()
 
     def _turn(self, thread: Thread, now: int) -> bool:
@@ -124,7 +138,7 @@ class Engine(Generic[Key]):
             if type(op) is Down:
                 semaphore = op.semaphore
                 if semaphore.value < op.units:
-                    semaphore.waiter, thread.account = thread.number, op.account
+                    semaphore.waiter, thread.account = thread, op.account
                     position -= 1
                     break
                 semaphore.value -= op.units
@@ -132,21 +146,22 @@ class Engine(Generic[Key]):
             elif type(op) is Up:
                 gives += 1
                 op.semaphore.value += op.units
-                if op.semaphore.waiter is not None:
-                    self._wake(op.semaphore, now)
+                if (waiter := op.semaphore.waiter) is not None:
+                    op.semaphore.waiter = None
+                    self._ready.append(waiter)
             elif type(op) is EndOfTrip:
                 op.counter.left -= 1
                 if op.counter.left:
                     position = op.top
                     trips += 1
                     if trips == _TRIPS_PER_TURN:
-                        heappush(self._agenda, (now + self._wake_delay, thread.number))
+                        self._ready.append(thread)
                         break
             elif type(op) is Delay:
                 thread.due, thread.account = now + op.cycles, op.account
                 heappush(self._agenda, (thread.due, thread.number))
                 break
-            elif type(op) is SendWords:
+            elif type(op) is TransmitWords:
                 self._send(thread, op, now)
                 break
             elif type(op) is WordsSent:
@@ -154,17 +169,17 @@ class Engine(Generic[Key]):
                     op.shim.running.value += 1
                 else:
                     op.shim.finished.value += 1
-                    self._wake(op.shim.finished, now)
+                    self._wake(op.shim.finished)
                 if thread.unsent:
                     position = op.top
             elif type(op) is EnterLoop:
                 op.counter.left = op.trips
                 op.counter.entries += 1
             elif type(op) is StartTask:
-                op.shim.words.left, op.shim.load = op.words, op.load
+                op.shim.words.left, op.shim.load, op.shim.reads = op.task.words, op.task.load, op.task.reads
                 op.shim.words.entries += 1
             else:
-                assert type(op) is Halt
+                assert type(op) is Finish
                 thread.account = op.account
                 position -= 1
                 break
@@ -173,14 +188,14 @@ class Engine(Generic[Key]):
         self._steps += gives
         return trips > 0
 
-    def _wake(self, semaphore: SemaphoreState, now: int) -> None:
-        assert semaphore.waiter is not None
-        heappush(self._agenda, (now + self._wake_delay, semaphore.waiter))
-        semaphore.waiter = None
+    def _wake(self, semaphore: SemaphoreState) -> None:
+        if semaphore.waiter is not None:
+            self._ready.append(semaphore.waiter)
+            semaphore.waiter = None
 
-    def _send(self, thread: Thread, op: SendWords, now: int) -> None:
+    def _send(self, thread: Thread, op: TransmitWords, now: int) -> None:
         assert self._clock
-        cycles_per_word, hand_over = self._clock
+        cycles_per_word, cycles_per_host_word, hand_over, _ = self._clock
         start = now + (hand_over if thread.due == now else op.latency)
         thread.account = op.account
         if op.shim is None:
@@ -191,17 +206,17 @@ class Engine(Generic[Key]):
         words = min(wanted, op.shim.words.left)
         thread.unsent = wanted - words
         op.shim.words.left -= words
-        thread.due = start + ceil(words * cycles_per_word)
-        self._memory.start(now, thread.number, words * op.shim.load)
+        thread.due = start + ceil(words * cycles_per_host_word)
+        self._memory.start(now, thread.number, words * op.shim.load, op.shim.reads)
 
-    def _snapshot(self, now: int) -> Snapshot:
+    def _snapshot(self, now: int) -> StateSnapshot:
         self._steps += _SNAPSHOT_STEPS + len(self._semaphores) // 8
         state = [thread.position for thread in self._threads]
         values = [semaphore.value for semaphore in self._semaphores]
         timers = self._timers(now) if self._clock else None
         if timers:
             state += [*values, *[thread.unsent for thread in self._threads], *sorted(timers.owed)]
-        return Snapshot(
+        return StateSnapshot(
             tuple(state),
             now,
             [counter.left for counter in self._counters],
@@ -219,39 +234,40 @@ class Engine(Generic[Key]):
         return Timers(
             [thread.turns for thread in self._threads],
             [thread.due - now if thread.due > now else 0 for thread in self._threads],
-            [number for _, number in self._agenda],
+            [*(number for _, number in self._agenda), *(thread.number for thread in self._ready)],
             self._memory.served,
             self._memory.owed(),
             spent,
         )
 
-    def _skip(self, now: Snapshot, recurrence: Recurrence) -> None:
-        """Let what happened since an earlier snapshot happen again, so many times."""
+    def _skip(self, now: StateSnapshot, recurrence: Recurrence) -> int:
+        """Let what happened since an earlier snapshot happen again, so many times. Returns the time after that."""
         then, times = recurrence
         cycles = times * (now.time - then.time)
-        for index, counter in enumerate(self._counters):
-            counter.left += times * (now.left[index] - then.left[index])
-            counter.entries += times * (now.entries[index] - then.entries[index])
-        for index, semaphore in enumerate(self._semaphores):
-            gained = times * (now.values[index] - then.values[index])
-            semaphore.value += gained
-            semaphore.taken += times * (now.taken[index] - then.taken[index])
-            if gained and semaphore.waiter is not None:
-                self._wake(semaphore, now.time)
-        periodic = set(range(len(self._threads)))
+        for counter, left, entries in zip(self._counters, then.left, then.entries, strict=True):
+            counter.left += times * (counter.left - left)
+            counter.entries += times * (counter.entries - entries)
+        for semaphore, value, taken in zip(self._semaphores, then.values, then.taken, strict=True):
+            semaphore.taken += times * (semaphore.taken - taken)
+            if semaphore.value != value:
+                semaphore.value += times * (semaphore.value - value)
+                self._wake(semaphore)
         if now.timers and then.timers:
-            periodic = {number for number in periodic if now.timers.turns[number] != then.timers.turns[number]}
-            self._memory.skip(cycles, times * (now.timers.served - then.timers.served), periodic)
-            self._close_spans(now.time)
-            spent = [
-                times * (after - before) for after, before in zip(now.timers.spent, then.timers.spent, strict=True)
-            ]
-            self.record.skip(now.time, cycles, times, spent)
+            self._skip_time(now.time, cycles, times, then.timers, now.timers)
+        return now.time + cycles
+
+    def _skip_time(self, start: int, cycles: int, times: int, then: Timers, now: Timers) -> None:
+        """Processes that ran in the period are as far into their steps as before. The others get on with theirs."""
+        periodic = {number for number, turns in enumerate(now.turns) if turns != then.turns[number]}
+        self._close_spans(start)
+        spent = [times * (after - before) for after, before in zip(now.spent, then.spent, strict=True)]
+        self.record.skip(start, cycles, times, spent)
+        self._memory.skip(cycles, times * (now.served - then.served), periodic)
         for thread in self._threads:
-            thread.since = now.time + cycles
+            thread.since = start + cycles
             if thread.number in periodic:
                 thread.due += cycles
-        self._agenda[:] = [(time + cycles if number in periodic else time, number) for time, number in self._agenda]
+        self._agenda[:] = [(self._threads[number].due, number) for _, number in self._agenda]
         heapify(self._agenda)
 
     def _close_spans(self, now: int) -> None:

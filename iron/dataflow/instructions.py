@@ -1,34 +1,38 @@
 """Scripts flattened into the instructions that the engine steps through.
 
 A process's place in a flat list is one number, which is what lets the engine compare whole states cheaply.
-Instructions refer directly to the mutable semaphores and counters of one run.
+Instructions refer directly to the mutable semaphores and counters of one run. Those are dataclasses, whose
+fields are quicker to set than a `Struct`'s.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, assert_never, final
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from iron.dataflow.record import Account
-from iron.dataflow.script import Activity, Give, Process, Repeat, Script, Send, Serve, Spend, Take
+from iron.dataflow.script import Activity, Give, Process, Repeat, Script, Serve, Spend, Take, Transmit
 from iron.ir.diagnostics import Loc
 
 DONE = Activity("done", busy=False)
 _NO_TASK = Activity("wait for a host task", busy=False)
 
 
-class SemaphoreState(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class SemaphoreState:
     key: Any
     value: int = 0
     taken: int = 0
-    waiter: int | None = None
-    """The number of the process that is blocked on it."""
+    waiter: Thread | None = None
+    """The one that is blocked on it."""
 
 
-class Countdown(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Countdown:
     """The trips that remain of a loop, or the words that remain of a shim's task."""
 
     left: int = 0
@@ -36,14 +40,16 @@ class Countdown(Struct, eq=False):
     """How often it has been started."""
 
 
-class ShimState(Struct, eq=False):
-    """Where a shim's `Serve` and a stream's `Send`s meet."""
+@dataclass(slots=True, eq=False)
+class ShimState:
+    """Where a shim's `Serve` and a stream's `Transmit`s meet."""
 
     words: Countdown
     running: SemaphoreState
     finished: SemaphoreState
     load: float = 0
-    """That of the present task."""
+    reads: bool = False
+    """These two are those of the present task."""
 
 
 @final
@@ -80,8 +86,8 @@ class EndOfTrip(Struct):
 
 
 @final
-class SendWords(Struct):
-    """Send all the words or, with a shim, as many as its task has left."""
+class TransmitWords(Struct):
+    """Transmit all the words or, with a shim, as many as its task has left."""
 
     words: int
     latency: int
@@ -100,19 +106,19 @@ class WordsSent(Struct):
 @final
 class StartTask(Struct):
     shim: ShimState
-    words: int
-    load: float
+    task: Serve
 
 
 @final
-class Halt(Struct):
+class Finish(Struct):
     account: int
 
 
-Opcode = Down | Up | Delay | EnterLoop | EndOfTrip | SendWords | WordsSent | StartTask | Halt
+Opcode = Down | Up | Delay | EnterLoop | EndOfTrip | TransmitWords | WordsSent | StartTask | Finish
 
 
-class Thread(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Thread:
     """A process while it runs."""
 
     number: int
@@ -123,7 +129,7 @@ class Thread(Struct, eq=False):
     due: int = 0
     """When its latest timed step ends."""
     unsent: int = 0
-    """The words of a `Send` that had to be left for a later task of the shim."""
+    """The words of a `Transmit` that had to be left for a later task of the shim."""
     account: int = 0
     since: int = 0
     """What it has been doing, and from when."""
@@ -143,7 +149,7 @@ class Flattener:
     def thread(self, number: int, process: Process[Any]) -> Thread:
         thread = Thread(number)
         self._flatten(process, process.script, thread.code)
-        thread.code.append(Halt(self._account(process, DONE)))
+        thread.code.append(Finish(self._account(process, DONE)))
         return thread
 
     def _flatten(self, process: Process[Any], script: Script, code: list[Opcode]) -> None:
@@ -162,16 +168,16 @@ class Flattener:
                     code.append(EndOfTrip(counter, top))
                 case Spend():
                     code.append(Delay(node.cycles, self._account(process, node.activity)))
-                case Send(shim=None):
-                    code.append(SendWords(node.words, node.latency, None, self._account(process, node.activity)))
-                case Send():
+                case Transmit(shim=None):
+                    code.append(TransmitWords(node.words, node.latency, None, self._account(process, node.activity)))
+                case Transmit():
                     shim, top = self._shim(node.shim), len(code)
                     code.append(Down(shim.running, 1, self._account(process, _NO_TASK)))
-                    code.append(SendWords(node.words, node.latency, shim, self._account(process, node.activity)))
+                    code.append(TransmitWords(node.words, node.latency, shim, self._account(process, node.activity)))
                     code.append(WordsSent(shim, top))
                 case Serve():
                     shim = self._shim(node.shim)
-                    code.append(StartTask(shim, node.words, node.load))
+                    code.append(StartTask(shim, node))
                     code.append(Up(shim.running, 1))
                     code.append(Down(shim.finished, 1, self._account(process, node.activity)))
                 case _:

@@ -35,7 +35,7 @@ class Timers(NamedTuple):
     """The cycles in each account of the record."""
 
 
-class Snapshot(NamedTuple):
+class StateSnapshot(NamedTuple):
     state: Hashable
     """All that must be equal for a repetition, such as the position of each process."""
     time: int
@@ -51,7 +51,7 @@ class Snapshot(NamedTuple):
 
 
 class Recurrence(NamedTuple):
-    since: Snapshot
+    since: StateSnapshot
     times: int
 
 
@@ -59,9 +59,9 @@ class PeriodFinder:
     """Remembers snapshots, more thinly the older they are, so that a period of any length is found."""
 
     def __init__(self) -> None:
-        self._seen: dict[Hashable, list[tuple[int, Snapshot]]] = defaultdict(list)
+        self._seen: dict[Hashable, list[tuple[int, StateSnapshot]]] = defaultdict(list)
 
-    def find(self, now: Snapshot) -> Recurrence | None:
+    def find(self, now: StateSnapshot) -> Recurrence | None:
         """The way to skip furthest, if there is any."""
         if len(self._seen) > _MOST_STATES:
             self._seen.clear()
@@ -79,7 +79,7 @@ def _lifetime(serial: int) -> int:
     return 2 * _KEPT_PER_OCTAVE * largest_power_of_two
 
 
-def _repetitions(then: Snapshot, now: Snapshot) -> int:
+def _repetitions(then: StateSnapshot, now: StateSnapshot) -> int:
     """How many more times the stretch between two snapshots of one state can happen."""
     period = now.time - then.time
     times = _allowed_by_loops(then, now) if period else 0
@@ -90,7 +90,7 @@ def _repetitions(then: Snapshot, now: Snapshot) -> int:
     return _allowed_by_semaphores(then, now, times)
 
 
-def _allowed_by_loops(then: Snapshot, now: Snapshot) -> int:
+def _allowed_by_loops(then: StateSnapshot, now: StateSnapshot) -> int:
     bounds = []
     for loop, (left, before) in enumerate(zip(now.left, then.left, strict=True)):
         if left != before:
@@ -102,7 +102,7 @@ def _allowed_by_loops(then: Snapshot, now: Snapshot) -> int:
     return min(bounds, default=0)
 
 
-def _allowed_by_semaphores(then: Snapshot, now: Snapshot, times: int) -> int:
+def _allowed_by_semaphores(then: StateSnapshot, now: StateSnapshot, times: int) -> int:
     for semaphore, (value, before) in enumerate(zip(now.values, then.values, strict=True)):
         if value < before:
             # It must start each period with all that the period takes, whatever is given meanwhile.

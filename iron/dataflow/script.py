@@ -55,7 +55,7 @@ class Spend(Struct, frozen=True):
     activity: Activity
 
 
-class Send(Struct, frozen=True):
+class Transmit(Struct, frozen=True):
     """Put words on a stream. If a shim channel is at one end, they move only while it runs a `Serve`."""
 
     words: int
@@ -66,12 +66,13 @@ class Send(Struct, frozen=True):
 
 
 class Serve(Struct, frozen=True):
-    """Run one task of a shim channel, which lasts until `Send`s have moved all its words."""
+    """Run one task of a shim channel, which lasts until `Transmit`s have moved all its words."""
 
     shim: Hashable
     words: int
     load: float
     """The cycles that each word would take if it had all of host memory's bandwidth."""
+    reads: bool
     activity: Activity
 
 
@@ -80,7 +81,7 @@ class Repeat(Struct, frozen=True):
     body: Script
 
 
-Action = Take | Give | Spend | Send | Serve
+Action = Take | Give | Spend | Transmit | Serve
 """Only a network with a clock may use the last three."""
 Node = Action | Repeat
 

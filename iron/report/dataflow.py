@@ -1,7 +1,8 @@
 """The design graph, drawn in layers from its inputs to its outputs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate, count, pairwise
 from statistics import fmean
 from types import SimpleNamespace as Row
@@ -47,17 +48,19 @@ def dataflow_svg(graph: Graph) -> str:
     _assign_layers(nodes, edges)
     ways = [_through_layers(edge, nodes) for edge in edges]
     labelled = len(graph.fifos) <= _LABELLED
-    gap = max([40 + _LETTER * min(len(name), _NAME) for name in graph.fifos if labelled] + [70 if labelled else 130])
+    longest_name = min(max(map(len, graph.fifos), default=0), _NAME)
+    gap = max(70, 40 + _LETTER * longest_name) if labelled else 130
     width, height = _place(nodes, gap)
     colours, paths = fifo_colours(graph), defaultdict(list)
     for edge, way in zip(edges, ways, strict=True):
         paths[edge.fifo].append(way)
     taken: list[tuple[float, float]] = []
+    has_back_edge = any(edge.sink.layer <= edge.source.layer for edge in edges)
     return markup(
         "dataflow.svg.j2",
         name=graph.name,
         width=width + _MARGIN,
-        height=height + _PITCH * any(edge.sink.layer <= edge.source.layer for edge in edges),
+        height=height + _PITCH if has_back_edge else height,
         node_height=_HEIGHT,
         nodes=[node for node in nodes if node.kind != "bend"],
         fifos=[
@@ -76,8 +79,12 @@ def dataflow_svg(graph: Graph) -> str:
 def _about(graph: Graph, name: str) -> str:
     fifo, ends = graph.fifos[name], (*graph.producers(name), *graph.consumers(name))
     depths = sorted({graph.depths[end.ring].count for end in ends if end.ring in graph.depths})
-    extras = [f"depth {' and '.join(map(str, depths))}"] * bool(depths) + [f"by {fifo.via}"] * bool(fifo.via)
-    return ", ".join([f"FIFO {name!r}: {fifo.dtype} {fifo.shape}", *extras])
+    facts = [f"FIFO {name!r}: {fifo.dtype} {fifo.shape}"]
+    if depths:
+        facts.append(f"depth {' and '.join(map(str, depths))}")
+    if fifo.via:
+        facts.append(f"by {fifo.via}")
+    return ", ".join(facts)
 
 
 def _nodes_and_edges(graph: Graph) -> tuple[list[_Node], list[_Edge]]:
@@ -148,12 +155,11 @@ def _place(nodes: Sequence[_Node], gap: float) -> tuple[float, float]:
         layers[node.layer].append(node)
     height = _MARGIN + max(sum(_room(layer)) for layer in layers)
     for sweep in range(2 * _SWEEPS):
-        for layer in layers[:: -1 if sweep % 2 else 1]:
-            wanted: Mapping[_Node, float] = {
-                node: fmean([other.y for other in node.after + node.before * (1 - sweep % 2)] or [node.y])
-                for node in layer
-            }
-            layer.sort(key=lambda node: wanted[node] if sweep else 0)
+        backwards = sweep % 2 == 1
+        for layer in reversed(layers) if backwards else layers:
+            # The first sweep only gives every node a height.
+            if sweep > 0:
+                layer.sort(key=partial(_barycentre, backwards=backwards))
             room = _room(layer)
             for node, own, end in zip(layer, room, accumulate(room), strict=True):
                 node.y = round(_MARGIN / 2 + (end - own / 2) * (height - _MARGIN) / sum(room))
@@ -164,6 +170,11 @@ def _place(nodes: Sequence[_Node], gap: float) -> tuple[float, float]:
             node.x, node.width = round(x), width
         x += width + gap
     return round(x - gap + _MARGIN), height
+
+
+def _barycentre(node: _Node, backwards: bool) -> float:
+    neighbours = node.after if backwards else node.after + node.before
+    return fmean(other.y for other in neighbours) if neighbours else node.y
 
 
 def _room(layer: Sequence[_Node]) -> list[int]:

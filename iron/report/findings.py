@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from iron.dataflow.instructions import DONE
-from iron.device.tiles import CORE, WORD, Coord
+from iron.device.tiles import CORE, Coord
 from iron.ir.physical import PhysicalDesign
 from iron.report.units import percent, si
 from iron.sim.timing import Estimate
@@ -15,6 +15,7 @@ Limit = Literal["compute", "stream", "host memory", "control code", "latency", "
 
 _SATURATED = 0.75
 """A part that is busy for less of the time does not explain it."""
+_NOTABLE_EXCESS = 1.1
 
 
 class CoreTime(NamedTuple):
@@ -30,7 +31,7 @@ class CoreTime(NamedTuple):
     """Where its kernel cycles come from: "schedules", "peak rates", "scalar rates", or several of those."""
 
 
-class Load(NamedTuple):
+class Utilisation(NamedTuple):
     limit: Limit
     name: str
     share: float
@@ -67,23 +68,26 @@ def core_times(estimate: Estimate) -> list[CoreTime]:
     return sorted(times, key=lambda time: time.tile)
 
 
-def loads(estimate: Estimate, cores: Sequence[CoreTime]) -> list[Load]:
+def loads(estimate: Estimate, cores: Sequence[CoreTime]) -> list[Utilisation]:
     """The busiest part of each kind."""
     costs, cycles = estimate.costs, max(1, estimate.record.cycles)
-    found = [Load("compute", f"core {core.name!r}", core.busy) for core in cores]
+    found = [Utilisation("compute", f"core {core.name!r}", core.busy) for core in cores]
     found += [
-        Load("stream", f"the stream of {stream.part.name}", stream.words * WORD / costs.stream / cycles)
-        for stream in estimate.streams
+        Utilisation("stream", f"the stream of {route.part.name}", route.cycles / cycles) for route in estimate.streams
     ]
-    found.append(Load("host memory", "host memory", costs.cycles(estimate.charged_bytes / costs.bandwidth) / cycles))
-    found.append(Load("control code", "the command processor", estimate.record.busy(estimate.host.control) / cycles))
-    busiest: dict[Limit, Load] = {}
+    found.append(
+        Utilisation("host memory", "host memory", estimate.memory_seconds(charged=True) / costs.seconds(cycles))
+    )
+    found.append(
+        Utilisation("control code", "the command processor", estimate.record.busy(estimate.host.control) / cycles)
+    )
+    busiest: dict[Limit, Utilisation] = {}
     for load in sorted(found, key=lambda load: -load.share):
         busiest.setdefault(load.limit, load)
     return list(busiest.values())
 
 
-def bottleneck(estimate: Estimate, cores: Sequence[CoreTime], top: Load) -> Bottleneck:
+def bottleneck(estimate: Estimate, cores: Sequence[CoreTime], top: Utilisation) -> Bottleneck:
     dispatch, busy = estimate.costs.dispatch / 1e9, percent(top.share)
     if estimate.reloads and estimate.loading_seconds > max(dispatch, estimate.array_seconds):
         share = percent(estimate.loading_seconds / estimate.seconds)
@@ -98,8 +102,9 @@ def bottleneck(estimate: Estimate, cores: Sequence[CoreTime], top: Load) -> Bott
         )
     if top.limit == "host memory":
         excess = estimate.charged_bytes / estimate.host_bytes
-        runs = f", at {excess:.1f} times the cost since its runs are under {estimate.costs.shortest_run:g} bytes"
-        detail = f"it is busy for {busy} of the time with {si(estimate.host_bytes, 'B')}{runs * (excess >= 1.1)}"
+        detail = f"it is busy for {busy} of the time with {si(estimate.host_bytes, 'B')}"
+        if excess >= _NOTABLE_EXCESS:
+            detail += f", at {excess:.1f} times the cost since its runs are under {estimate.costs.shortest_run:g} bytes"
         return Bottleneck(top.limit, f"Host memory is the limit: {detail}.")
     if top.limit == "control code":
         detail = f"its {len(estimate.host.ops)} operations keep the command processor busy for {busy} of the time"
@@ -115,12 +120,12 @@ def _stall(design: PhysicalDesign, cores: Sequence[CoreTime]) -> str:
         return ""
     ports = design.cores[core.name].ports
     single = any(core.waits_for.endswith(repr(port.fifo)) and port.acquire and len(port.slots) == 1 for port in ports)
-    depth = ", which has one buffer there" * single
+    depth = ", which has one buffer there" if single else ""
     return f", and core {core.name!r} is stalled for {percent(core.stalled)}, mostly on {core.waits_for}{depth}"
 
 
 def roofline(estimate: Estimate) -> Roofline:
     work, costs = total(core.work for core in estimate.cores), estimate.costs
     compute = costs.seconds(work.at_peak / len(estimate.design.graph.device.tiles(CORE)))
-    memory = estimate.host_bytes / costs.bandwidth / 1e9
+    memory = estimate.memory_seconds(charged=False)
     return Roofline(work.operations, estimate.host_bytes, compute, memory, max(compute, memory) / estimate.seconds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from iron.ir.physical import PhysicalDesign
-from iron.report import memory
+from iron.report import memory_maps
 from iron.report.dataflow import dataflow_svg
 from iron.report.markup import markup
 from iron.report.patterns import access_patterns
@@ -15,7 +15,7 @@ from iron.report.units import percent, si
 from iron.sim.timing.costs import TABLE
 
 if TYPE_CHECKING:
-    from iron.report.profile import Profile
+    from iron.report.launch_profile import Profile
 
 
 def page(profile: Profile, whole: bool) -> str:
@@ -27,8 +27,8 @@ def page(profile: Profile, whole: bool) -> str:
         placement=placement_svg(estimate.design, {core.name: core.busy for core in profile.cores}),
         dataflow=dataflow_svg(profile.graph),
         timeline=timeline_svg(estimate),
-        tiles=memory.tile_budgets(estimate.design, estimate.host.descriptors),
-        map_width=memory.WIDTH,
+        tiles=memory_maps.tile_budgets(estimate.design, estimate.host.descriptors),
+        map_width=memory_maps.WIDTH,
         patterns=list(access_patterns(profile.graph, profile.launch)),
         constants=[(name, getattr(estimate.costs, name), row) for name, row in TABLE.items()],
         si=si,

@@ -58,7 +58,7 @@ def _first_objects(runs: Sequence[Run], fifo: Fifo, words: int) -> list[list[Run
 def _describe(run: Run, tensor: TensorDecl) -> str:
     per_word = WORD // tensor.dtype.itemsize
     dims = pattern.normalise([*((size, stride * per_word) for size, stride in run.dims), (per_word, 1)])
-    moves = " + a parameter" * bool(run.shift.terms)
+    moves = " + a parameter" if run.shift.terms else ""
     return f"offset {run.offset * per_word}{moves}, sizes {[n for n, _ in dims]}, strides {[s for _, s in dims]}"
 
 
@@ -66,9 +66,10 @@ class Sheet:
     """A tensor as rows and columns of words, under a grid of cells. A vector is wrapped into rows."""
 
     def __init__(self, tensor: TensorDecl) -> None:
-        words, row_bytes = ceil(tensor.nbytes / WORD), tensor.shape[-1:] and tensor.shape[-1] * tensor.dtype.itemsize
-        matrix = row_bytes and not row_bytes % WORD and row_bytes < tensor.nbytes
-        self.columns = row_bytes // WORD if row_bytes and matrix else 1 << isqrt(words - 1).bit_length()
+        words = ceil(tensor.nbytes / WORD)
+        row_bytes = tensor.shape[-1] * tensor.dtype.itemsize if tensor.shape else tensor.nbytes
+        matrix = row_bytes % WORD == 0 and row_bytes < tensor.nbytes
+        self.columns = row_bytes // WORD if matrix else 1 << isqrt(words - 1).bit_length()
         self.rows = ceil(words / self.columns)
         self.cell = ceil(self.rows / _CELLS), ceil(self.columns / _CELLS)
         aspect = self.rows * tensor.dtype.itemsize / (self.columns * WORD) if matrix else 0.5

@@ -20,8 +20,9 @@ from iron.runtime.backend import Job
 from iron.runtime.session import Outputs, random_tensor
 
 if TYPE_CHECKING:
-    from iron.report.profile import Profile
+    from iron.report.launch_profile import Profile
     from iron.runtime.program import Program
+    from iron.sim.timing import Costs
 
 _CACHED_SIZES = 4096
 
@@ -60,10 +61,10 @@ class Entry:
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
         return self._program.session(str(backend)).launch(self.name, arguments)
 
-    def profile(self, /, **parameters: object) -> Profile:
+    def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
         from iron.runtime.profiling import profile
 
-        return profile(self._lowered, self, parameters)
+        return profile(self._lowered, self, machine, parameters)
 
     def job(self, arguments: Mapping[str, object]) -> Job:
         plan, declared = self._lowered.plan, self._lowered.design.graph.parameters

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from iron.ir.affine import PARAMETER
 from iron.ir.graph import ParameterDecl
 from iron.lowering.pipeline import Lowered
-from iron.report.profile import Profile
+from iron.report.launch_profile import Profile
 from iron.runtime.arguments import as_parameter, check_names
 from iron.runtime.entry import Entry
-from iron.sim.timing import estimate
+from iron.sim.timing import Costs, estimate
+from iron.sim.timing.costs import costs_for
 
 
-def profile(lowered: Lowered, entry: Entry, arguments: Mapping[str, object]) -> Profile:
+def profile(lowered: Lowered, entry: Entry, machine: str | Costs | None, arguments: Mapping[str, object]) -> Profile:
     """Sizes that are not given are those of the largest launch, and other parameters with bounds the upper one."""
     declared = {name: decl for name, decl in entry.required.items() if isinstance(decl, ParameterDecl)}
     check_names(arguments, {}, entry.known)
@@ -20,4 +21,6 @@ def profile(lowered: Lowered, entry: Entry, arguments: Mapping[str, object]) -> 
     for name in declared.keys() & arguments.keys():
         values[name] = as_parameter(declared[name], arguments[name], lowered.plan.granules.get(name, 1))
     code, launch = entry.derive(tuple(int(values[name]) for name in entry.sizes))
-    return Profile(estimate(lowered.design, launch, code.data, values), launch, values)
+    costs = costs_for(lowered.design.graph.device.generation, machine)
+    label = machine if isinstance(machine, str) else None
+    return Profile(estimate(lowered.design, launch, code.data, values, costs), launch, values, label)

@@ -22,7 +22,8 @@ from iron.runtime.entry import Entry
 from iron.runtime.session import Outputs, Session, Timings
 
 if TYPE_CHECKING:
-    from iron.report.profile import Profile
+    from iron.report.launch_profile import Profile
+    from iron.sim.timing import Costs
 
 BACKENDS = ("sim", "vliw", "xrt")
 
@@ -165,9 +166,12 @@ class Program:
             files["parameters.h"] = cpp_header(graph, plan, {n: e.code for n, e in self.sequences.items()}).encode()
         return files
 
-    def profile(self, /, **parameters: object) -> Profile:
-        """An estimate of where the time of a launch goes. Parameters with bounds default to the upper one."""
-        return self.sequence().profile(**parameters)
+    def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
+        """An estimate of where the time of a launch goes. Parameters with bounds default to the upper one.
+
+        `machine` names a measured computer, such as "ryzen-8700g", whose clock and bandwidth replace the defaults.
+        """
+        return self.sequence().profile(machine, **parameters)
 
     def _repr_html_(self) -> str:
         from iron.report.page import program_html

@@ -32,8 +32,10 @@ def hang(headline: str, array: ArrayState, cores: Sequence[Note], design: Physic
     lines = {design.shims[end.port]: end.loc for end in design.graph.ends_of(HOST)} if design else {}
     notes = sorted(cores, key=lambda note: " waits " not in note[1])
     notes += [(lines.get(channel.id), text) for channel, text in _dma_notes(array, brief=design is not None)]
-    more = [(None, f"and {len(notes) - _MOST_LINES} more")] * (len(notes) > _MOST_LINES)
-    return Hang(f"deadlock: {headline}", next((loc for loc, _ in notes if loc), None), notes[:_MOST_LINES] + more)
+    at = next((loc for loc, _ in notes if loc), None)
+    if len(notes) > _MOST_LINES:
+        notes[_MOST_LINES:] = [(None, f"and {len(notes) - _MOST_LINES} more")]
+    return Hang(f"deadlock: {headline}", at, notes)
 
 
 def core_notes(cores: Sequence[CoreActor]) -> Iterator[Note]:

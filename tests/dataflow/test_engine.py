@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iron.dataflow.cycles import cyclic_components
+from iron.dataflow.components import cyclic_components
 from iron.dataflow.engine import Clock, Engine, TooLong
-from iron.dataflow.script import Activity, Give, PortBinding, Process, Repeat, Script, Send, Serve, Spend, Take
+from iron.dataflow.script import Activity, Give, PortBinding, Process, Repeat, Script, Serve, Spend, Take, Transmit
 
-CLOCK = Clock(cycles_per_word=1, hand_over=1)
+CLOCK = Clock(cycles_per_word=1, cycles_per_host_word=1, hand_over=1)
 WORK = Activity("work")
 SEEDS = st.integers(0, 1 << 32)
 
@@ -24,18 +24,25 @@ def loop(trips, *nodes):
     return Repeat(trips, Script(nodes))
 
 
-def timed(processes, initial, exact_turns=0):
-    engine = Engine(processes, initial, CLOCK)
+def timed(processes, initial, exact_turns=0, clock=CLOCK):
+    engine = Engine(processes, initial, clock)
     assert engine.run(10**7, exact_turns) == {}
     return engine.record
 
 
 def test_host_memory_is_shared_equally():
     """Alone each would take 1000 and 3000 cycles. The first ends at 2000, and the second has 2000 left then."""
-    streams = [process(Send(100, 0, "short", WORK)), process(Send(300, 0, "long", WORK))]
-    shims = [process(Serve("short", 100, 10.0, WORK)), process(Serve("long", 300, 10.0, WORK))]
+    streams = [process(Transmit(100, 0, "short", WORK)), process(Transmit(300, 0, "long", WORK))]
+    shims = [process(Serve("short", 100, 10.0, True, WORK)), process(Serve("long", 300, 10.0, True, WORK))]
     record = timed(streams + shims, {})
     assert [record.busy(stream) for stream in streams] == [2000, 4000]
+
+
+@pytest.mark.parametrize(("reads", "cycles"), [((True, True), 2000), ((True, False), 1250)])
+def test_reads_and_writes_together_may_get_more_than_either_alone(reads, cycles):
+    streams = [process(Transmit(100, 0, shim, WORK)) for shim in range(2)]
+    shims = [process(Serve(shim, 100, 10.0, reads[shim], WORK)) for shim in range(2)]
+    assert timed(streams + shims, {}, clock=CLOCK._replace(duplex=1.6)).cycles == cycles
 
 
 def random_pipelines(seed):
@@ -51,10 +58,10 @@ def random_pipelines(seed):
             if stage < stages:
                 initial[chain, stage, "free"] = rng.randint(1, 4)
                 ports.append(((chain, stage, "free"), (chain, stage, "full")))
-            work = Spend(rng.randint(1, 400), WORK) if stage else Send(words, 20, chain, WORK)
+            work = Spend(rng.randint(1, 400), WORK) if stage else Transmit(words, 20, chain, WORK)
             trip = loop(inner, *map(Take, range(len(ports))), work, *map(Give, range(len(ports))))
             processes.append(process(loop(outer * tasks, trip, Spend(rng.choice([1, 50, 9000]), WORK)), ports=ports))
-        task = Serve(chain, outer * inner * words, rng.random() * 2, WORK)
+        task = Serve(chain, outer * inner * words, rng.random() * 2, chain == 1, WORK)
         processes.append(process(*[Spend(rng.randint(1, 3000), WORK), task] * tasks))
     return processes, initial
 

@@ -1,13 +1,16 @@
-"""Every constant of the timing model, with its source.
+"""Every constant of the timing model with its source, and the machines that users can choose between.
 
-All cycle-level measurements are from npu1, and were published by others. npu2 is assumed to take the same
-nanoseconds in firmware and host memory, and the same cycles in the array.
+The defaults are those of the machines on which the model's whole-design measurements were made. All cycle-level
+measurements are from npu1, and were published by others. Where a source says nothing of npu2, it is assumed to
+take the same nanoseconds in firmware and host memory, and the same cycles in the array.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from math import inf
 from typing import Any, Literal, NamedTuple, Self
 
-from iron.device.tiles import NPU1, Generation
+from iron.device.tiles import NPU1, NPU2, WORD, Generation
+from iron.ir.diagnostics import LaunchError, here
 
 Basis = Literal["measured", "fitted", "documented", "assumed"]
 
@@ -15,6 +18,7 @@ _CONTROL = "xdna-emu, control-path calibration of 2026-05-04"
 _TASKS = "xdna-emu, sweep of 64-word shim tasks of 2026-05-27"
 _TRACES = "mlir-aie, the traces in test/parse-trace"
 _GEMM = "Taka et al., arXiv 2512.13282"
+_HIPFIRE = "hipfire, docs/npu/report.md"
 
 
 class Constant(NamedTuple):
@@ -35,7 +39,7 @@ class Costs:
     """The constants for one generation. `dataclasses.replace` gives a variant."""
 
     clock: float = _row(1028, 1800, "MHz", "measured", "xdna-emu, on one Phoenix; npu2: xdna-driver's top level")
-    dispatch: float = _row(45_000, 45_000, "ns", "measured", "github.com/Xilinx/mlir-aie/issues/2381, an empty launch")
+    dispatch: float = _row(45_000, 59_000, "ns", "measured", f"an empty launch: mlir-aie issue 2381; npu2: {_HIPFIRE}")
 
     # The command processor.
     write: float = _row(98, 98, "ns", "measured", f"{_CONTROL}; assumed for a wait whose token has come")
@@ -50,6 +54,8 @@ class Costs:
     first_write: float = _row(506, 506, "ns", "fitted", f"{_TASKS}: 584 cycles for a channel's first")
     next_write: float = _row(185, 185, "ns", "fitted", f"{_TASKS}: 254 cycles for later ones")
     bandwidth: float = _row(16.7, 57, "GB/s", "fitted", f"{_GEMM}: the memory-bound 64x216x64 product")
+    duplex: float = _row(1, 1, "times one way", "assumed", "reads and writes share that bandwidth")
+    channel: float = _row(inf, 11.8, "GB/s", "measured", f"ignite-xdna: as quick as its stream; npu2: {_HIPFIRE}")
     shortest_run: float = _row(256, 256, "bytes", "fitted", f"{_GEMM}: the product that reads 112-byte runs")
 
     # Streams.
@@ -74,6 +80,11 @@ class Costs:
     def of(cls, generation: Generation) -> Self:
         return cls(**{name: row.npu1 if generation is NPU1 else row.npu2 for name, row in TABLE.items()})
 
+    @property
+    def cycles_per_host_word(self) -> float:
+        """On one shim channel, which may be slower than its stream."""
+        return WORD * max(1 / self.stream, self.clock / 1000 / self.channel)
+
     def cycles(self, nanoseconds: float) -> int:
         return round(nanoseconds * self.clock / 1000)
 
@@ -82,3 +93,32 @@ class Costs:
 
 
 TABLE: dict[str, Constant] = {each.name: each.metadata["row"] for each in fields(Costs)}
+
+
+class MeasuredMachine(NamedTuple):
+    """A computer on which someone measured other figures than the defaults."""
+
+    generation: Generation
+    changes: dict[str, float]
+    source: str
+
+
+MACHINES = {
+    "ryzen-8700g": MeasuredMachine(
+        NPU1, {"clock": 1800, "bandwidth": 28.1, "duplex": 2, "dispatch": 108_000}, "ignite-xdna, docs/SILICON.md"
+    ),
+    "strix-halo": MeasuredMachine(NPU2, {"bandwidth": 55.4, "duplex": 2 * 33.6 / 55.4}, _HIPFIRE),
+}
+
+
+def costs_for(generation: Generation, machine: str | Costs | None) -> Costs:
+    """The constants for a machine: one of `MACHINES`, the user's own, or with None the defaults."""
+    if isinstance(machine, Costs):
+        return machine
+    if machine is None:
+        return Costs.of(generation)
+    suitable = [name for name, each in MACHINES.items() if each.generation is generation]
+    if machine not in suitable:
+        hint = f"choose {' or '.join(map(repr, suitable))}, or leave it out for the defaults"
+        raise LaunchError(f"there is no {generation.name} machine named {machine!r}", here(), hint=hint)
+    return replace(Costs.of(generation), **MACHINES[machine].changes)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from iron.check.launch import Launch
 from iron.dataflow.engine import Clock, Engine, TooLong
 from iron.dataflow.record import Record
-from iron.device.tiles import WORD
+from iron.device.tiles import WORD, Direction
 from iron.emit.configuration import configuration_ops
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import SimulationError, here, listed
@@ -64,7 +64,16 @@ class Estimate(Struct, frozen=True, dict=True):
 
     @property
     def charged_bytes(self) -> float:
+        """What the transfers take of host memory's bandwidth. Short runs take more than they move."""
         return sum(map(sum, self.host.charges.values()))
+
+    def memory_seconds(self, charged: bool) -> float:
+        """The least time that host memory needs for the bytes that are moved, or for those that are `charged`."""
+        nbytes = dict.fromkeys(Direction, 0.0)
+        for channel, tasks in self.host.tasks.items():
+            moved = sum(task.words for task in tasks) * WORD
+            nbytes[channel.direction] += sum(self.host.charges[channel]) if charged else moved
+        return max(*nbytes.values(), sum(nbytes.values()) / self.costs.duplex) / self.costs.bandwidth / 1e9
 
 
 def estimate(
@@ -99,7 +108,8 @@ def estimate(
 
 def run_parts(parts: Sequence[Part], locks: Mapping[Hashable, int], costs: Costs, skip: bool = True) -> Record:
     """Run parts against the clock, from these values of the locks. `skip=False` runs every event."""
-    engine = Engine(parts, locks, Clock(WORD / costs.stream, round(costs.hand_over)))
+    clock = Clock(WORD / costs.stream, costs.cycles_per_host_word, round(costs.hand_over), costs.duplex)
+    engine = Engine(parts, locks, clock)
     try:
         stalls = engine.run(STEPS, EXACT_TURNS if skip else inf)
     except TooLong:

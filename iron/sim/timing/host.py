@@ -136,9 +136,9 @@ class Host:
                 load = charge / task.words / costs.bandwidth * costs.clock / 1000
                 nodes += [Take(0), Spend(costs.cycles(later if nodes else first), _START_UP)]
                 if channel in untimed:
-                    nodes.append(Spend(ceil(task.words * max(load, WORD / costs.stream)), activity))
+                    nodes.append(Spend(ceil(task.words * max(load, costs.cycles_per_host_word)), activity))
                 else:
-                    nodes.append(Serve(channel, task.words, load, activity))
+                    nodes.append(Serve(channel, task.words, load, reads, activity))
                 if task.token:
                     nodes.append(Give(0))
             queue = PortBinding[Hashable]((channel, "pushed"), (channel, "tokens"), _IDLE)

@@ -6,8 +6,8 @@ from itertools import cycle, pairwise
 from typing import NamedTuple
 
 from iron.check.balance import Counts
-from iron.dataflow.script import Activity, Give, Node, PortBinding, Ports, Script, Send, Take, repeated
-from iron.device.tiles import SHIM, Channel, Direction
+from iron.dataflow.script import Activity, Give, Node, PortBinding, Ports, Script, Take, Transmit, repeated
+from iron.device.tiles import SHIM, WORD, Channel, Direction
 from iron.ir.connection import Connection, connections
 from iron.ir.diagnostics import listed
 from iron.ir.physical import PhysicalDesign, Route, Step
@@ -17,8 +17,8 @@ from iron.sim.timing.parts import Part
 
 class TimedRoute(NamedTuple):
     part: Part
-    words: int
-    """All that it carries in the launch."""
+    cycles: float
+    """What all that it carries in the launch takes at its full rate."""
 
 
 def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterator[TimedRoute]:
@@ -39,7 +39,9 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
             body += _one_object(name, graph.fifos[name].words, _ends(name, connection, route), programs, latency, ports)
         script = Script(repeated(rounds, body))
         part = Part(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
-        yield TimedRoute(part, rounds * sum(graph.fifos[name].words for name in order))
+        at_host = any(channel.tile.kind is SHIM for channel in part.channels)
+        per_word = costs.cycles_per_host_word if at_host else WORD / costs.stream
+        yield TimedRoute(part, rounds * sum(graph.fifos[name].words for name in order) * per_word)
 
 
 def _distance(route: Route) -> int:
@@ -79,5 +81,5 @@ def _one_object(
             gives[position].append(Give(port, step.units))
     for start, stop in pairwise(sorted(takes.keys() | gives.keys())):
         yield from takes[start]
-        yield Send(stop - start, latency, shim, Activity("move", repr(fifo)))
+        yield Transmit(stop - start, latency, shim, Activity("move", repr(fifo)))
         yield from gives[stop]

@@ -14,8 +14,10 @@ from iron.sim.timing import Estimate
 class Profile:
     """Where the time of a launch goes. Every figure is an estimate from the timing model."""
 
-    def __init__(self, estimate: Estimate, launch: Launch, parameters: Mapping[str, float]) -> None:
-        self.estimate, self.launch, self.parameters = estimate, launch, parameters
+    def __init__(
+        self, estimate: Estimate, launch: Launch, parameters: Mapping[str, float], machine: str | None
+    ) -> None:
+        self.estimate, self.launch, self.parameters, self.machine = estimate, launch, parameters, machine
         self.graph = estimate.design.graph
         self.seconds = estimate.seconds
         """One of many launches, as the host sees it."""
@@ -34,9 +36,13 @@ class Profile:
 
     @property
     def title(self) -> str:
-        sequence = [f"sequence {self.launch.shape.sequence.name!r}"] * (len(self.graph.sequences) > 1)
-        values = [f"{name} = {value}" for name, value in self.parameters.items()]
-        return ", ".join([f"{self.graph.name!r} on {self.graph.device.name}", *sequence, *values])
+        parts = [f"{self.graph.name!r} on {self.graph.device.name}"]
+        if self.machine:
+            parts.append(f"machine {self.machine!r}")
+        if len(self.graph.sequences) > 1:
+            parts.append(f"sequence {self.launch.shape.sequence.name!r}")
+        parts += [f"{name} = {value}" for name, value in self.parameters.items()]
+        return ", ".join(parts)
 
     def __repr__(self) -> str:
         return f"<profile of {self.title}: an estimated {si(self.seconds, 's')}>"
