@@ -63,9 +63,9 @@ class Lock:
         self.waiters: list[Actor] = []
 
     def acquire(self, operand: int, actor: Actor) -> bool:
-        """A negative operand takes that much; any other waits for that value, and clears it."""
+        """A negative operand takes that much; any other waits for that value, and leaves it."""
         if self.value >= -operand if operand < 0 else self.value == operand:
-            self.value = self.value + operand if operand < 0 else 0
+            self.value += min(operand, 0)
             return True
         if actor not in self.waiters:
             self.waiters.append(actor)

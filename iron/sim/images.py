@@ -56,6 +56,8 @@ class ImageMachine(Machine):
         self._spent = 0
         self._loaded: int | None = None
         self.array.control_core = self._control_core
+        if image.kind != "TXN" and not strict:
+            self.array.fresh_word = 0  # Firmware clears a partition's memories between contexts.
         if not image.codes:
             self._configure(0)
 

@@ -26,8 +26,8 @@ _CONTROL_BANKS = {"s2mm_control": Direction.S2MM, "mm2s_control": Direction.MM2S
 class TileState:
     """What has been written to one tile."""
 
-    def __init__(self, tile: Coord) -> None:
-        self.kind = tile.kind
+    def __init__(self, tile: Coord, fresh_word: int) -> None:
+        self.kind, self._fresh_word = tile.kind, fresh_word
         self.registers: dict[int, int] = {}
         """By offset."""
         self.iterations: dict[int, int] = defaultdict(int)
@@ -37,7 +37,7 @@ class TileState:
 
     @cached_property
     def memory(self) -> Array:
-        return np.full(self.kind.memory // WORD, POISON, UINT32)
+        return np.full(self.kind.memory // WORD, self._fresh_word, UINT32)
 
     @cached_property
     def written(self) -> Array:
@@ -60,12 +60,14 @@ class RegisterFile:
     def __init__(self, columns: int) -> None:
         self.columns = columns
         self.tiles: dict[Coord, TileState] = {}
+        self.fresh_word = POISON
+        """What memory holds before it is written."""
 
     def tile(self, tile: Coord) -> TileState:
         if tile not in self.tiles:
             if not (0 <= tile.col < self.columns and 0 <= tile.row < ROWS):
                 raise SimulationError(f"there is no tile {tile} in {self.columns} columns of {ROWS} rows")
-            self.tiles[tile] = TileState(tile)
+            self.tiles[tile] = TileState(tile, self.fresh_word)
         return self.tiles[tile]
 
     def read(self, tile: Coord, bank: str, number: int = 0) -> int:

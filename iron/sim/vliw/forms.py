@@ -48,7 +48,7 @@ def _operand_shapes(isa: InstructionSet, instruction: Instruction) -> list[Hasha
         (
             tuple(run.bits for run in runs[register]),
             opcode.bypass(register, field.letter),
-            register if register in LOOP_REGISTERS or "sign" in register else None,
+            register if register in LOOP_REGISTERS else None,
         )
         for field, register in zip(opcode.fields, instruction.operands, strict=True)
         if isinstance(register, str)

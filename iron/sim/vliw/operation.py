@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,7 +25,6 @@ _BYPASS_PHASES = {
     "mov": (Phase.MOVE_BYPASS_WRITE, Phase.MOVE_BYPASS_READ),
     "vec": (Phase.MULTIPLIER_BYPASS_WRITE, Phase.MULTIPLIER_BYPASS_READ),
 }
-_SIGN_SELECTOR = re.compile(r"\w*sign[01]?")
 
 
 class Operation:
@@ -59,13 +57,9 @@ class Operation:
     # Registers. An operand goes by its letter in the table, and one that the syntax leaves out by its name.
 
     def inputs(self) -> list[str]:
-        """The letters of the operands that it computes from, which leaves out addresses and sign selectors."""
+        """The letters of the operands that it computes from, which leaves out an address."""
         address = ("p", "i") if self.opcode.addressing else ()
-        return [
-            letter
-            for letter, operand in zip(self._letters, self._instruction.operands, strict=True)
-            if self.opcode.reads(letter) and letter not in address and not _SIGN_SELECTOR.fullmatch(str(operand))
-        ]
+        return [letter for letter in self._letters if self.opcode.reads(letter) and letter not in address]
 
     def outputs(self) -> list[str]:
         return [letter for letter in self._letters if self.opcode.writes(letter) and letter != "p"]
@@ -115,9 +109,7 @@ class Operation:
 
     def is_signed(self, lane_type: str = "d") -> Lanes:
         """A type such as s16 is signed. Any other takes its sign from the selector that the instruction reads."""
-        named = zip(self._letters, map(str, self._instruction.operands), strict=True)
-        implicit = ((name, name) for name in self.opcode.timing.reads)
-        selectors = [operand for operand, name in (*named, *implicit) if _SIGN_SELECTOR.fullmatch(name)]
+        selectors = [name for name in self.opcode.timing.reads if "sign" in name]
         if lane_type.startswith("s") or not selectors:
             return self.constant(int(lane_type.startswith("s"))).bit(0)
         return self.read(selectors[0]).bit(0)
@@ -149,7 +141,7 @@ class Operation:
         step, inner_wrap = walk[0], self.constant(1).bit(0)
         for first in range(0, len(walk), 4):
             last, stride, count = walk[first + 1], walk[first + 2], walk[first + 3]
-            wraps = count.equals(last)
+            wraps = count >= last
             step = where(inner_wrap & ~wraps, stride, step)
             count = where(inner_wrap, where(wraps, 0, count + 1 & memory.ADDRESS_MASK), count)
             lanes.store(stage, self._place(stage, "i", first + 3), count)
