@@ -2,7 +2,7 @@
 
 import random
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, cycle
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from iron.device.isa import instruction_set
 from iron.ir import program as ir
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, as_int32
-from iron.sim.vliw.core import Core
+from iron.sim.vliw.core import WINDOW, Core
 from iron.sim.vliw.surroundings import Surroundings
 
 BUFFER_BYTES = 256
@@ -293,14 +293,18 @@ def check(program, generation, style=FAST, most_events=None):
 def run_function(function, pointers, scalars, generation, style=FAST):
     """Call a function from a main made for it, with the arguments of `evaluate.run`. Gives its buffers and its routine.
 
-    Each buffer has a window of addresses to itself, so that an access past its end is a fault.
+    While there are enough, each buffer has a window of addresses to itself, so that an access past its end is a fault.
     """
     main = Writer()
-    windows = [address for address in range(0, 1 << 20, 1 << 16) if address != OWN]
+    windows = [address for address in range(0, 1 << 20, WINDOW) if address != OWN]
     starts = [buffer.ctypes.data for buffer, _ in pointers]
     names = [f"buffer{starts.index(start)}" for start in starts]
-    memories = {name: buffer.copy() for name, (buffer, _) in zip(names, pointers, strict=True)}
-    symbols = dict(zip(memories, windows, strict=False))
+    buffers = {name: buffer for name, (buffer, _) in zip(names, pointers, strict=True)}
+    symbols, contents = {}, {}
+    for name, window in zip(buffers, cycle(windows)):
+        before = contents.get(window, np.zeros(0, np.uint8))
+        before = np.pad(before, (0, -len(before) % 64))
+        symbols[name], contents[window] = window + len(before), np.concatenate([before, buffers[name]])
     for number, name in enumerate(names):
         main.point(number, name)
     addresses = tuple(ir.Address(number, Affine(offset)) for number, (_, offset) in enumerate(pointers))
@@ -308,10 +312,12 @@ def run_function(function, pointers, scalars, generation, style=FAST):
     main.body.append(ir.Call(results, "function", addresses, tuple(map(as_int32, scalars))))
     code = compile_core(ir.CoreProgram(main.function(), {"function": function}), generation, style)
     core = Core(instruction_set(generation.architecture), code.link(symbols))
-    for name, memory in memories.items():
-        core.attach(symbols[name], memory)
+    for window, memory in contents.items():
+        core.attach(window, memory)
     core.attach(OWN, np.full(code.stack, 0xA5, np.uint8))
     # The last branch of main, which keeps the core stopped, never runs.
     timeline = code.routines["main"].timeline
     assert core.finish() == code.routines["main"].cycles - timeline[-1].body[-1].cycles + 1
-    return [memories[name] for name in names], code.routines["function"]
+    places = [divmod(symbols[name], WINDOW) for name in names]
+    after = [contents[n * WINDOW][at:][: len(buffers[name])] for name, (n, at) in zip(names, places, strict=True)]
+    return after, code.routines["function"]

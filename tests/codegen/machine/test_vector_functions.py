@@ -1,4 +1,4 @@
-"""Generated machine code, run on the interpreter, against the vector IR's definition and so against NumPy."""
+"""Generated machine code, run on the interpreter, against NumPy."""
 
 import os
 
@@ -25,13 +25,14 @@ def generation(request):
 
 @pytest.fixture
 def routines(generation, monkeypatch):
-    """Has the vectoriser's checks run machine code too, in every style the first time. Collects the routines."""
-    definition, seen = evaluate.run, {}
+    """Has the vectoriser's checks run machine code, in every style the first time. Collects the routines."""
+    seen = {}
 
     def run(function, pointers, scalars):
         styles = (FAST,) if function in seen else STYLES
         runs = {style: run_function(function, pointers, scalars, generation, style) for style in styles}
-        definition(function, pointers, scalars)
+        # The caller compares this with NumPy's result, and knows whether there are NaNs in it, whose bits may differ.
+        pointers[0][0][:] = runs[FAST][0][0]
         for style, (memories, routine) in runs.items():
             for memory, (expected, _) in zip(memories, pointers, strict=True):
                 np.testing.assert_array_equal(memory, expected, str(style))
@@ -102,10 +103,10 @@ def test_more_constants_than_registers(routine_for):
 
 def test_more_live_values_than_registers(routine_for):
     def body(y, x):
-        rows = [x[n] + n for n in range(14)]
+        rows = [x[n] + n for n in range(15)]
         y[:] = sum(rows) & sum(iron.minimum(row, rows[0]) for row in reversed(rows))
 
-    assert routine_for(body, ((96,), np.int16), ((14, 96), np.int16)).cycles
+    assert routine_for(body, ((96,), np.int16), ((15, 96), np.int16)).cycles
 
 
 def test_a_very_long_body_is_scheduled_without_overlap(routine_for, monkeypatch):
