@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from iron.check.coverage import unwritten_message
+from iron.dataflow.cascade import handshake
+from iron.dataflow.script import Give, Take
 from iron.device import registers
 from iron.device.tiles import Coord
 from iron.ir import pattern
@@ -17,7 +19,7 @@ from iron.ir.kernel import Call, Operand, Ref, Require
 from iron.ir.physical import Binding, CoreImage, Storage
 from iron.sim.array import ArrayState
 from iron.sim.codegen import Replacer, compile_kernel
-from iron.sim.engine import Actor
+from iron.sim.engine import Actor, Lock
 from iron.sim.tiles import View
 
 
@@ -59,40 +61,58 @@ class RingPort:
 
 
 class CascadePort(RingPort):
-    """The producer's release and the consumer's acquire meet, if the registers point them at each other."""
+    """One end of a cascade. Two ends meet only if the registers point them at each other."""
 
     def __init__(self, core: CoreActor, binding: Binding, views: Sequence[View], produces: bool) -> None:
         super().__init__(core, binding, views)
-        self.produces, self.offered, self.taken = produces, False, False
         tile, ways = core.image.tile, registers.CASCADE.unpack([core.array.read(core.image.tile, "cascade")])
         sink = Coord(tile.col + 1, tile.row) if ways["to_east"] else Coord(tile.col, tile.row - 1)
         source = Coord(tile.col - 1, tile.row) if ways["from_west"] else Coord(tile.col, tile.row + 1)
-        self.ends = core.cascades.setdefault((tile, sink) if produces else (source, tile), {})
-        self.ends[produces] = self
+        self.produces = produces
+        self.wire = core.cascades.setdefault((tile, sink) if produces else (source, tile), CascadeWire(core.array))
+        if produces:
+            self.wire.data = self.flats[0]
+        self._steps: list[Take | Give] = []
+        """What remains of a handshake that has begun."""
 
     def acquire(self, count: int) -> bool:
-        if not (self.produces or self.holding):
-            source = self.ends.get(True)
-            if not (source and source.offered):
-                return False
-            self.core.do(np.copyto, self.flats[0], source.flats[0])
-            source.offered, source.taken = False, True
-            self.core.array.engine.wake(source.core)
+        if not self.holding and not self._shake_hands(Take(0)):
+            return False
         self.holding = 1
         return True
 
     def release(self, count: int) -> bool:
-        if self.produces and not self.taken:
-            self.offered = True
-            if sink := self.ends.get(False):
-                self.core.array.engine.wake(sink.core)
+        if not self._shake_hands(Give(0)):
             return False
-        self.taken = False
         self._let_go(count)
         return True
 
+    def _shake_hands(self, operation: Take | Give) -> bool:
+        """Go on with the handshake for an acquire or a release, and return whether it is over."""
+        wire = self.wire
+        takes, gives = (wire.taken, wire.offered) if self.produces else (wire.offered, wire.taken)
+        self._steps = self._steps or handshake(operation, self.produces)
+        while self._steps:
+            if isinstance(self._steps[0], Give):
+                gives.add(1)
+            elif not takes.acquire(-1, self.core):
+                return False
+            elif not self.produces:
+                self.core.do(np.copyto, self.flats[0], wire.data)
+            del self._steps[0]
+        return True
 
-Cascades = dict[tuple[Coord, Coord], dict[bool, CascadePort]]
+
+class CascadeWire:
+    """What the two ends of a cascade share."""
+
+    def __init__(self, array: ArrayState) -> None:
+        self.offered, self.taken = Lock(array.engine, "a cascade"), Lock(array.engine, "a cascade")
+        self.data: Array | None = None
+        """The producer's buffer."""
+
+
+Cascades = dict[tuple[Coord, Coord], CascadeWire]
 
 
 class CoreActor(Actor):
