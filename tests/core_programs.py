@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from itertools import count, cycle
 
 import numpy as np
+from emitted import assert_only_listed_forms
 
 from iron.codegen.machine.core import Style, compile_core
 from iron.codegen.vector import evaluate
@@ -269,6 +270,12 @@ class _Tile(Surroundings):
         return True
 
 
+def _core_with(code, generation, *surroundings):
+    isa = instruction_set(generation.architecture)
+    assert_only_listed_forms(isa, code)
+    return Core(isa, code, *surroundings)
+
+
 def check(program, generation, style=FAST, most_events=None):
     """Memory, locks, the cascade and where the core stops must be as the definition has them. Gives code and core.
 
@@ -279,7 +286,7 @@ def check(program, generation, style=FAST, most_events=None):
     with suppress(_StoppedError):
         evaluate.run(program.main, [], [], definition)
     code = compile_core(program, generation, style)
-    core = Core(instruction_set(generation.architecture), code.link(SYMBOLS), _Tile(most_events))
+    core = _core_with(code.link(SYMBOLS), generation, _Tile(most_events))
     core.attach(NEIGHBOUR, memory)
     core.attach(OWN, np.full(code.stack, 0xA5, np.uint8))
     core.run(10_000_000)
@@ -311,7 +318,7 @@ def run_function(function, pointers, scalars, generation, style=FAST):
     results = tuple(main.value() for _ in function.results)
     main.body.append(ir.Call(results, "function", addresses, tuple(map(as_int32, scalars))))
     code = compile_core(ir.CoreProgram(main.function(), {"function": function}), generation, style)
-    core = Core(instruction_set(generation.architecture), code.link(symbols))
+    core = _core_with(code.link(symbols), generation)
     for window, memory in contents.items():
         core.attach(window, memory)
     core.attach(OWN, np.full(code.stack, 0xA5, np.uint8))
