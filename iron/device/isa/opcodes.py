@@ -60,6 +60,8 @@ class Timing(Struct, frozen=True):
     """By letter, the results that are written in another cycle than `write`."""
     off_bypass: str = ""
     """The letters of operands that do not use the bypass."""
+    also_on_bypass: tuple[str, ...] = ()
+    """The registers that the bypass carries for this instruction, though not for others."""
     no_lock: tuple[int, int] | None = None
     """The first and the last cycle of a stream access in which no instruction may hold the unit LOCK."""
 
@@ -190,9 +192,9 @@ class Opcode(Row, frozen=True, eq=False, dict=True, kw_only=True):
     def bypass(self, register: str, letter: str) -> str | None:
         """The bypass that an operand is on when it names this register."""
         name = self.timing.bypass
-        if name and letter not in self.timing.off_bypass and register in self.registers.bypasses[name]:
-            return name
-        return None
+        if not name or letter in self.timing.off_bypass:
+            return None
+        return name if register in self.registers.bypasses[name] or register in self.timing.also_on_bypass else None
 
 
 class Access(NamedTuple):

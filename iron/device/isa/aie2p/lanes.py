@@ -6,6 +6,7 @@ Where AIE2 has the sign in the mnemonic, AIE2P names vaddsign0 or vaddsign1. Suc
 from collections.abc import Iterator
 from itertools import product
 
+from iron.device.isa.aie2p.registers import WH
 from iron.device.isa.opcodes import Row, Timing
 
 _RISING = {8: "00", 16: "01", 32: "10", 64: "11"}
@@ -90,12 +91,14 @@ def _moves() -> Iterator[Row]:
     for to, source in product(write_ports, read_ports):
         units = f"{read_ports[source]} {write_ports[to]}"
         yield _row(f"vmov {{d:{to}.moved}}, {{a:{source}.moved}}", "dddddd aaaaaa 0010010111", units)
-    yield _row("vmov {d:w}, {a:w}", "ddddd 0 aaaaa 00100010111")
+    # Unlike AIE2's, and unlike the conversions, these have the bypass for a high half too.
+    halves = Timing(2, bypass="mov", also_on_bypass=tuple(WH))
+    yield Row("mv", "vmov {d:w}, {a:w}", "ddddd 0 aaaaa 00100010111", halves)
+    yield Row("mv", "vmov {d:w}, {a:q}", "ddddd 0 00aa 011111100111", halves)
+    yield Row("mv", "vmov {d:q}, {a:w}", "00dd 01 aaaaa 01100010111", halves)
     yield _row("vmov {d:cm}, {a:cm}", "dddd 00 aaaa 010001010111", "ACC_RM@1 ACC_WM@2")
     yield _row("vmov {d:ex}, {a:ex}", "dddd 00 aaaa 001011100111")
     yield _row("vmov {d:q}, {a:q}", "00dd 01 00aa 010111100111")
-    yield _row("vmov {d:w}, {a:q}", "ddddd 0 00aa 011111100111")
-    yield _row("vmov {d:q}, {a:w}", "00dd 01 aaaaa 01100010111")
     yield _row("vmov {d:qx}, {a:qx}", "00dd 00 00aa 001000010111")
     yield _row("vmov {d:qex}, {a:qex}", "00dd 00 00aa 000000010111")
 
