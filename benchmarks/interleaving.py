@@ -16,10 +16,11 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from iron.codegen.machine.statements import routine_of
+
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
 from iron.codegen.machine.routine import Routine
-from iron.codegen.machine.statements import routine_of
 from iron.ir.kernel import Reduce, Store, walk
 
 Spec = tuple[tuple[int, ...], Any]

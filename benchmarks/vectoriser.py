@@ -12,7 +12,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
-from iron.codegen.vector.plan import plan
+from iron.codegen.plan import plan
 from iron.codegen.vector.vectorise import TARGETS, work
 from iron.device.tiles import DEVICES
 

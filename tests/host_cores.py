@@ -7,12 +7,14 @@ import ctypes
 import re
 import shutil
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
 from peer import tool
 
+from iron.codegen.main_function import symbols
 from iron.codegen.vector import evaluate
 from iron.ir import pattern
 from iron.ir.dtypes import BF16
@@ -221,9 +223,17 @@ class Ports:
         self.move()
 
 
+def _loaded(image, memory):
+    """A core's memory as the configuration leaves it: rubbish, but for initial contents."""
+    memory[:] = np.random.default_rng(0).integers(0, 256, len(memory))
+    for storage in (storage for storage in image.storage.values() if storage.init):
+        memory[storage.address :][: len(storage.init)] = np.frombuffer(storage.init, np.uint8)
+    return memory
+
+
 def run_on_host(program, inputs, directory, files=None):
     """Feeds objects to the only core, by FIFO name, until it stops. Returns the objects that it made."""
-    files = files or program.files()
+    files = files or program.aiecc_inputs
     for name, contents in files.items():
         (directory / name).write_bytes(contents)
     tool(directory, "aiecc", "--no-progress", "--output-dir=o", "--get=peano-linked_{0}.ll", "aie.mlir")
@@ -239,10 +249,8 @@ def run_on_host(program, inputs, directory, files=None):
         np.ctypeslib.as_array((ctypes.c_uint8 * size).in_dll(library, name))
         for name, size in (("memory", 65536), ("operands", 8 * SLOT))
     )
-    memory[:] = np.random.default_rng(0).integers(0, 256, len(memory))
     (image,) = program.design.cores.values()
-    for storage in (storage for storage in image.storage.values() if storage.init):
-        memory[storage.address :][: len(storage.init)] = np.frombuffer(storage.init, np.uint8)
+    _loaded(image, memory)
     core, ports, errors = Core(program.device), Ports(image, memory, inputs), []
     core.patterns |= {"acquire": ports.acquire, "release": ports.release}
     models, modes = [core.model(name) for name, _ in intrinsics], dict(core.modes)
@@ -265,3 +273,31 @@ def run_on_host(program, inputs, directory, files=None):
         raise errors[0]
     assert core.modes == modes or "kernels.ll" not in files
     return {port.fifo: np.array(ports.waiting[port.fifo]) for port in image.ports}
+
+
+class _Evaluated(evaluate.Surroundings):
+    def __init__(self, functions, image, inputs):
+        super().__init__(functions)
+        self.symbols, self.memory = symbols(image), _loaded(image, np.empty(65536, np.uint8))
+        self.ports = Ports(image, self.memory, inputs)
+
+    def buffer(self, symbol):
+        storage = self.symbols[symbol]
+        return self.memory[storage.address :][: -(-storage.nbytes // 32) * 32]
+
+    def perform(self, instruction):
+        number = self.symbols[instruction.lock].number
+        if instruction.action == "acquire":
+            self.ports.acquire(number, -instruction.count)
+        else:
+            self.ports.release(number, instruction.count)
+
+
+def evaluate_core(program, inputs):
+    """The same, by the definition of the core's typed program."""
+    ((name, image),) = program.design.cores.items()
+    typed = program.lowered.cores[name].program
+    outside = _Evaluated(typed.functions, image, inputs)
+    with suppress(Blocked):
+        evaluate.run(typed.main, [], [], outside)
+    return {port.fifo: np.array(outside.ports.waiting[port.fifo]) for port in image.ports}

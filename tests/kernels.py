@@ -16,13 +16,13 @@ FLOATS = (bfloat16, np.float32)
 DEVICES = ("npu1", "npu2")
 
 
-def design_of(body, output, *inputs, device="npu2", objects=1):
+def design_of(body, output, *inputs, device="npu2", objects=1, stack=None):
     """`body(y, *xs)` on each of some objects. The output and at most two inputs are (shape, dtype)."""
     with Design("kernel", device=device) as design:
         sources = [ObjectFifo(f"in{n}", *spec) for n, spec in enumerate(inputs)]
         sink = ObjectFifo("out", *output)
 
-        @core
+        @core(stack=stack)
         def compute():
             for _ in iron.range(objects):
                 xs = [source.acquire(1)[0] for source in sources]
@@ -38,6 +38,10 @@ def design_of(body, output, *inputs, device="npu2", objects=1):
                 source.fill(tensor)
             sink.drain(result)
     return design
+
+
+def scalar_statements(design):
+    return [line for line in iron.compile(design).explain().splitlines() if "not vectorised" in line]
 
 
 def assigning(function):

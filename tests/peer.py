@@ -44,7 +44,7 @@ def derive_all(mlir, directory, full_elf=False):
 
 def core_ir(mlir, directory, program=None):
     """The LLVM IR that Peano would be given, for each core. Vector kernels come from the program's files."""
-    for name, contents in program.files().items() if program else ():
+    for name, contents in program.aiecc_inputs.items() if program else ():
         (directory / name).write_bytes(contents)
     (directory / "aie.mlir").write_text(mlir)
     tool(directory, "aiecc", "--no-progress", "--output-dir=o", "--get=peano-linked_{0}.ll", "aie.mlir")

@@ -11,10 +11,8 @@ import iron
 from benchmarks import timing_accuracy as silicon
 from benchmarks.timing_effects import pipeline
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
-from iron.codegen.machine.statements import statement_cycles
 from iron.device.tiles import NPU1
 from iron.ir.diagnostics import FitError
-from iron.ir.kernel import Store, walk
 from iron.sim.timing import Costs, estimate
 from iron.sim.timing.estimate import EXACT_TURNS
 
@@ -236,11 +234,8 @@ def test_neighbours_pass_objects_faster_than_streams():
 def test_kernel_cycles_say_where_they_come_from(device, basis):
     design = iron.library.matmul(256, 256, 256, dtype=np.int8, out_dtype=np.int32, tile=(64, 64, 32), device=device)
     program = iron.compile(design)
-    profile, kernel = program.profile(), next(iter(program.design.cores.values())).kernel
+    profile = program.profile()
     assert {core.basis for core in profile.cores} == {basis} and basis in str(profile)
-    if device == "npu1":
-        zero, multiply = (statement_cycles(kernel, stmt) for stmt in walk(kernel.body) if isinstance(stmt, Store))
-        assert profile.estimate.cores[0].work.cycles == 2 * (zero + 4 * multiply)
 
 
 def test_constants_can_be_changed():

@@ -36,13 +36,14 @@ def add_design_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--kernels",
-        choices=("peano", "aie2"),
-        default="peano",
-        help="what compiles vector code; aie2 is our own back end for npu1, which has not run on silicon",
+        choices=("aie2", "peano"),
+        default="aie2",
+        help="what compiles the cores: iron itself, for both devices (the default), or AMD's Peano",
     )
     parser.add_argument(
-        "--no-interleave", action="store_true", help="in our AIE2 back end, keep loops apart from the code around them"
+        "--no-interleave", action="store_true", help="keep a core's loops apart from the code around them"
     )
+    parser.add_argument("--no-hardware-loops", action="store_true", help="close every loop in a core with a branch")
 
 
 def compile_design(arguments: argparse.Namespace) -> "iron.Program":
@@ -62,6 +63,7 @@ def compile_design(arguments: argparse.Namespace) -> "iron.Program":
         repeat_chains=arguments.repeat_chains,
         kernels=arguments.kernels,
         interleave=not arguments.no_interleave,
+        hardware_loops=not arguments.no_hardware_loops,
     )
 
 

@@ -31,6 +31,24 @@ def unsigned(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+class Span(NamedTuple):
+    """Inclusive bounds."""
+
+    low: int
+    high: int
+
+    def holds(self, other: Span) -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+    def union(self, other: Span) -> Span:
+        return Span(min(self.low, other.low), max(self.high, other.high))
+
+
+def span_of_type(dtype: DType) -> Span:
+    """The least and the greatest value of an integer type or of bool."""
+    return Span(0, 1) if dtype == BOOL else Span(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
 class Format(NamedTuple):
     """The fields of a float type, as masks on its bits."""
 

@@ -1,25 +1,30 @@
-"""The cores of a design, and the functions that they call, as a template takes them."""
+"""The cores' programs as text for aiecc: each main function as MLIR, and the functions that it calls as LLVM IR."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from math import prod
 from pathlib import PurePath
 from string import Template
 from typing import NamedTuple
 
-from iron.codegen.program import Calls, Signature, argument_types, core_program, signature_of, symbols, vector_types
-from iron.codegen.vector.plan import Plan, plan
-from iron.codegen.vector.vectorise import FEWEST_ELEMENTS, TARGETS
+from iron.codegen.cores import CompiledCore
+from iron.codegen.llvm import selection as llvm
+from iron.codegen.llvm.shielding import ZERO, ZERO_NAME, shielded
+from iron.codegen.main_function import symbols
+from iron.codegen.mlir import selection as mlir
+from iron.codegen.mlir.types import buffer_type, element_type
+from iron.device.tiles import Generation
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir import program as ir
-from iron.ir.diagnostics import DesignError, Loc
-from iron.ir.kernel import Call, External, Kernel, walk
-from iron.ir.physical import CoreImage, PhysicalDesign
+from iron.ir.diagnostics import DesignError
+from iron.ir.kernel import Call, External, Kernel, Operand, walk
+from iron.ir.physical import CoreImage
 
 KERNELS_FILE = "kernels.ll"
 
 
 class Function(NamedTuple):
+    """A C++ function, as MLIR declares it."""
+
     name: str
     types: tuple[str, ...]
     object: str
@@ -33,7 +38,7 @@ def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
     for kernel in dict.fromkeys(kernels):
         for call in (stmt for stmt in walk(kernel.body) if isinstance(stmt, Call)):
             target = object_of(call.function.source, call.function.flags)
-            function = Function(call.function.name, argument_types(call, kernel), target)
+            function = Function(call.function.name, _argument_types(call, kernel), target)
             first, origin = declared.setdefault(function.name, (function, call.function))
             if first != function:
                 notes = [(origin.loc, "it is first declared here")]
@@ -43,63 +48,71 @@ def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
     return [function for function, _ in declared.values()]
 
 
-class VectorFunction(NamedTuple):
-    name: str
+def _argument_types(call: Call, kernel: Kernel) -> tuple[str, ...]:
+    def type_of(buffer: int) -> str:
+        return buffer_type(kernel.buffers[buffer].nbytes, kernel.buffers[buffer].dtype)
+
+    return tuple(type_of(arg.ref.buffer) if isinstance(arg, Operand) else element_type(arg.dtype) for arg in call.args)
+
+
+class LinkedFunction(NamedTuple):
+    """A function of `KERNELS_FILE`."""
+
+    symbol: str
     types: tuple[str, ...]
     code: ir.Function
-    loc: Loc
-    """Of the first statement that uses it."""
+    title: str
+
+    @property
+    def result_types(self) -> list[str]:
+        return ["i32"] * len(self.code.results)
 
 
-def _plans(design: PhysicalDesign) -> dict[Kernel, Plan]:
-    stacks: dict[Kernel, int] = {}
-    for core in design.cores.values():
-        stacks[core.kernel] = min(stacks.get(core.kernel, core.stack), core.stack)
-    target = TARGETS[design.graph.device.generation]
-    return {kernel: plan(kernel, target, stack) for kernel, stack in stacks.items()}
+class CoreTexts:
+    """Each distinct program is printed once, and each distinct function gets one symbol in the whole design."""
 
+    def __init__(self, cores: Mapping[str, CompiledCore]) -> None:
+        self._cores = cores
+        self._linked: dict[tuple[object, ...], LinkedFunction] = {}
+        programs = dict.fromkeys(core.program for core in cores.values())
+        self._bodies = {program: self._template(program) for program in programs}
 
-def vector_calls(design: PhysicalDesign) -> tuple[list[VectorFunction], dict[Kernel, Calls]]:
-    """The distinct functions in `KERNELS_FILE`, and where each kernel calls them."""
-    functions: dict[object, VectorFunction] = {}
-    calls: dict[Kernel, Calls] = {}
-    for kernel, planned in _plans(design).items():
-        named = calls[kernel] = {}
-        for stmt, call in planned.calls.items():
-            # No name of a user's can have a dot in it.
-            new = VectorFunction(f"iron.vector.{len(functions)}", vector_types(call, kernel), call.function, stmt.loc)
-            named[stmt] = functions.setdefault((new.types, new.code), new).name, call
-    return list(functions.values()), calls
+    @property
+    def functions(self) -> list[LinkedFunction]:
+        return list(self._linked.values())
 
+    def body(self, core: CoreImage, name_of: Callable[[object], str]) -> str:
+        """The region of a core's `aie.core`. `name_of` gives the MLIR name of a buffer, a lock or a FIFO."""
+        names = {symbol: name_of(thing) for symbol, thing in symbols(core).items()}
+        return self._bodies[self._cores[core.name].program].substitute(names)
 
-def scalar_statements(design: PhysicalDesign) -> list[str]:
-    """Each assignment to a tile that runs one element at a time, with its line and the reason."""
-    left = [(store, why) for planned in _plans(design).values() for store, why in planned.scalar.items()]
-    notes = (f"{store.loc}: not vectorised: {why}" for store, why in left if prod(store.dest.shape) >= FEWEST_ELEMENTS)
-    return list(dict.fromkeys(notes))
+    def is_tight(self, core: CoreImage) -> bool:
+        """Whether Peano's code might overrun the stack that was reserved for ours."""
+        return core.stack < self._cores[core.name].peano_stack
 
+    def kernel_files(self, generation: Generation) -> dict[str, bytes]:
+        """What aiecc needs beside the MLIR to compile the cores, C++ kernels aside."""
+        functions = [(each.symbol, each.title, llvm.select(each.code, generation)) for each in self.functions]
+        if not functions:
+            return {}
+        declarations = dict(entry for _, _, definition in functions for entry in definition.declarations.items())
+        return {KERNELS_FILE: render("kernels.ll.j2", functions=functions, declarations=declarations).encode()}
 
-def kernel_files(design: PhysicalDesign, elsewhere: Container[str] = ()) -> dict[str, bytes]:
-    """What aiecc needs beside the MLIR to compile the cores, external kernels and the functions `elsewhere` aside."""
-    from iron.codegen.llvm.selection import select
+    def _template(self, program: ir.CoreProgram) -> Template:
+        def link(name: str, types: tuple[str, ...]) -> str:
+            function = ZERO if name == ZERO_NAME else program.functions[name]
+            origin = program.plan.origins.get(function)
+            # MLIR has no pointers, so a statement's function needs a symbol for each set of buffer types.
+            key = (function, types) if origin else (name,)
+            if key not in self._linked:
+                symbol, title = name, "A routine that cores share"
+                if origin:
+                    symbol = f"{name.partition('.')[0]}.{len(self._linked)}"
+                    title = one_line(f"{PurePath(origin[0]).name}:{origin[1]}")
+                code = shielded(function)
+                self._linked[key] = LinkedFunction(llvm.PREFIX + symbol, types, code, title)
+                for call in (step for step in ir.walk(code.body) if isinstance(step, ir.Call)):
+                    link(call.function, ("i32",) * len(call.scalars))
+            return self._linked[key].symbol
 
-    functions = [
-        (name, one_line(f"{PurePath(loc[0]).name}:{loc[1]}"), select(code, design.graph.device.generation))
-        for name, _, code, loc in vector_calls(design)[0]
-        if name not in elsewhere
-    ]
-    if not functions:
-        return {}
-    declarations = dict(entry for _, _, definition in functions for entry in definition.declarations.items())
-    return {KERNELS_FILE: render("kernels.ll.j2", functions=functions, declarations=declarations).encode()}
-
-
-def body_writer(name_of: Callable[[object], str], calls: Mapping[Kernel, Calls]) -> Callable[[CoreImage], str]:
-    """Each distinct program is lowered once. Whatever is not among the `calls` becomes scalar loops."""
-
-    @cache
-    def template(signature: Signature) -> Template:
-        instructions = core_program(signature, calls[signature.kernel])
-        return Template(render("core.mlir.j2", instructions=instructions))
-
-    return lambda core: template(signature_of(core)).substitute({k: name_of(v) for k, v in symbols(core).items()})
+        return Template(render("core.mlir.j2", lines=mlir.select(shielded(program.main), link)))

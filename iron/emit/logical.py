@@ -7,18 +7,22 @@ from types import SimpleNamespace as Row
 
 from msgspec.structs import replace
 
-from iron.codegen.code import memref_type
+from iron.codegen.cores import CompiledCore
+from iron.codegen.main_function import core_program
+from iron.codegen.mlir.types import memref_type
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.descriptor import LIMITS
 from iron.device.registers import BD, register_address
 from iron.device.switch import TOKEN_PACKET_ID
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Channel
+from iron.emit.cores import CoreTexts
 from iron.emit.mlir import module_names, tile_contents, tile_name
 from iron.emit.object_fifos import in_elements, split_levels, stream_order
 from iron.emit.text import one_line, render
 from iron.ir.diagnostics import listed
 from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, End
-from iron.ir.physical import CoreImage, Route
+from iron.ir.physical import CoreImage, PortRing, Route
 from iron.ir.sequence import RuntimeSequence
 from iron.lowering.control.operations import address_slots, core_slots
 from iron.lowering.control.subsumption import Link, Task
@@ -52,6 +56,7 @@ class _Module:
         self.split, options = split_levels(self.design), lowered.options
         self.names, self.sequence_names = module_names(self.design)
         # A task is configured once and started once, so no descriptor is pushed again as it stands.
+        self.cores = lowered.cores
         self.events: dict[str, list[Event]] = {}
         for name, live in lowered.launches.items():
             lanes = plan_tasks(self.design, live, options.optimize, options.repeat_chains)
@@ -70,6 +75,15 @@ class _Module:
             for tensor, dtype in zip(self.graph.tensors, self.dtypes, strict=True)
         ]
 
+    def _program(self, core: CoreImage) -> CompiledCore:
+        """The core's program, with the rings of its `aie.objectfifo`s left to aiecc."""
+        compiled = self.cores[core.name]
+        pairs = zip(compiled.signature.rings, core.ports, strict=True)
+        rings = tuple(ring if port.slots else PortRing(slots=0, first=0, cascade=False) for ring, port in pairs)
+        signature = compiled.signature._replace(rings=rings)
+        program = core_program(signature, compiled.program.plan, TARGETS[self.graph.device.generation])
+        return replace(compiled, program=program)
+
     def text(self) -> str:
         graph, split, rest = self.graph, self.split, self.split.rest
         routes = {channel: route for route in rest.routes for channel in (route.source, *route.sinks)}
@@ -80,7 +94,9 @@ class _Module:
         used = {channel.tile for route in self.design.routes for channel in (route.source, *route.sinks)}
         used |= {s.tile for s in self.design.storage} | {lock.tile for lock in rest.locks}
         used |= {core.tile for core in rest.cores.values()}
-        contents = tile_contents(replace(rest, programs=tuple(programs)), sorted(used), self.names, self.symbols)
+        cores = CoreTexts({name: self._program(core) for name, core in rest.cores.items()})
+        rest_in_packets = replace(rest, programs=tuple(programs))
+        contents = tile_contents(rest_in_packets, cores, sorted(used), self.names, self.symbols)
         for storage in split.floating:
             self.symbols[storage].address = None
         shims = [channel for channel in routes if channel.tile.kind is SHIM]

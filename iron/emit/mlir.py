@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from itertools import groupby
 from types import SimpleNamespace as Row
 
-from iron.codegen.code import memref_type
+from iron.codegen.mlir.types import memref_type
 from iron.device import switch
 from iron.device.switch import Port
 from iron.device.tiles import CORE, SHIM, WORD, Coord, Direction
 from iron.emit.configuration import cascade_directions
-from iron.emit.cores import KERNELS_FILE, body_writer, functions_of, vector_calls
+from iron.emit.cores import KERNELS_FILE, CoreTexts, functions_of
 from iron.emit.text import Identifiers, one_line, render
 from iron.formats import txn
 from iron.ir.control import ControlProgram
@@ -32,12 +32,12 @@ def module_names(design: PhysicalDesign) -> tuple[Identifiers, dict[str, str]]:
     return names, {s.name: names.new(s.name if len(sequences) > 1 else "sequence") for s in sequences}
 
 
-def physical_mlir(design: PhysicalDesign, sequences: Mapping[str, ControlProgram]) -> str:
+def physical_mlir(design: PhysicalDesign, cores: CoreTexts, sequences: Mapping[str, ControlProgram]) -> str:
     graph, (names, symbols) = design.graph, module_names(design)
     return render(
         "physical.mlir.j2",
         title=one_line(f"Design {graph.name!r}, placed and routed by iron."),
-        **tile_contents(design, design.tiles, names, {}),
+        **tile_contents(design, cores, design.tiles, names, {}),
         switches=_switches(design),
         arguments=[Row(name=names.new(f"arg_{t.name}"), type=memref_type(t.nbytes, t.dtype)) for t in graph.tensors],
         sequences=[_sequence(symbols[name], program, names) for name, program in sequences.items()],
@@ -45,7 +45,7 @@ def physical_mlir(design: PhysicalDesign, sequences: Mapping[str, ControlProgram
 
 
 def tile_contents(
-    design: PhysicalDesign, tiles: list[Coord], names: Identifiers, symbols: dict[object, Row]
+    design: PhysicalDesign, cores: CoreTexts, tiles: list[Coord], names: Identifiers, symbols: dict[object, Row]
 ) -> dict[str, object]:
     """The tiles with their buffers, locks, cores and DMAs. Adds each buffer and lock to `symbols`."""
     # The prefixes keep these apart from the names that the templates make up.
@@ -63,13 +63,10 @@ def tile_contents(
         symbols[lock] = Row(
             name=names.new(f"lock_{lock.name}"), tile=tile_name(lock.tile), number=lock.number, initial=lock.initial
         )
-    vector_functions, calls = vector_calls(design)
-    objects: dict[str, str] = {}
-    if design.own_kernels:
-        from iron.emit.assembly import OBJECT_FILE, own_routines
 
-        objects = dict.fromkeys(own_routines(design), OBJECT_FILE)
-    body_of = body_writer(lambda thing: ("@" if isinstance(thing, str) else "%") + symbols[thing].name, calls)
+    def name_of(thing: object) -> str:
+        return f"{'@' if isinstance(thing, str) else '%'}{symbols[thing].name}"
+
     return {
         "device": design.graph.device.name,
         "tiles": [
@@ -79,14 +76,14 @@ def tile_contents(
         "buffers": [symbols[storage] for storage in design.storage],
         "locks": [symbols[lock] for lock in design.locks],
         "functions": functions_of(core.kernel for core in design.cores.values()),
-        "vector_functions": vector_functions,
-        "own_objects": objects,
+        "linked_functions": cores.functions,
         "kernels_file": KERNELS_FILE,
         "cores": [
             Row(
                 title=one_line(f"Core {core.name!r}"),
                 tile=tile_name(core.tile),
-                body=body_of(core),
+                body=cores.body(core, name_of),
+                is_tight=cores.is_tight(core),
                 stack=core.stack,
                 cascade=any(core.cascade)
                 and [

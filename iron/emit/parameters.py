@@ -5,7 +5,7 @@ from types import SimpleNamespace as Row
 
 import numpy as np
 
-from iron.codegen.code import element_type
+from iron.codegen.mlir.types import element_type
 from iron.emit.control_code import ControlCode
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir.control import ParameterPlan, Slot

@@ -8,8 +8,7 @@ from iron.device.tiles import SHIM
 from iron.emit.control_code import ControlCode
 from iron.emit.text import render
 from iron.ir.diagnostics import listed
-from iron.ir.kernel import Require, walk
-from iron.lowering.fit.budget import externals
+from iron.ir.kernel import Require, externals, walk
 from iron.lowering.graph.parameters import RECEIPTS
 from iron.lowering.pipeline import Lowered
 

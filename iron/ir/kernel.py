@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
+from functools import lru_cache
 from math import prod
 from typing import Literal, assert_never, cast
 
@@ -365,3 +366,9 @@ def own_buffers(kernel: Kernel) -> list[int]:
     """The buffers in use that need storage of their own, which a FIFO's objects do not."""
     used = {ref.buffer for stmt in walk(kernel.body) for ref in (*reads(stmt), *writes(stmt))}
     return sorted(number for number in used if kernel.buffers[number].role is not Role.OBJECT)
+
+
+@lru_cache(maxsize=256)
+def externals(kernel: Kernel) -> list[External]:
+    """The C++ functions that a kernel calls."""
+    return list(dict.fromkeys(stmt.function for stmt in walk(kernel.body) if isinstance(stmt, Call)))

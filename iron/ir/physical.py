@@ -142,10 +142,6 @@ class PhysicalDesign(Struct, frozen=True):
     """The channel behind each placeholder."""
     packets: Mapping[str, int]
     """The id of each packet-switched FIFO."""
-    own_kernels: bool = False
-    """Whether hardware runs the vector functions as our own AIE2 back end compiles them, and not as Peano does."""
-    interleave: bool = True
-    """Whether that back end merges the code around a loop with its prologue and epilogue."""
 
     @property
     def tiles(self) -> list[Coord]:

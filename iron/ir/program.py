@@ -11,11 +11,13 @@ lacks (unaligned access, tails, 64-bit integers, scalar floats, exp) is already 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple, assert_never
 
 from msgspec import Struct
 
 from iron.ir.affine import Affine
+from iron.ir.diagnostics import Loc
 from iron.ir.dtypes import DType
 from iron.ir.kernel import Expr, Stmt
 
@@ -317,13 +319,18 @@ class Invocation(NamedTuple):
     """Each is passed as its bits, extended to 32 by zeros."""
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True, eq=False, dict=True):
     """How the statements of a kernel are compiled. The few that are not named here stay in the main function."""
 
     calls: Mapping[Stmt, Invocation]
     """For assignments to tiles, and for whole loops whose bodies then need no code."""
     scalar: Mapping[Stmt, str]
     """Why each of those that goes one element at a time does so."""
+
+    @cached_property
+    def origins(self) -> dict[Function, Loc]:
+        """The line of the first statement that uses each function."""
+        return {invocation.function: stmt.loc for stmt, invocation in reversed(list(self.calls.items()))}
 
 
 class CoreProgram(Struct, frozen=True, eq=False):

@@ -7,18 +7,18 @@ placement: a FIFO between two cores has one ring for both if they can share memo
 from collections.abc import Set
 
 from iron.check.launch import needs_gate
+from iron.codegen.cores import Backend, compile_core_of
 from iron.ir.graph import CoreNode, End, Graph
 from iron.ir.physical import CoreSignature, PortRing
-from iron.lowering.fit.budget import stack_bytes
-from iron.lowering.stages import CoreProgram, CorePrograms, Form
+from iron.lowering.stages import CorePrograms, Form
 
 
-def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool) -> CorePrograms:
+def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, backend: Backend) -> CorePrograms:
     """The program of every core, if the named FIFOs lie in memory that both of their cores reach."""
     programs = {}
     for name, core in form.graph.cores.items():
         signature = _signature(form.graph, core, in_shared_memory, loop_cores)
-        programs[name] = CoreProgram(signature, stack_bytes(core))
+        programs[name] = compile_core_of(core, signature, backend)
     return programs
 
 

@@ -6,10 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iron.check.launch import LiveLaunch, Shape, balance, make_live
+from iron.codegen.cores import Backend, Kernels
+from iron.codegen.machine.core import Style
 from iron.ir.connection import shareable_fifos
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
 from iron.ir.diagnostics import DesignError, FitError
 from iron.ir.graph import Graph
+from iron.ir.kernel import externals
 from iron.ir.physical import PhysicalDesign
 from iron.lowering.candidates import forms
 from iron.lowering.checking import check_design
@@ -24,7 +27,7 @@ from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.place import placements
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.preparing import prepare
-from iron.lowering.stages import Form, Prepared
+from iron.lowering.stages import CorePrograms, Fitted, Form, Prepared
 
 _SHARE_OF_A_FORM = 0.4
 """Of the effort that is left."""
@@ -37,12 +40,15 @@ class Options(Struct, frozen=True):
     flow: Flow | None = None
     optimize: bool = True
     repeat_chains: bool = False
+    kernels: Kernels = "aie2"
+    style: Style = Style()
 
 
 class Lowered(Struct, frozen=True):
     """A design that fits the array, and all that is needed to make the control code of any launch."""
 
     design: PhysicalDesign
+    cores: CorePrograms
     plan: ParameterPlan
     options: Options
     launches: Mapping[str, LiveLaunch]
@@ -71,15 +77,22 @@ class Lowered(Struct, frozen=True):
 def lower(graph: Graph, options: Options) -> Lowered:
     """Check a design and put it on the array, in the first of its forms that fits."""
     balanced = check_design(graph, options.optimize)
-    flow = options.flow or default_flow(balanced.graph)
-    plan = plan_parameters(balanced.graph, scratchpad=flow == "elf" and graph.device.generation.has_scratchpad)
+    options = _settled(options, balanced.graph)
+    plan = plan_parameters(balanced.graph, scratchpad=options.flow == "elf" and graph.device.generation.has_scratchpad)
     prepared = prepare(balanced, plan, options.optimize)
-    form, design = _first_fit(prepared, options)
+    form, cores, design = _first_fit(prepared, options)
     largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
-    return Lowered(design, plan, replace(options, flow=flow), largest)
+    return Lowered(design, cores, plan, options, largest)
 
 
-def _first_fit(prepared: Prepared, options: Options) -> tuple[Form, PhysicalDesign]:
+def _settled(options: Options, graph: Graph) -> Options:
+    """Only Peano compiles C++, and our own image is an xclbin unless the user asks for another."""
+    kernels = "peano" if any(externals(core.kernel) for core in graph.cores.values()) else options.kernels
+    flow = options.flow or ("xclbin" if kernels == "aie2" else default_flow(graph))
+    return replace(options, kernels=kernels, flow=flow)
+
+
+def _first_fit(prepared: Prepared, options: Options) -> Fitted:
     """If no form fits, the error is that of the least demanding one."""
     effort = Effort()
     misfits: list[FitError] = []
@@ -89,17 +102,18 @@ def _first_fit(prepared: Prepared, options: Options) -> tuple[Form, PhysicalDesi
         elif isinstance(fitted := _fit(form, options, effort.share(_SHARE_OF_A_FORM)), FitError):
             misfit = fitted
         else:
-            return form, fitted
+            return fitted
         # After a separation, the error would be about pairs of FIFOs that were never the first choice.
         if not candidate.separations:
             misfits.append(misfit)
     raise misfits[-1]
 
 
-def _fit(form: Form, options: Options, effort: Effort) -> PhysicalDesign | FitError:
+def _fit(form: Form, options: Options, effort: Effort) -> Fitted | FitError:
     """Make the cores' programs, place, and allocate. If no placement works, the error is that of the first."""
+    backend = Backend(form.graph.device.generation, options.kernels, options.style)
     try:
-        netlist = Netlist(form.graph, core_programs(form, shareable_fifos(form.graph), options.loop_cores))
+        netlist = Netlist(form.graph, core_programs(form, shareable_fifos(form.graph), options.loop_cores, backend))
     except FitError as misfit:
         return misfit
     misfits: list[FitError] = []
@@ -107,8 +121,8 @@ def _fit(form: Form, options: Options, effort: Effort) -> PhysicalDesign | FitEr
         if isinstance(placement, FitError):
             return placement
         try:
-            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores)
-            return allocate(netlist, placement, programs, effort)
+            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores, backend)
+            return Fitted(form, programs, allocate(netlist, placement, programs, effort))
         except FitError as misfit:
             misfits.append(misfit)
     return misfits[0]

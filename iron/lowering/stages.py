@@ -1,12 +1,14 @@
 """What each stage of the pipeline hands to the next. Each type stands for a guarantee that the one before lacks."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from iron.check.launch import Launch, LiveLaunch
+from iron.codegen.cores import CompiledCore
 from iron.ir.graph import Graph
-from iron.ir.physical import CoreSignature
+from iron.ir.physical import PhysicalDesign
 
 
 class Balanced(Struct, frozen=True):
@@ -43,13 +45,13 @@ class Form(Struct, frozen=True):
     launches: tuple[LiveLaunch, ...]
 
 
-class CoreProgram(Struct, frozen=True):
-    """The code of a core, as far as placing and allocating need to know it."""
-
-    signature: CoreSignature
-    stack: int
-    """In bytes."""
-
-
-CorePrograms = Mapping[str, CoreProgram]
+CorePrograms = Mapping[str, CompiledCore]
 """By the name of the core."""
+
+
+class Fitted(NamedTuple):
+    """A form whose cores are compiled, and whose every buffer, lock, descriptor and wire has its place."""
+
+    form: Form
+    cores: CorePrograms
+    design: PhysicalDesign

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, get_args
 
-from msgspec.structs import replace
-
+from iron.codegen.cores import Kernels
+from iron.codegen.machine.core import Style
 from iron.design import Design
-from iron.device.tiles import NPU1
+from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
 from iron.ir.control import Flow
@@ -22,6 +22,7 @@ from iron.runtime.entry import Entry
 from iron.runtime.session import Outputs, Session, Timings
 
 if TYPE_CHECKING:
+    from iron.emit.cores import CoreTexts
     from iron.report.launch_profile import Profile
     from iron.sim.timing import Costs
 
@@ -35,31 +36,27 @@ def compile(
     *,
     optimize: bool = True,
     repeat_chains: bool = False,
-    kernels: Literal["peano", "aie2"] = "peano",
+    kernels: Kernels = "aie2",
     interleave: bool = True,
+    hardware_loops: bool = True,
 ) -> Program:
-    """Check a design, place and route it, and write its control code.
+    """Check a design, compile its cores, place and route it, and write its control code.
 
     `loop_cores=False` stops the cores after one launch. `flow` says how the program will be loaded.
     `optimize=False` gives every transfer its own descriptor and push. `repeat_chains=True` allows repeated
     chains of iterating descriptors, which no AMD tool uses and which are unconfirmed on silicon.
-    `kernels="aie2"` has our own back end, and not Peano, compile vector code for npu1; it has not run on silicon.
-    `interleave=False` keeps that back end from merging other code with a loop's prologue and epilogue.
+    `kernels="peano"` has AMD's tools build the image from the MLIR, as a design with C++ kernels always does.
+    In our own machine code, `interleave=False` keeps other code out of a loop's prologue and epilogue, and
+    `hardware_loops=False` closes every loop with a branch.
     """
     if not isinstance(design, Design):
         raise DesignError(f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it")
     if flow not in (None, *get_args(Flow)):
         raise DesignError(f"flow must be 'xclbin' or 'elf', not {flow!r}", here())
-    if kernels not in ("peano", "aie2"):
-        raise DesignError(f"kernels must be 'peano' or 'aie2', not {kernels!r}", here())
-    graph = design.graph()
-    if kernels == "aie2" and graph.device.generation is not NPU1:
-        hint = 'use device="npu1", or leave the kernels to Peano'
-        raise DesignError(f"the 'aie2' back end compiles for npu1, not for {graph.device.name}", here(), hint=hint)
-    lowered = lower(graph, Options(loop_cores, flow, optimize, repeat_chains))
-    return Program(
-        replace(lowered, design=replace(lowered.design, own_kernels=kernels == "aie2", interleave=interleave))
-    )
+    if kernels not in get_args(Kernels):
+        raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
+    style = Style(interleave=interleave, hardware_loops=hardware_loops)
+    return Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
 
 
 class Program:
@@ -79,6 +76,11 @@ class Program:
     def flow(self) -> Flow:
         assert self.lowered.options.flow
         return self.lowered.options.flow
+
+    @property
+    def kernels(self) -> Kernels:
+        """Whose machine code the image holds."""
+        return self.lowered.options.kernels
 
     def sequence(self, name: str | None = None) -> Entry:
         """A runtime sequence by name; without one, the only sequence or "main"."""
@@ -105,11 +107,52 @@ class Program:
         return txn.encode(self.design.graph.device, configuration_ops(self.design))
 
     @cached_property
+    def xclbin(self) -> bytes:
+        """The image that XRT loads, with every core's program. Its kernel takes the tensors in declaration order."""
+        from iron.emit.image import image_xclbin
+        from iron.toolchain.images import build_xclbin
+
+        if self.lowered.plan.scratchpad:
+            hint = "leave flow= out, or use flow='xclbin'"
+            raise LaunchError("the control code of the ELF flow does not run with an xclbin", here(), hint=hint)
+        if self.kernels == "peano":
+            return build_xclbin(self.design, self.aiecc_inputs).read_bytes()
+        return image_xclbin(self.design, self._core_programs)
+
+    @cached_property
+    def pdi(self) -> bytes:
+        """The device image inside the xclbin, which is what the Linux driver takes."""
+        from iron.emit.image import image_pdi
+        from iron.formats import xclbin
+
+        if self.kernels == "peano":
+            return xclbin.decode(self.xclbin).pdis[0]
+        return image_pdi(self.design, self._core_programs)
+
+    @cached_property
+    def _core_programs(self) -> dict[Coord, bytes]:
+        from iron.emit.machine_code import linked_programs
+
+        return linked_programs(self.design, self.lowered.cores)
+
+    @cached_property
     def mlir(self) -> str:
         """The design for aiecc, fully placed and routed."""
         from iron.emit.mlir import physical_mlir
 
-        return physical_mlir(self.design, {name: entry.code.program for name, entry in self.sequences.items()})
+        sequences = {name: entry.code.program for name, entry in self.sequences.items()}
+        return physical_mlir(self.design, self._core_texts, sequences)
+
+    @cached_property
+    def aiecc_inputs(self) -> dict[str, bytes]:
+        """The MLIR, and the LLVM IR that it links with, by file name."""
+        return {"aie.mlir": self.mlir.encode()} | self._core_texts.kernel_files(self.design.graph.device.generation)
+
+    @cached_property
+    def _core_texts(self) -> CoreTexts:
+        from iron.emit.cores import CoreTexts
+
+        return CoreTexts(self.lowered.cores)
 
     @cached_property
     def logical_mlir(self) -> str:
@@ -133,27 +176,24 @@ class Program:
         return unchecked(self.lowered)
 
     def explain(self) -> str:
-        """What was folded on each host channel, what stays scalar in the cores, and on npu1 each kernel's loops."""
-        from iron.emit.assembly import explain_kernels
-        from iron.emit.cores import scalar_statements
+        """What was folded on each host channel, what stays scalar, and each core's size, stack and loops."""
+        from iron.emit.machine_code import explain_cores, scalar_statements
         from iron.emit.report import explanation
 
-        codes = {name: entry.code for name, entry in self.sequences.items()}
-        return explanation(codes, scalar_statements(self.design)) + explain_kernels(self.design)
+        cores, codes = self.lowered.cores, {name: entry.code for name, entry in self.sequences.items()}
+        return explanation(codes, scalar_statements(cores)) + explain_cores(self.design, cores, self.kernels == "aie2")
 
     def files(self, parameters: Mapping[str, object] | None = None) -> dict[str, bytes]:
         """What `iron build` writes, by file name. Given parameters, the control code is that launch's."""
-        from iron.emit.cores import kernel_files
+        from iron.emit.machine_code import LISTING_FILE, listing
         from iron.emit.parameters import cpp_header, params_txt
         from iron.emit.text import Identifiers
 
-        files, names = {"aie.mlir": self.mlir.encode(), "config.bin": self.configuration}, Identifiers()
-        own: Collection[str] = ()
-        if self.design.own_kernels:
-            from iron.emit.assembly import SOURCE_FILE, assembly, own_routines
-
-            own, files[SOURCE_FILE] = own_routines(self.design), assembly(self.design).encode()
-        files |= kernel_files(self.design, own)
+        files, names = self.aiecc_inputs | {"config.bin": self.configuration}, Identifiers()
+        if self.kernels == "aie2" and not self.lowered.plan.scratchpad:
+            files["aie.xclbin"] = self.xclbin
+        if self.kernels == "aie2" and self.design.cores:
+            files[LISTING_FILE] = listing(self.design, self.lowered.cores).encode()
         for name, entry in self.sequences.items():
             code = entry.control_code if parameters is None else entry.control_code_for(**parameters)
             only = len(self.sequences) == 1 or name == "main"
@@ -192,12 +232,12 @@ class Program:
             from iron.runtime.xrt import XrtBackend
 
             return XrtBackend(self)
+        if name == "vliw":
+            from iron.runtime.image_simulator import ImageBackend
+
+            return ImageBackend(self.design, self.pdi, seed)
         from iron.runtime.simulator import SimulatorBackend
 
-        if name == "vliw":
-            from iron.sim.vliw.statements import machine_code
-
-            return SimulatorBackend(self.design, self.configuration, seed, machine_code(self.design))
         return SimulatorBackend(self.design, self.configuration, seed)
 
     def session(self, backend: str = "sim") -> Session:

@@ -1,13 +1,12 @@
-"""The object files that cores link with, which Peano compiles or assembles."""
+"""The object files that cores link with, which Peano compiles."""
 
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from iron.emit.cores import functions_of
-from iron.ir.kernel import External
+from iron.ir.kernel import External, externals
 from iron.ir.physical import PhysicalDesign
-from iron.lowering.fit.budget import externals
 from iron.toolchain import tools
 from iron.toolchain.cache import cached
 from iron.toolchain.failures import excerpt
@@ -27,25 +26,7 @@ def kernel_objects(design: PhysicalDesign) -> dict[str, bytes]:
     declared, target = declarations(design), _TARGETS[design.graph.device.generation.name]
     functions = functions_of(core.kernel for core in design.cores.values())
     sources = {function.object: declared[function.name] for function in functions if function.name in declared}
-    objects = {name: _object(function, target) for name, function in sources.items()}
-    return objects | (_own_objects(design, target) if design.own_kernels else {})
-
-
-def _own_objects(design: PhysicalDesign, target: str) -> dict[str, bytes]:
-    """What our own back end wrote, which Peano only assembles."""
-    from iron.emit.assembly import OBJECT_FILE, SOURCE_FILE, assembly
-
-    compiler = tools.peano()
-
-    def assemble(directory: Path) -> None:
-        succeeded, output = tools.run([compiler, f"--target={target}", "-c", SOURCE_FILE, "-o", OBJECT_FILE], directory)
-        if not succeeded:
-            hint = "leave the kernels to Peano, which is the default"
-            raise tools.ToolError(f"Peano cannot assemble {SOURCE_FILE}", None, excerpt(output), hint)
-
-    settings = target, tools.version(compiler), tools.stamp(compiler)
-    built = cached({SOURCE_FILE: assembly(design).encode()}, settings, [OBJECT_FILE], assemble)
-    return {OBJECT_FILE: built[OBJECT_FILE].read_bytes()}
+    return {name: _object(function, target) for name, function in sources.items()}
 
 
 def _object(function: External, target: str) -> bytes:

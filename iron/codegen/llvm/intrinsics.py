@@ -20,7 +20,7 @@ class Type(NamedTuple):
         return self.lanes * ({"float": 32, "bfloat": 16}.get(self.element) or int(self.element[1:]))
 
 
-I32, POINTER, VOID = Type("i32"), Type("ptr"), Type("void")
+I1, I32, POINTER, VOID = Type("i1"), Type("i32"), Type("ptr"), Type("void")
 WORDS = Type("i32", 16)
 LONG_MASK = Type("i32", 2)
 """The mask of 64 lanes."""
@@ -63,7 +63,7 @@ INTRINSICS: Mapping[Generation, Intrinsics] = {
             "I512.I512.acc32.{}.conf", "I512.I512.ACC1024.acc32.{}.conf", Type("i8", 64), WORDS, Type("i64", 16)
         ),
         float_multiplier=Multiplier("bf.{}16.conf", "bf.{}16.conf", _BF16, _BF16, Type("i64", 8)),
-        float_adder=("{}.accfloat", Type("i64", 8), 0),
+        float_adder=("{}.accfloat", Type("i64", 8), 28),
         unpack="unpack.I16.I8",
     ),
     NPU2: Intrinsics(

@@ -1,4 +1,4 @@
-"""A vector function as LLVM IR.
+"""A function that a core calls, as LLVM IR.
 
 Peano selects few of LLVM's own vector operations, and LLVM's optimiser turns those into others: `x + x` into a
 shift, or logic into logic on an accumulator's type. So all but `and` and `or` are intrinsics, and those two are
@@ -6,10 +6,10 @@ given only operands that the optimiser cannot see into.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
-from iron.codegen.llvm.intrinsics import I32, INTRINSICS, LONG_MASK, POINTER, VOID, WORDS, Type
-from iron.codegen.llvm.llvm import Block, Phi, Result, Typed, Writer, word
+from iron.codegen.llvm.intrinsics import I1, I32, INTRINSICS, LONG_MASK, POINTER, VOID, WORDS, Type
+from iron.codegen.llvm.writer import Block, Phi, Result, Typed, Writer, word
 from iron.codegen.vector import controls
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import Generation
@@ -18,7 +18,9 @@ from iron.ir.program import (
     CHUNK,
     REGISTER,
     Address,
+    Call,
     Function,
+    If,
     Instruction,
     Load,
     Loop,
@@ -39,7 +41,11 @@ _NATIVE = {
     "xor": "xor",
     "shift_left": "shl",
     "shift_right": "ashr",
+    "shift_right_logical": "lshr",
 }
+_PREDICATES = {"is_equal": "eq", "is_unequal": "ne", "is_less": "slt", "is_below": "ult"}
+PREFIX = "iron."
+"""Of the symbols of our functions. No name of a user's can have a dot in it."""
 Terms = tuple[tuple[str, int], ...]
 
 
@@ -48,12 +54,18 @@ class Definition(NamedTuple):
 
     parameters: Sequence[Typed]
     body: Block
+    returned: Typed
     declarations: dict[str, tuple[Result, tuple[Result, ...]]]
 
 
 def select(function: Function, generation: Generation) -> Definition:
     selector = _Selector(function, generation)
-    return Definition(selector.parameters, selector.out.blocks[0], selector.out.declarations)
+    return Definition(selector.parameters, selector.out.blocks[0], selector.returned, selector.out.declarations)
+
+
+def _result_type(count: int) -> Result:
+    """Two words are returned as a structure, which is how aiecc lowers a call with two results."""
+    return (VOID, I32, (I32, I32))[count]
 
 
 def _integers(value: Value) -> Type:
@@ -86,17 +98,26 @@ class _Selector:
             (n, ()): out.emit("offset", POINTER, "", *buffer) for n, buffer in enumerate(buffers)
         }
         # Whatever ran before may have left any mode, and external kernels count on finding theirs unchanged.
-        modes = {
-            word(self.table.rounding_register): word(controls.ROUNDING_CODES[function.mode.rounding]),
-            word(self.table.saturation_register): word(int(function.mode.saturates)),
-        }
+        modes = {}
         converts = any(isinstance(step, Op) and step.name in ("widen", "narrow") for step in walk(function.body))
-        saved = {register: out.call("get.ctrl.reg", I32, register) for register in modes if converts}
+        if function.mode and converts:
+            modes[word(self.table.rounding_register)] = word(controls.ROUNDING_CODES[function.mode.rounding])
+            modes[word(self.table.saturation_register)] = word(int(function.mode.saturates))
+        saved = {register: out.call("get.ctrl.reg", I32, register) for register in modes}
         for register in saved:
             out.call("set.ctrl.reg", VOID, register, modes[register])
         self._block(function.body)
         for register, mode in saved.items():
             out.call("set.ctrl.reg", VOID, register, mode)
+        self.returned = self._returned([self._get(result) for result in function.results])
+
+    def _returned(self, words: Sequence[Typed]) -> Typed:
+        if len(words) < 2:
+            return words[0] if words else Typed(VOID, "")
+        structure = Typed(_result_type(len(words)), "poison")
+        for position, value in enumerate(words):
+            structure = self.out.emit("set_field", structure.type, "", structure, value, position)
+        return structure
 
     def _accumulators(self, function: Function) -> set[Value]:
         """Peano picks a register file by type, so a value that a loop carries in one must keep that type."""
@@ -136,14 +157,41 @@ class _Selector:
                     self.addresses.clear()
                 case Loop():
                     self._loop(step)
+                case If():
+                    self._branch(step)
+                case Call():
+                    self._call(step)
                 case _:
-                    assert_never(step)
+                    raise AssertionError(f"only a main function has {step}")
+
+    def _truth(self, operand: Operand) -> Typed:
+        return self.out.emit("binary", I1, "icmp ne", self._get(operand), word(0))
+
+    def _branch(self, branch: If) -> None:
+        out = self.out
+        label = out.fresh(I1).text.removeprefix("%") + ".then"
+        block = Block(label, condition=self._truth(branch.condition), entered_from=out.blocks[-1].last_label)
+        out.blocks.append(block)
+        self._block(branch.body)
+        self.addresses.clear()
+        for merge in branch.merges:
+            self.values[merge.after.name] = out.fresh(I32)
+            block.phis.append(Phi(self.values[merge.after.name], self._get(merge.skipped), self._get(merge.taken)))
+        out.blocks.pop()
+        out.blocks[-1].lines.append(block)
+
+    def _call(self, call: Call) -> None:
+        assert not call.pointers, "only a main function passes buffers"
+        kind, names = _result_type(len(call.results)), [result.name for result in call.results]
+        returned = self.out.emit("call", kind, PREFIX + call.function, *map(self._get, call.scalars))
+        for position, name in enumerate(names):
+            self.values[name] = returned if len(names) == 1 else self.out.emit("field", I32, "", returned, position)
 
     def _loop(self, loop: Loop) -> None:
         out, values = self.out, self.values
         kinds = [(self._accumulator if c.inside in self.accumulators else _integers)(c.inside) for c in loop.carries]
         firsts = [self._get(carry.first, kind) for carry, kind in zip(loop.carries, kinds, strict=True)]
-        block = Block(loop.counter.name, loop.trips, out.blocks[-1].last_label)
+        block = Block(loop.counter.name, trips=self._get(loop.trips), entered_from=out.blocks[-1].last_label)
         self.counters[loop.counter.name] = len(out.blocks)
         out.blocks.append(block)
         values[loop.counter.name] = Typed(I32, f"%{block.label}.counter")
@@ -223,6 +271,14 @@ class _Selector:
         kind, bits = _integers(result), 8 * result.dtype.itemsize
         if name in ("and", "or") or (name in _NATIVE and result.lanes == 1):
             return out.emit("binary", kind, _NATIVE[name], *map(self._in_vector_register, args))
+        if name == "constant":
+            return self._get(args[0])
+        if name in _PREDICATES:
+            return out.convert("zext", out.emit("binary", I1, f"icmp {_PREDICATES[name]}", *map(self._get, args)), I32)
+        if name == "choose":
+            return out.emit("select", I32, "", self._truth(args[0]), *map(self._get, args[1:]))
+        if name == "leading_zeros":
+            return out.call_declared("llvm.ctlz.i32", I32, self._get(args[0]), Typed(I1, "false"))
         if name == "splat":
             splat = self._splat(self._get(args[0]), kind)
             return (
@@ -267,7 +323,7 @@ class _Selector:
             mask = out.call(f"vlt{bits}", mask_type, *compared)
             return out.call("ext.I32.I64", I32, mask, word(0)) if bits == 8 else mask
         pair = out.call(f"{'vmin.ge' if name == 'minimum' else 'vmax.lt'}{bits}", (kind, mask_type), *compared)
-        return out.emit("field", kind, "", pair)
+        return out.emit("field", kind, "", pair, 0)
 
     def _hidden(self, x: Typed) -> Typed:
         """A copy that the optimiser takes for a new value."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from math import gcd
 from typing import Any
 
-from iron.codegen.terms import UINT8, Term
+from iron.codegen.terms import UINT8, Term, span_of_type
 from iron.codegen.vector.axes import Axis, pattern
 from iron.codegen.vector.builder import Builder
 from iron.codegen.vector.idioms import match_rescale
-from iron.codegen.vector.integers import Mask, holds, span_of_type
+from iron.codegen.vector.integers import Mask, holds
 from iron.codegen.vector.lanes import Lanes, VectorArithmetic
 from iron.codegen.vector.longs import Long
 from iron.codegen.vector.memory import Memory

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from iron.codegen.vector.integers import span_of_type
+from iron.codegen.terms import span_of_type
 from iron.ir.arithmetic import value_of
 from iron.ir.dtypes import UINT32, is_float, is_integer
 from iron.ir.kernel import Apply, Const, Expr, nodes

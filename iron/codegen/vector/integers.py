@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iron.codegen.terms import INT16, UINT16, Arithmetic, Term, signed, unsigned
+from iron.codegen.terms import INT16, UINT16, Arithmetic, Term, signed, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder
 from iron.ir.arithmetic import COMPARISONS
 from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType
@@ -20,10 +20,6 @@ class Mask(NamedTuple):
 
     parts: tuple[Operand, ...]
     inverted: bool = False
-
-
-def span_of_type(dtype: DType) -> Span:
-    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def holds(dtype: DType, span: Span) -> bool:

@@ -22,6 +22,7 @@ from iron.ir.kernel import (
     Store,
     map_loads,
     nodes,
+    walk,
 )
 from iron.ir.pattern import is_injective
 from iron.ir.program import Unsupported
@@ -32,6 +33,7 @@ _MOST_NODES = 200
 def as_one_statement(loop: Loop, buffers: Sequence[Buffer]) -> Store:
     """The destination has a stride of 0 along any loop that accumulates into it; see `accumulation`."""
     store = _lift(loop, {})
+    requirements(loop)
     dest, fold = store.dest, accumulation(store)
     if not is_injective(tuple(dim for dim in dest.dims if dim[1] or not fold)):
         raise Unsupported("its trips write the same elements")
@@ -41,6 +43,25 @@ def as_one_statement(loop: Loop, buffers: Sequence[Buffer]) -> Store:
         if shared and (fold or load.ref != dest):
             raise Unsupported("a trip may read what another wrote")
     return store
+
+
+def requirements(loop: Loop) -> list[tuple[Require, Require]]:
+    """Each unproven index in a loop that is one statement, with a check before the loop that covers all its trips."""
+    loops = [stmt for stmt in walk([loop]) if isinstance(stmt, Loop)]
+    inner_scalars = {stmt.name for stmt in walk([loop]) if isinstance(stmt, Let)}
+
+    def extreme(index: Affine, sign: int) -> Affine:
+        nonlinear = index.nonlinear_variables()
+        if not inner_scalars.isdisjoint(index.variables()) or any(each.variable in nonlinear for each in loops):
+            raise Unsupported("an index is computed in the loop")
+        grows = {each.variable: index.coefficient(each.variable) * sign > 0 for each in loops}
+        return index.substitute({each.variable: each.trips - 1 if grows[each.variable] else 0 for each in loops})
+
+    def covering(require: Require) -> Require:
+        first = extreme(require.first, -1)
+        return replace(require, first=first, length=extreme(require.first + require.length, 1) - first)
+
+    return [(stmt, covering(stmt)) for stmt in walk([loop]) if isinstance(stmt, Require)]
 
 
 def accumulation(store: Store) -> tuple[str, Expr] | None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from iron.codegen.terms import Term
-from iron.codegen.vector.integers import Integers, span_of_type
+from iron.codegen.terms import Term, span_of_type
+from iron.codegen.vector.integers import Integers
 from iron.ir.arithmetic import COMPARISONS
 from iron.ir.dtypes import BOOL, INT32, UINT32, DType, is_float
 from iron.ir.program import Unsupported, Value

@@ -7,14 +7,13 @@ from math import prod
 from msgspec.structs import replace
 
 from iron.codegen import elementary
-from iron.codegen.terms import UINT8
+from iron.codegen.terms import UINT8, span_of_type
 from iron.codegen.vector.axes import Axis, in_storage_order, whole_blocks_first
 from iron.codegen.vector.frame import Frame
 from iron.codegen.vector.idioms import choose_mode
-from iron.codegen.vector.integers import holds, span_of_type
+from iron.codegen.vector.integers import holds
 from iron.codegen.vector.lifting import accumulation
 from iron.codegen.vector.nests import FOLDED, KEPT, Nest, NestWriter
-from iron.codegen.vector.pressure import stack_needed
 from iron.codegen.vector.products import Blocking, choose_blocking, write_product
 from iron.device.tiles import NPU1, NPU2, Generation
 from iron.ir import program as ir
@@ -38,16 +37,18 @@ def vectorise(
     buffers: Sequence[Buffer],
     target: Target,
     trips: Mapping[str, int] | None = None,
-    stack: int | None = None,
+    compact: bool = False,
 ) -> Invocation:
     """Raises `Unsupported` if scalar code is the only way, or the better one.
 
     `trips` has the trip counts of those loops around the statement that have a constant one.
-    `stack` is the size of the core's, if the function must keep within it.
+    `compact` asks for the shortest code in place of the fastest.
     """
     floats = any(is_float(node.dtype) and not isinstance(node, Load) for node in nodes(store.value))
     candidates, refusal = [], Unsupported("it has too few elements")
-    for write in _Statement(store, buffers, target, trips or {}).ways():
+    if compact:
+        target = target._replace(blocking=(1, 1))
+    for write in _Statement(store, buffers, target, trips or {}, compact).ways():
         try:
             frame = write()
             invocation = frame.finish()
@@ -55,15 +56,13 @@ def vectorise(
                 raise Unsupported("its elements are too scattered")
             if size(invocation.function) > _MOST_INSTRUCTIONS:
                 raise Unsupported("its vector code would be too long")
-            if stack is not None and (needed := stack_needed(invocation.function)) > stack:
-                raise Unsupported(f"its vector code needs @core(stack={needed}) or more")
         except Unsupported as error:
             refusal = error
         else:
             candidates.append(invocation)
     if not candidates:
         raise refusal
-    return min(candidates, key=lambda invocation: work(invocation.function.body))
+    return min(candidates, key=lambda each: size(each.function) if compact else work(each.function.body))
 
 
 def size(function: ir.Function) -> int:
@@ -72,7 +71,14 @@ def size(function: ir.Function) -> int:
 
 def work(body: Sequence[ir.Instruction]) -> int:
     """How many instructions are executed."""
-    return sum(step.trips * work(step.body) if isinstance(step, ir.Loop) else not ir.is_renaming(step) for step in body)
+    total = 0
+    for step in body:
+        if isinstance(step, ir.Loop):
+            assert isinstance(step.trips, int)
+            total += step.trips * work(step.body)
+        elif not ir.is_renaming(step):
+            total += 1
+    return total
 
 
 def _cast(expr: Expr, dtype: DType) -> Expr:
@@ -80,8 +86,10 @@ def _cast(expr: Expr, dtype: DType) -> Expr:
 
 
 class _Statement:
-    def __init__(self, store: Store, buffers: Sequence[Buffer], target: Target, trips: Mapping[str, int]) -> None:
-        self.store, self.buffers, self.target, self.trips = store, buffers, target, trips
+    def __init__(
+        self, store: Store, buffers: Sequence[Buffer], target: Target, trips: Mapping[str, int], compact: bool
+    ) -> None:
+        self.store, self.buffers, self.target, self.trips, self.compact = store, buffers, target, trips, compact
         self.mode = choose_mode([store.value])
 
     def ways(self) -> Iterator[Callable[[], Frame]]:
@@ -144,7 +152,7 @@ class _Statement:
         applied = [node for node in everything if isinstance(node, Apply)]
         is_long = any(node.op in elementary.FUNCTIONS for node in applied)
         is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in everything if isinstance(n, Load))
-        copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short else 1
+        copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short and not self.compact else 1
         if prod(dest.shape) < (2 if is_long else FEWEST_ELEMENTS):
             return
 

@@ -41,8 +41,14 @@ class _Locks(NamedTuple):
 
 
 def allocate(netlist: Netlist, places: Placement, cores: CorePrograms, effort: Effort) -> PhysicalDesign:
+    """Where memory allows, each core gets a stack that Peano's code would fit as well as ours."""
     effort.spend(len(netlist.graph.ends))
-    return _Allocator(netlist, places, cores).design(effort)
+    allocator = _Allocator(netlist, places, cores)
+    try:
+        assignments = allocator.channels_and_memory({name: core.peano_stack for name, core in cores.items()})
+    except FitError:
+        assignments = allocator.channels_and_memory({name: core.stack for name, core in cores.items()})
+    return allocator.design(assignments, effort)
 
 
 def in_storage_order(data: bytes, dtype: DType, shape: tuple[int, ...], layout: Tiled | None) -> bytes:
@@ -58,14 +64,13 @@ class _Allocator:
         self.shared = [connection for connection, shared in nets if shared]
         self.terminal_tiles = {terminal: places[node] for terminal, node in netlist.by_terminal.items()}
         self.rings = {end.ring: end for end in self.graph.ends if end.kind is not SHIM}
-        self.stacks = {self.tile_of[name]: aligned(program.stack) for name, program in cores.items()}
+        self.stacks: dict[Coord, int] = {}
         self.locks: dict[Coord, list[Lock]] = defaultdict(list)
         self.storage: dict[_Key, list[Storage]] = defaultdict(list)
         """The slots of each ring, and under (core, "buffer", number) each private buffer."""
 
-    def design(self, effort: Effort) -> PhysicalDesign:
+    def design(self, assignments: Mapping[Terminal, Assignment], effort: Effort) -> PhysicalDesign:
         graph = self.graph
-        assignments = self._channels_and_memory()
         channels = {terminal: assignment.channel for terminal, assignment in assignments.items()}
         routes = route(graph.device, self.streams, channels, effort)
         packets = {name: c.fifos.index(name) for c in self.streams if c.bundle.packets for name in c.fifos}
@@ -92,8 +97,9 @@ class _Allocator:
 
     # Memory.
 
-    def _channels_and_memory(self) -> dict[Terminal, Assignment]:
+    def channels_and_memory(self, stacks: Mapping[str, int]) -> dict[Terminal, Assignment]:
         """Channels decide which rings must be contiguous, and spills restrict the channels: go round."""
+        self.stacks = {self.tile_of[name]: aligned(nbytes) for name, nbytes in stacks.items()}
         spilled: set[str] = set()
         while True:
             assignments = assign_channels(self.streams, self.terminal_tiles, self.netlist.programs, spilled)

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from iron.device.tiles import CORE, PROGRAM_BYTES, STACK_BYTES
+from iron.device.tiles import CORE, PROGRAM_BYTES
 from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import CoreNode, Graph
-from iron.ir.kernel import Acquire, Call, External, Kernel, Release, Store, own_buffers, walk
-from iron.ir.spills import spill_bytes
+from iron.ir.kernel import Acquire, Call, Kernel, Release, Store, own_buffers, walk
 
 ALIGNMENT = 64
 """Of buffers in a core: its widest vector load."""
-CALLER_STACK = 256
 LOCKS_PER_RING = 2
 """One counts the full buffers, and one the free."""
 _MOST_CLAIMS = 24
@@ -42,28 +40,8 @@ def over_budget(who: str, unit: str, claims: Sequence[Claim], capacity: int, at:
 
 
 @lru_cache(maxsize=256)
-def externals(kernel: Kernel) -> list[External]:
-    return list(dict.fromkeys(stmt.function for stmt in walk(kernel.body) if isinstance(stmt, Call)))
-
-
-@lru_cache(maxsize=256)
 def private_buffers(kernel: Kernel) -> list[int]:
     return own_buffers(kernel)
-
-
-def stack_bytes(core: CoreNode) -> int:
-    deepest = max(externals(core.kernel), key=lambda function: function.stack or 0, default=None)
-    need = deepest.stack or 0 if deepest else 0
-    if core.stack is None:
-        return max(STACK_BYTES, aligned(need + CALLER_STACK), spill_bytes(core.kernel))
-    if deepest and need > core.stack:
-        raise DesignError(
-            f"kernel {deepest.name!r} needs {need} bytes of stack, but core {core.name!r} has {core.stack}",
-            core.loc,
-            [(deepest.loc, "the kernel is declared here")],
-            "raise stack=, or leave it out",
-        )
-    return core.stack
 
 
 def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> list[Claim]:
@@ -90,7 +68,7 @@ def core_memory_error(graph: Graph, core: CoreNode, stack: int) -> FitError:
 
 
 def check_program_size(core: CoreNode) -> None:
-    """Refuse a program that no back end could fit. The exact size is known only once it is compiled."""
+    """Refuse at once a program that no back end could fit, since compiling it to learn its size would take long."""
     least = sum(_LEAST_CODE_BYTES.get(type(stmt), 0) for stmt in walk(core.kernel.body))
     if least > PROGRAM_BYTES:
         raise DesignError(

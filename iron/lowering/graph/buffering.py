@@ -8,8 +8,9 @@ from iron.check.structure import widest_windows
 from iron.device.tiles import CORE, LOCK_MAX, MEM
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import Depth, End, Graph, RingId
-from iron.lowering.fit.budget import memory_bytes, stack_bytes
+from iron.lowering.fit.budget import memory_bytes
 from iron.lowering.graph.links import stage
+from iron.lowering.graph.stack_guess import guessed_stack
 
 
 def tighten_windows(graph: Graph) -> Graph:
@@ -17,7 +18,7 @@ def tighten_windows(graph: Graph) -> Graph:
     depths = dict(graph.depths)
     for core in graph.cores.values():
         windows = {port: stmt.count for port, stmt in widest_windows(core.kernel).items() if stmt.count > 1}
-        if windows and memory_bytes(graph, core, stack_bytes(core), private=False) > CORE.memory:
+        if windows and memory_bytes(graph, core, guessed_stack(core), private=False) > CORE.memory:
             for end in (end for end in graph.ends_of(core.name) if end.port in windows and not depths[end.ring].pinned):
                 depths[end.ring] = Depth(max(windows[end.port], len(graph.fifos[end.fifo].init)))
     return replace(graph, depths=depths)
@@ -28,7 +29,7 @@ def fit_depths(graph: Graph, least: Mapping[RingId, Depth]) -> Graph:
     for core in list(graph.cores.values()):
         grown = [end for end in graph.ends_of(core.name) if graph.depths[end.ring] != least[end.ring]]
         for end in sorted(grown, key=lambda end: -graph.depths[end.ring].count * graph.ring_bytes(end)):
-            if graph.depths[end.ring].count > LOCK_MAX or memory_bytes(graph, core, stack_bytes(core)) > CORE.memory:
+            if graph.depths[end.ring].count > LOCK_MAX or memory_bytes(graph, core, guessed_stack(core)) > CORE.memory:
                 graph = _offload(graph, end, least[end.ring].count)
     for name in [name for name in graph.links if (name, 0) in least]:
         ends = graph.inputs(name)

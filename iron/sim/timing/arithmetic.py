@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from math import ceil, prod
 from typing import NamedTuple
 
+from iron.codegen.machine.core import Style, compile_function
+from iron.codegen.plan import plan
 from iron.codegen.vector.lifting import as_one_statement
-from iron.codegen.vector.plan import plan
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU1, Generation
 from iron.ir import program as vector
@@ -42,6 +43,7 @@ class Arithmetic:
 
     def __init__(self, kernel: Kernel, generation: Generation, costs: Costs, schedules: bool) -> None:
         self._kernel, self._costs, self._schedules = kernel, costs, schedules and generation is NPU1
+        self._scalar = plan(kernel, TARGETS[generation]).scalar
         self.vectorised = plan(kernel, TARGETS[generation]).calls
         """Stores, and loops that become one vector function."""
         self.bases: set[str] = set()
@@ -56,7 +58,7 @@ class Arithmetic:
         if isinstance(single, Call):
             name, loc = single.function.name, single.function.loc
             self.assumptions.append(f"{loc}: external kernel {name!r} only reads and writes its arguments, once")
-        elif stmt not in self.vectorised:
+        elif stmt not in self.vectorised or stmt in self._scalar:
             self.bases.add("scalar rates")
             return work._replace(cycles=_scalar_cycles(single, self._costs))
         elif cycles := self._scheduled(stmt):
@@ -71,9 +73,7 @@ class Arithmetic:
     def _scheduled(self, stmt: Stmt) -> int | None:
         if not self._schedules or len(list(vector.walk(self.vectorised[stmt].function.body))) > _LONGEST_SCHEDULED:
             return None
-        from iron.codegen.machine.statements import statement_cycles
-
-        return statement_cycles(self._kernel, stmt)
+        return compile_function(self.vectorised[stmt].function, NPU1, Style()).cycles
 
 
 def _vector_operations(body: Iterable[vector.Instruction]) -> int:

@@ -1,9 +1,12 @@
-"""A quick estimate of the stack that a core's arithmetic needs, made before any of it is vectorised."""
+"""A quick guess at the stack that a core needs. Depths are chosen by it, since its code is made only afterwards."""
 
 from functools import lru_cache
 
+from iron.codegen.cores import CALLER_STACK
+from iron.device.tiles import STACK_BYTES
 from iron.ir.dtypes import BF16, F32, INT32, INT64, DType
-from iron.ir.kernel import Apply, Expr, Kernel, Let, MatMul, Store, nodes, walk
+from iron.ir.graph import CoreNode
+from iron.ir.kernel import Apply, Expr, Kernel, Let, MatMul, Store, externals, nodes, walk
 
 _EXPANDED = ("exp", "log", "tanh", "sqrt", "rsqrt", "divide")
 _BYTES: dict[tuple[str, DType], int] = {
@@ -29,8 +32,15 @@ def _operation(node: Expr) -> tuple[str, DType] | None:
     return (node.op, node.dtype) if isinstance(node, Apply) else None
 
 
+def guessed_stack(core: CoreNode) -> int:
+    if core.stack is not None:
+        return core.stack
+    declared = [(function.stack or 0) + CALLER_STACK for function in externals(core.kernel)]
+    return max(STACK_BYTES, _spill_bytes(core.kernel), *declared)
+
+
 @lru_cache(maxsize=256)
-def spill_bytes(kernel: Kernel) -> int:
+def _spill_bytes(kernel: Kernel) -> int:
     """0 if the usual stack is enough."""
     values = [list(nodes(stmt.value)) for stmt in walk(kernel.body) if isinstance(stmt, Let | Store)]
     operations = {_operation(node) for value in values for node in value}

@@ -20,16 +20,17 @@ from kernels import (
     error_in_ulps,
     random_design,
     sample,
+    scalar_statements,
 )
 from peer import core_ir, needs_aiecc
+from random_cores import random_core
 from support import host
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core
-from iron.codegen.vector.plan import Plan, plan
+from iron.codegen.plan import plan
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import NPU2
-from iron.emit.cores import scalar_statements
 from iron.ir.kernel import Loop, has_traffic, walk
 from iron.library import Example
 
@@ -37,10 +38,16 @@ SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "12"))
 devices = pytest.mark.parametrize("device", DEVICES)
 
 
+def object_to_all(function):
+    return "the test asks for scalar code"
+
+
 @pytest.fixture(params=["vector", "scalar"])
 def path(request, monkeypatch):
     if request.param == "scalar":
-        monkeypatch.setattr("iron.emit.cores.plan", lambda *_: Plan({}, {}))
+        monkeypatch.setattr(
+            "iron.codegen.cores.plan", lambda kernel, target, *_: plan(kernel, target, False, object_to_all)
+        )
     return request.param
 
 
@@ -55,6 +62,13 @@ def on_host(design, inputs, directory):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_cores(seed, path, tmp_path):
     assert_same(*on_host(*random_design(seed, DEVICES[seed % 2], objects=3), tmp_path))
+
+
+@needs_host_tools
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_cores_with_branches_and_indices_from_data(seed, tmp_path):
+    design, inputs, expected = random_core(seed, DEVICES[seed % 2])
+    assert_same(on_host(design, inputs, tmp_path)[0], expected)
 
 
 @needs_host_tools
@@ -181,7 +195,7 @@ def test_the_models_of_the_intrinsics_agree_with_how_aiecc_uses_them(device, tmp
     m = 4 if device == "npu1" else 8
     design = design_of(assigning(lambda x: x[:96]), ((96,), np.int32), ((128,), np.int8), device=device)
     program = iron.compile(design)
-    (call,) = re.finditer(r"func.call @iron.vector.0\((%\w+), %\w+, (%\w+), .*", program.mlir)
+    (call,) = re.finditer(r"func.call @iron.vector.\d\((%\w+), %\w+, (%\w+), .*", program.mlir)
     y, x, size = *call.groups(), 8 * m
     body = f"""
         %at0 = arith.constant 0 : index
@@ -227,9 +241,11 @@ def test_a_function_that_might_overrun_a_pinned_stack_stays_scalar():
                 y[:] = iron.tanh(x)
 
         host(design, {xs: 1}, {ys: 1})
-    program = iron.compile(design)
-    assert "kernels.ll" not in program.files()
-    assert re.search(r"test_peano.py:\d+: not vectorised: its vector code needs @core\(stack=\d+\)", program.explain())
+    program = iron.compile(design, kernels="peano")
+    assert "iron.vector" not in program.mlir
+    assert re.search(
+        r"test_llvm_form.py:\d+: not vectorised: its vector code needs @core\(stack=\d+\)", program.explain()
+    )
 
 
 @devices
@@ -239,16 +255,14 @@ def test_the_default_stack_holds_long_expressions(device, dtype):
         y[0] = 0.5 * x * (1 + iron.tanh(0.79788 * (x + 0.044715 * x * x * x)))
         y[1] = 1 / (1 + iron.exp(-x))
 
-    assert (
-        scalar_statements(iron.compile(design_of(body, ((2, 64), dtype), ((64,), dtype), device=device)).design) == []
-    )
+    assert scalar_statements(design_of(body, ((2, 64), dtype), ((64,), dtype), device=device)) == []
 
 
 def test_a_product_takes_the_best_form_that_fits_the_stack():
     design = design_of(
         assigning(lambda x: iron.matmul(x[0], x[1].T)), ((16, 16), np.int32), ((2, 16, 16), np.int8), device="npu1"
     )
-    assert scalar_statements(iron.compile(design).design) == []
+    assert scalar_statements(design) == []
 
 
 def test_equal_statements_share_a_function():
@@ -256,17 +270,19 @@ def test_equal_statements_share_a_function():
         for row in range(8):
             y[row] = x[row] * 3
 
-    assert iron.compile(design_of(body, *[((8, 64), np.int16)] * 2)).files()["kernels.ll"].count(b"\ndefine ") == 1
+    assert (
+        iron.compile(design_of(body, *[((8, 64), np.int16)] * 2)).files()["kernels.ll"].count(b"void @iron.vector") == 1
+    )
 
 
-GALLERY = sorted((Path(__file__).parents[1] / "programming_examples").glob("*.py"))
+GALLERY = sorted((Path(__file__).parents[2] / "programming_examples").glob("*.py"))
 each_example = pytest.mark.parametrize("script", GALLERY, ids=lambda script: script.stem)
 
 
 @each_example
 def test_no_tile_of_an_example_is_left_to_scalar_code(script):
     device = DEVICES[GALLERY.index(script) % 2]
-    assert scalar_statements(iron.compile(Example.load(script).design(device=device)).design) == []
+    assert scalar_statements(Example.load(script).design(device=device)) == []
 
 
 @needs_aiecc
@@ -280,28 +296,80 @@ def test_every_core_of_an_example_reaches_peano(script, device, tmp_path):
         called, defined = (set(re.findall(rf"{verb} void @(iron\.vector\.\d+)", text)) for verb in ("call", "_odr"))
         assert "define void @core_" in text and called == defined
         # A core has no maths library.
-        assert all(re.match(r"llvm\.aie2p?\.|(?!llvm)", name) for name in re.findall(r"call [^@]*@([\w.]+)", text))
+        assert all(
+            re.match(r"llvm\.(aie2p?|ctlz)\.|(?!llvm)", name) for name in re.findall(r"call [^@]*@([\w.]+)", text)
+        )
     assert sum(text.count("call void @iron.vector") for text in texts) >= program.mlir.count("call @iron.vector")
 
 
 # What Peano's legaliser takes on both generations, and the shuffles that its own headers use on npu2.
-_SELECTABLE = re.compile(
+_VECTOR = re.compile(
     r"(and|or) (disjoint )?<(16 x i32|32 x i16|64 x i8|8 x i32|16 x i16|32 x i8)>"
     r"|(tail )?call .*@llvm\.aie2|bitcast|phi|load|store|extractvalue|insertelement <2 x i32>"
 )
-_SELECTABLE_ON_NPU2 = re.compile(r"shufflevector|(insert|extract)element <(16 x i32|32 x i16|64 x i8)>")
+_VECTOR_ON_NPU2 = re.compile(r"shufflevector|(insert|extract)element <(16 x i32|32 x i16|64 x i8)>")
+_SCALAR = re.compile(
+    r"(add|sub|mul|and|or|xor|shl|lshr|ashr|icmp|select|[sz]ext|trunc|bitcast|freeze|phi|load|store|getelementptr"
+    r"|br|switch|ret|unreachable|extractvalue|insertvalue|i\d+|\])(\s|$)"
+    r"|(tail )?call .*@(iron\.|saturating_add|llvm\.(aie2|assume|experimental\.noalias|[su](min|max)|abs|ctlz|fsh[lr]"
+    r"|[su](add|sub)\.(sat|with)))"
+)
+needs_optimiser = pytest.mark.skipif(not shutil.which("opt-22"), reason="LLVM's opt-22 is not on PATH")
 
 
-@pytest.mark.skipif(not shutil.which("opt-22"), reason="LLVM's opt-22 is not on PATH")
+def unselectable(design, directory):
+    """What LLVM's optimiser, at aiecc's level, leaves in the whole cores that Peano has no rule for."""
+    program, left = iron.compile(design), []
+    for core_text in set(core_ir(program.mlir, directory, program)):
+        source = re.sub(r"^target triple.*", "", core_text, flags=re.M)
+        command = ["opt-22", "--passes=default<O1>", "-S"]
+        text = subprocess.run(command, input=source, capture_output=True, check=True, text=True).stdout
+        lines = re.findall(r"^ +(?:%\S+ = )?(.*)", text, re.M)
+        assert lines
+        for line in lines:
+            if "<" not in line:
+                is_selectable = _SCALAR.match(line)
+            else:
+                is_selectable = _VECTOR.match(line) or (program.device != "npu1" and _VECTOR_ON_NPU2.match(line))
+            if not is_selectable:
+                left.append(line)
+    return left
+
+
+def _idioms(y, x, f):
+    """What LLVM would make a three-way comparison, a byte swap, a bit reversal, a population count and a copysign."""
+    a, b, half, byte = x[0], x[1], x[2].astype(np.uint16), x[3].astype(np.uint8)
+    y[0] = (a > b).astype(np.int32) - (a < b).astype(np.int32)
+    y[1] = iron.where(a < b, -1, iron.where(a > b, 1, 0))
+    y[2] = iron.clip(a, -1, 1)
+    y[3] = half << 8 | half >> 8
+    y[4] = sum((byte >> bit & 1) << (7 - bit) for bit in range(8))
+    y[5] = (a & (a - 1)) == 0
+    y[6] = (a & -a) == a
+    y[7] = (a >> 31) | (-a).view(np.uint32) >> 31
+    results = iron.local((4,), np.float32)
+    results[0], results[1] = -f[0], iron.exp(f[1])
+    results[2] = (f[2].view(np.int32) & 0x7FFF_FFFF | f[3].view(np.int32) & -(2**31)).view(np.float32)
+    y[8:] = results.view(np.int32)
+
+
+@needs_aiecc
+@needs_optimiser
 @pytest.mark.parametrize("seed", range(2 * SEEDS))
-def test_the_optimiser_leaves_only_vector_operations_that_peano_selects(seed):
+def test_the_optimiser_leaves_only_operations_that_peano_selects(seed, tmp_path):
     device = DEVICES[seed % 2]
-    softmax = assigning(lambda x: (e := iron.exp(x - x.max())) / e.sum() + abs(x + x))
-    design = design_of(softmax, *[((64,), FLOATS[seed // 2])] * 2, device=device) if seed < 4 else None
-    source = iron.compile(design or random_design(seed, device)[0]).files()["kernels.ll"].replace(b"linkonce_odr", b"")
-    text = subprocess.run(
-        ["opt-22", "--passes=default<O1>", "-S"], input=source, capture_output=True, check=True
-    ).stdout
-    lines = [line for line in re.findall(r"^  (?:%\S+ = )?(.*)", text.decode(), re.M) if "<" in line]
-    others = [line for line in lines if not _SELECTABLE.match(line)]
-    assert lines and [line for line in others if device == "npu1" or not _SELECTABLE_ON_NPU2.match(line)] == []
+    if seed < 4:
+        softmax = assigning(lambda x: (e := iron.exp(x - x.max())) / e.sum() + abs(x + x))
+        design = design_of(softmax, *[((64,), FLOATS[seed // 2])] * 2, device=device)
+    elif seed < 6:
+        design = design_of(_idioms, ((12,), np.int32), ((4,), np.int32), ((4,), np.float32), device=device)
+    else:
+        design = (random_design if seed % 4 < 2 else random_core)(seed, device)[0]
+    assert unselectable(design, tmp_path) == []
+
+
+@needs_aiecc
+@needs_optimiser
+@each_example
+def test_the_optimiser_leaves_only_such_operations_in_the_examples(script, tmp_path):
+    assert unselectable(Example.load(script).design(device=DEVICES[GALLERY.index(script) % 2]), tmp_path) == []

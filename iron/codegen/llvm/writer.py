@@ -37,10 +37,13 @@ class Phi(NamedTuple):
 
 
 class Block(Struct):
-    """A function's body, or a loop that is entered at least once."""
+    """A function's body, a loop that is entered at least once, or a branch."""
 
     label: str
-    trips: int = 0
+    trips: Typed | None = None
+    """Of a loop."""
+    condition: Typed | None = None
+    """Of a branch, whose `phis` stand after it."""
     entered_from: str = ""
     phis: list[Phi] = field(default_factory=list)
     lines: list[Line | Block] = field(default_factory=list)
@@ -78,8 +81,12 @@ class Writer:
         return x in self.from_accumulators or x.type.element == "i64" or x.type.bits > WORDS.bits
 
     def call(self, name: str, kind: Result, *args: Typed) -> Typed:
-        self.declarations[self.prefix + name] = kind, tuple(arg.type for arg in args)
-        return self.emit("call", kind, self.prefix + name, *args)
+        """Calls one of the generation's intrinsics."""
+        return self.call_declared(self.prefix + name, kind, *args)
+
+    def call_declared(self, name: str, kind: Result, *args: Typed) -> Typed:
+        self.declarations[name] = kind, tuple(arg.type for arg in args)
+        return self.emit("call", kind, name, *args)
 
     def convert(self, name: str, x: Typed, kind: Type) -> Typed:
         return x if x.type == kind else self.emit("convert", kind, name, x)

@@ -15,6 +15,7 @@ from kernels import (
     positions,
     random_design,
     sample,
+    scalar_statements,
     value_of,
 )
 from support import host
@@ -23,7 +24,6 @@ import iron
 from iron import Design, ObjectFifo, bfloat16, core
 from iron.codegen.vector import evaluate
 from iron.codegen.vector.vectorise import TARGETS, vectorise
-from iron.emit.cores import scalar_statements
 from iron.ir import arithmetic
 from iron.ir import program as ir
 from iron.ir.kernel import Let, Loop, Store
@@ -209,7 +209,7 @@ def test_int64(op):
     inputs = {"x0": sample(rng, 64, np.int32), "x1": sample(rng, 64, np.uint32)}
     design = design_of(body, ((6, 2, 64), np.int32), ((64,), np.int32), ((64,), np.uint32))
     assert check_statements(design, inputs)
-    assert scalar_statements(iron.compile(design).design) == []
+    assert scalar_statements(design) == []
 
 
 def test_requantising_is_one_instruction():

@@ -1,8 +1,8 @@
-"""How much stack a vector function may need for values that its registers cannot hold."""
+"""How much stack a function may need when Peano compiles it, for values that its registers cannot hold."""
 
 from collections.abc import Mapping, Sequence
 
-from iron.ir.program import REGISTER, Function, Instruction, Loop, Multiply, Store, Value, uses, walk
+from iron.ir.program import REGISTER, Function, Instruction, Loop, Multiply, definitions, uses, walk
 
 _VECTOR_FILE = 12 * REGISTER
 """The accumulators are left out, as a margin for the register allocator."""
@@ -12,18 +12,12 @@ _FRAMES = 256
 
 def stack_needed(function: Function) -> int:
     steps = list(walk(function.body))
-    sizes = {value.name: value.nbytes for step in steps for value in _defined(step)}
+    sizes = {value.name: value.nbytes for step in steps for value in definitions(step)}
     # A block of matrix results is chosen to fit the accumulators.
     blocks = {step.result for step in steps if isinstance(step, Multiply) and step.shape}
     carries = [c for step in steps if isinstance(step, Loop) for c in step.carries if c.next in blocks]
     sizes |= {value.name: 0 for value in blocks.union(*carries)}
     return _FRAMES + max(_peak(function.body, set(), sizes) - _VECTOR_FILE, 0)
-
-
-def _defined(step: Instruction) -> list[Value]:
-    if isinstance(step, Loop):
-        return [step.counter, *(value for carry in step.carries for value in (carry.inside, carry.after))]
-    return [] if isinstance(step, Store) else [step.result]
 
 
 def _peak(body: Sequence[Instruction], live: set[str], sizes: Mapping[str, int]) -> int:
@@ -36,7 +30,7 @@ def _peak(body: Sequence[Instruction], live: set[str], sizes: Mapping[str, int])
                 live.add(name)
                 total += sizes.get(name, 0)
         for each in inner:
-            for value in _defined(each):
+            for value in definitions(each):
                 if value.name in live:
                     live.remove(value.name)
                     total -= sizes[value.name]

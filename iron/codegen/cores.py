@@ -1,0 +1,137 @@
+"""Compiling one core: from its signature to its program and its machine code, within its tile's limits.
+
+The size of the code and of the stack are read from the code. A core that does not fit is compiled again in a smaller
+form, and only then refused.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from math import ceil
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from iron.codegen.llvm.pressure import stack_needed
+from iron.codegen.machine.core import CoreCode, Style, compile_core, compile_function
+from iron.codegen.main_function import core_program, function_names
+from iron.codegen.plan import plan
+from iron.codegen.vector.vectorise import TARGETS
+from iron.device.tiles import PROGRAM_BYTES, STACK_BYTES, Generation
+from iron.ir.diagnostics import DesignError, Loc
+from iron.ir.graph import CoreNode
+from iron.ir.kernel import externals
+from iron.ir.physical import CoreSignature
+from iron.ir.program import CoreProgram, Function
+
+Kernels = Literal["aie2", "peano"]
+"""Whose machine code an image holds: ours, for both AIE2 and AIE2P, or Peano's."""
+
+CALLER_STACK = 256
+"""What a main function may need around a function whose own need is known."""
+_PEANO_MARGIN = 1.5
+"""Its register allocator is not ours. A build with AMD's tools checks the frames that it really makes."""
+_LARGEST_SHOWN = 5
+
+
+class Backend(NamedTuple):
+    """How the cores of a design are compiled."""
+
+    generation: Generation
+    kernels: Kernels
+    style: Style
+
+
+class CompiledCore(Struct, frozen=True, eq=False):
+    """Shared by all the cores of one signature."""
+
+    signature: CoreSignature
+    program: CoreProgram
+    code: CoreCode
+    """Ours. Where Peano makes the image, the profile takes it as the estimate of Peano's."""
+    stack: int
+    """The bytes that the image's code needs, or that the user asked for."""
+    peano_stack: int
+    """An estimate for Peano's code. It is reserved too where there is room, so that aiecc can build from the MLIR."""
+
+
+def compile_core_of(core: CoreNode, signature: CoreSignature, backend: Backend) -> CompiledCore:
+    """The fastest form of a core that fits its program memory, and its stack if the user has set one."""
+    compiled = _smallest_needed(signature, backend, core.stack)
+    if backend.kernels == "aie2" and compiled.code.size > PROGRAM_BYTES:
+        raise _too_much_code(core, compiled)
+    deepest = max(externals(core.kernel), key=lambda function: function.stack or 0, default=None)
+    if core.stack is not None and deepest and (deepest.stack or 0) > core.stack:
+        raise DesignError(
+            f"kernel {deepest.name!r} needs {deepest.stack} bytes of stack, but core {core.name!r} has {core.stack}",
+            core.loc,
+            [(deepest.loc, "the kernel is declared here")],
+            "raise stack=, or leave it out",
+        )
+    if backend.kernels == "aie2" and compiled.code.stack > compiled.stack:
+        message = f"the code of core {core.name!r} needs {compiled.code.stack} bytes of stack, but it has {core.stack}"
+        raise DesignError(message, core.loc, hint="raise stack=, or leave it out")
+    return compiled
+
+
+@lru_cache(maxsize=256)
+def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | None) -> CompiledCore:
+    """The first form whose code fits, or else the smallest."""
+    tried = []
+    for program, style in _forms(signature, backend, pinned):
+        tried.append(_with_stack(signature, program, compile_core(program, backend.generation, style), backend, pinned))
+        if tried[-1].code.size <= PROGRAM_BYTES:
+            break
+    return min(tried, key=lambda compiled: compiled.code.size)
+
+
+def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style]]:
+    """From the fastest to the smallest: shorter prologues first, and then shared functions that unroll less."""
+    target, short = TARGETS[backend.generation], backend.style._replace(compact=True)
+    for compact, style in ((False, backend.style), (False, short), (True, short)):
+        objection = None if pinned is None else _StackLimit(backend._replace(style=style), pinned)
+        yield core_program(signature, plan(signature.kernel, target, compact, objection), target), style
+
+
+class _StackLimit(NamedTuple):
+    """Under a stack that the user has set, a statement whose vector code might overrun it stays scalar."""
+
+    backend: Backend
+    stack: int
+
+    def __call__(self, function: Function) -> str | None:
+        generation, kernels, style = self.backend
+        if kernels == "peano":
+            needed = stack_needed(function)
+        else:
+            frame = compile_function(function, generation, style).stack
+            needed = frame and frame + CALLER_STACK
+        return f"its vector code needs @core(stack={needed}) or more" if needed > self.stack else None
+
+
+def _with_stack(
+    signature: CoreSignature, program: CoreProgram, code: CoreCode, backend: Backend, pinned: int | None
+) -> CompiledCore:
+    if pinned is not None:
+        return CompiledCore(signature, program, code, pinned, pinned)
+    declared = [(function.stack or 0) + CALLER_STACK for function in externals(signature.kernel)]
+    spilled = max(code.stack, *map(stack_needed, [program.main, *program.functions.values()]))
+    for_peano = max(STACK_BYTES, ceil(_PEANO_MARGIN * spilled), *declared)
+    return CompiledCore(signature, program, code, code.stack if backend.kernels == "aie2" else for_peano, for_peano)
+
+
+def _too_much_code(core: CoreNode, compiled: CompiledCore) -> DesignError:
+    routines, planned = compiled.code.routines, compiled.program.plan
+    by_line: Counter[Loc] = Counter()
+    for function, name in function_names(planned).items():
+        if name in routines:
+            by_line[planned.origins[function]] += routines[name].size
+    notes = [(loc, f"{size} bytes for this statement") for loc, size in by_line.most_common(_LARGEST_SHOWN)]
+    notes.append((core.loc, f"{compiled.code.size - by_line.total()} bytes for its loops, locks, scalars and calls"))
+    return DesignError(
+        f"the program of core {core.name!r} needs {compiled.code.size} bytes of {PROGRAM_BYTES}",
+        core.loc,
+        notes,
+        "spread the work over more cores; and Python's range() copies its body for every trip, "
+        "where iron.range() keeps it a loop",
+    )

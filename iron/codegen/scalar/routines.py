@@ -1,0 +1,41 @@
+"""Routines: operations too long to write out at each use, which a core's functions share by name."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from inspect import signature
+
+from iron.codegen.scalar.words import Word, Writer
+from iron.ir.program import Function, Target
+
+Definition = Callable[..., Sequence[Word]]
+MAKERS: dict[str, Callable[[Target], Function]] = {}
+"""For each routine, what makes its function."""
+
+
+def routine(results: int = 1) -> Callable[[Definition], Definition]:
+    """Turns a function on words into a routine. Calling it then writes a call, or with constants gives constants."""
+
+    def register(definition: Definition) -> Definition:
+        name = definition.__name__.strip("_")
+
+        def make(target: Target) -> Function:
+            writer = Writer()
+            arguments = tuple(writer.fresh() for _ in signature(definition).parameters)
+            returned = tuple(writer.value(word) for word in definition(*(Word(writer, arg) for arg in arguments)))
+            return Function(0, arguments, None, writer.finish(returned), ordered=False, results=returned)
+
+        @wraps(definition)
+        def call(*args: Word) -> Sequence[Word]:
+            if all(arg.constant is not None for arg in args):
+                return definition(*args)
+            return args[0].writer.call(name, args, results)
+
+        MAKERS[name] = make
+        return call
+
+    return register
+
+
+@cache
+def function_of(name: str, target: Target) -> Function:
+    return MAKERS[name](target)
