@@ -16,6 +16,7 @@ def instruction(architecture, text):
         if opcode.mnemonic == mnemonic:
             names = re.findall(r"{\w:[^}]*}|{\w}|[\w.]+", opcode.syntax)[1:]
             given = [word for word, name in zip(words, names, strict=False) if ":" in name]
+            given = [f"{word}_3d" if ".3d" in mnemonic and re.fullmatch(r"d\d", word) else word for word in given]
             candidate = Instruction(opcode, tuple(int(word[1:], 0) if word[0] == "#" else word for word in given))
             fits = len(words) == len(names) and candidate.word() is not None
             if fits and re.sub(r"#-?\w+", "#", candidate.text()) == re.sub(r"#-?\w+", "#", text):

@@ -165,6 +165,13 @@ class Require(Struct, frozen=True):
     """If given, this is about the value `first + lowest`, not an index, and `axis` says what would be wrong with it."""
     hint: str = "narrow the loop or the bounds, or guard it with iron.when()"
 
+    @property
+    def general_complaint(self) -> str:
+        """For machine code, which stops without saying what the index was."""
+        if self.lowest is not None:
+            return f"a value {self.axis}"
+        return f"an index is out of bounds for {self.axis}, which has size {self.size}"
+
     def complaint(self, first: int, end: int) -> str:
         if self.lowest is not None:
             return f"{first + self.lowest} {self.axis}"

@@ -1,24 +1,16 @@
 """The simulator as a back end that runs the image itself, every instruction of every core."""
 
-import numpy as np
+from collections.abc import Mapping
+from functools import partial
 
-from iron.formats import image
+from iron.codegen.cores import CompiledCore
 from iron.ir.physical import PhysicalDesign
-from iron.runtime.backend import Job
-from iron.sim.images import ImageMachine
-from iron.sim.machine import Progress
-from iron.sim.memory import HostMemory
+from iron.runtime.simulation import Simulation
+from iron.sim.own_images import OwnImageMachine
 
 
-class ImageBackend:
-    def __init__(self, design: PhysicalDesign, pdi: bytes, seed: int | None) -> None:
-        device, tensors = design.graph.device, design.graph.tensors
-        self.buffers = [np.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
-        self._host = HostMemory(self.buffers, [tensor.name for tensor in tensors])
-        loaded = image.read(pdi)._replace(columns=device.columns)
-        self._machine = ImageMachine(loaded, device.generation, design, seed, strict=True, most_cycles=None)
-
-    def launch(self, job: Job, progress: Progress | None) -> None:
-        self._machine.progress = progress
-        self._machine.launch(job.code.patched(job.slots), self._host, job.slots)
-        self._machine.settle()
+class ImageBackend(Simulation):
+    def __init__(self, design: PhysicalDesign, cores: Mapping[str, CompiledCore], seed: int | None) -> None:
+        # Cores take their first locks before the launch. Those that stop after it do not take them again.
+        self._comes_to_rest = all(core.loops for core in design.cores.values())
+        super().__init__(design, partial(OwnImageMachine, design, cores, seed), seed)

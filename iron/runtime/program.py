@@ -235,7 +235,7 @@ class Program:
         if name == "vliw":
             from iron.runtime.image_simulator import ImageBackend
 
-            return ImageBackend(self.design, self.pdi, seed)
+            return ImageBackend(self.design, self.lowered.cores, seed)
         from iron.runtime.simulator import SimulatorBackend
 
         return SimulatorBackend(self.design, self.configuration, seed)

@@ -5,7 +5,7 @@ between them becomes a plain function, which the engine can put on its tape.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple, assert_never
@@ -65,21 +65,9 @@ class CompiledKernel(NamedTuple):
     """(buffer, view) for the core's own buffers."""
 
 
-class Replacement(NamedTuple):
-    """What runs in place of NumPy for a store or a whole loop."""
-
-    run: Callable[..., None]
-    """Takes a list of (flat buffer, offset), and a list of scalars."""
-    pointers: Sequence[tuple[int, Affine]]
-    scalars: Sequence[Expr]
-
-
-Replacer = Callable[[Kernel], Mapping[Stmt, Replacement]]
-
-
 @lru_cache(maxsize=64)
-def compile_kernel(kernel: Kernel, replacer: Replacer | None = None) -> CompiledKernel:
-    writer = _Writer(kernel, replacer(kernel) if replacer else {})
+def compile_kernel(kernel: Kernel) -> CompiledKernel:
+    writer = _Writer(kernel)
     exec(compile("\n".join(writer.lines), "<core>", "exec"), writer.names)
     port_views = [list(writer.views[port]) for port in range(len(kernel.produces))]
     return CompiledKernel(
@@ -88,8 +76,8 @@ def compile_kernel(kernel: Kernel, replacer: Replacer | None = None) -> Compiled
 
 
 class _Writer:
-    def __init__(self, kernel: Kernel, replacements: Mapping[Stmt, Replacement]) -> None:
-        self.kernel, self.replacements = kernel, replacements
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
         self.lines: list[str] = []
         self.names: dict[str, Any] = {"np": np}
         self.sites: list[tuple[int, Loc]] = []
@@ -160,29 +148,17 @@ class _Writer:
         self.lines += [f"def {name}({arguments}):", *self._block(body, "    ")]
         return f"do({name}, {arguments})"
 
-    def _block(self, body: Sequence[Stmt], indent: str, replaced: bool = False) -> list[str]:
-        """Within a loop that was replaced, only the checks remain."""
+    def _block(self, body: Sequence[Stmt], indent: str) -> list[str]:
         lines = []
         for stmt in body:
             for writing, refs in ((False, reads(stmt)), (True, writes(stmt))):
                 for ref in (ref for ref in refs if ref.buffer in self.kernel.unproven):
                     details = f"{self._constant((ref, stmt.loc))}, {self._index(ref.offset)}"
                     lines.append(f"{indent}core.{'mark_written' if writing else 'check_defined'}(*{details})")
-            replacement = self.replacements.get(stmt) if self.replacements and not replaced else None
-            if replacement:
-                lines.append(indent + self._replaced(replacement))
-            if not (isinstance(stmt, Store) and (replaced or replacement)):
-                lines.append(indent + self._statement(stmt))
+            lines.append(indent + self._statement(stmt))
             if isinstance(stmt, Loop | When):
-                lines += self._block(stmt.body, indent + "    ", replaced or bool(replacement))
+                lines += self._block(stmt.body, indent + "    ")
         return lines or [indent + "pass"]
-
-    def _replaced(self, replacement: Replacement) -> str:
-        def flat(number: int) -> str:
-            return self._view(number, View(0, ((self.kernel.buffers[number].size, 1),), (), None))
-
-        pointers = ", ".join(f"({flat(number)}, {self._index(offset)})" for number, offset in replacement.pointers)
-        return f"{self._constant(replacement.run)}([{pointers}], [{', '.join(map(self._value, replacement.scalars))}])"
 
     def _statement(self, stmt: Stmt) -> str:
         match stmt:

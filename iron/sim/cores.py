@@ -18,7 +18,7 @@ from iron.ir.dtypes import Array
 from iron.ir.kernel import Call, Operand, Ref, Require
 from iron.ir.physical import Binding, CoreImage, Storage
 from iron.sim.array import ArrayState
-from iron.sim.codegen import Replacer, compile_kernel
+from iron.sim.codegen import compile_kernel
 from iron.sim.engine import Actor, Lock
 from iron.sim.tiles import View
 
@@ -118,9 +118,9 @@ Cascades = dict[tuple[Coord, Coord], CascadeWire]
 class CoreActor(Actor):
     """Runs its body once for each launch that it is told of."""
 
-    def __init__(self, array: ArrayState, image: CoreImage, cascades: Cascades, replacer: Replacer | None) -> None:
+    def __init__(self, array: ArrayState, image: CoreImage, cascades: Cascades) -> None:
         self.array, self.image, self.cascades, self.do = array, image, cascades, array.engine.do
-        self.compiled = compiled = compile_kernel(image.kernel, replacer)
+        self.compiled = compiled = compile_kernel(image.kernel)
         self.views = [view.of(self.flat(image.storage[number])) for number, view in compiled.own_views]
         self.scalars: dict[int, object] = {}
         self.ports = [

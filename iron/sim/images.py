@@ -6,23 +6,26 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from iron.device.isa import instruction_set
 from iron.device.tiles import Coord, Generation
 from iron.formats import txn
 from iron.formats.image import Image
-from iron.ir.diagnostics import Hang, LaunchError, Note
+from iron.ir.diagnostics import Hang, LaunchError, Note, SimulationError
 from iron.ir.physical import PhysicalDesign
 from iron.sim.hangs import hang
 from iron.sim.machine import Machine
 from iron.sim.memory import HostMemory
+from iron.sim.vliw.errors import CoreFault
 
 if TYPE_CHECKING:
     from iron.sim.vliw.actor import CascadeLink, CoreActor
 
 MOST_CYCLES = 1_000_000_000
 """What all the cores together may run in one launch, unless the caller says otherwise."""
-_IDLING_CYCLES = 200_000
-"""Other compilers' cores may spin for ever. While nothing waits for them, each runs for no longer than this."""
+_IDLING_CYCLES, _STRICT_IDLING_CYCLES = 200_000, 200_000_000
+"""How long a core runs on while nothing waits for it. Other compilers' cores may well spin for ever."""
 _CORE_STATUS, _CORE_DONE = 0x32004, 1 << 20
 
 
@@ -43,8 +46,6 @@ class ImageMachine(Machine):
         strict: bool = False,
         most_cycles: int | None = MOST_CYCLES,
     ) -> None:
-        blank = txn.Stream((0, 1), generation.code, image.columns, (), ())
-        super().__init__(blank, seed=seed, foreign=not strict, names_from=design)
         self.running: dict[Coord, CoreActor] = {}
         """The cores that have been enabled since their last reset."""
         self._image, self._architecture = image, generation.architecture
@@ -55,10 +56,14 @@ class ImageMachine(Machine):
         self._earlier_cycles: Counter[Coord] = Counter()
         self._spent = 0
         self._loaded: int | None = None
+        blank = txn.Stream((0, 1), generation.code, image.columns, (), ())
+        super().__init__(blank, design, seed, foreign=not strict)
+
+    def _start(self, configuration: Sequence[txn.Op]) -> None:
         self.array.control_core = self._control_core
-        if image.kind != "TXN" and not strict:
+        if self._image.kind != "TXN" and not self._strict:
             self.array.fresh_word = 0  # Firmware clears a partition's memories between contexts.
-        if not image.codes:
+        if not self._image.codes:
             self._configure(0)
 
     @property
@@ -73,23 +78,29 @@ class ImageMachine(Machine):
 
     def settle(self) -> None:
         """Let the array run until nothing can move, or only cores that seem to spin."""
-        idle_at = self._spent + _IDLING_CYCLES * len(self.running)
-        self._run_until(lambda: not self._strict and self._spent > idle_at and bool(self._paused))
+        idle_at = self._spent + len(self.running) * (_STRICT_IDLING_CYCLES if self._strict else _IDLING_CYCLES)
+        with np.errstate(all="ignore"):
+            self._run_until(lambda: self._spent > idle_at and self._paused)
 
     def hang(self, headline: str) -> Hang:
         return hang(headline, self.array, self._core_notes(), self._design)
 
     def _core_notes(self) -> list[Note]:
-        lines = {core.tile: core.loc for core in self._design.cores.values()} if self._design else {}
-        return [(lines.get(tile), actor.situation()) for tile, actor in sorted(self.running.items())]
+        return [(None, actor.situation()) for _, actor in sorted(self.running.items())]
 
     def _run_until(self, done: Callable[[], object]) -> bool:
-        while not super()._run_until(done):
-            if not self._paused:
-                return False
-            while self._paused:
-                self.array.engine.wake(self._paused.pop(0))
+        try:
+            while not super()._run_until(done):
+                if not self._paused:
+                    return False
+                while self._paused:
+                    self.array.engine.wake(self._paused.pop(0))
+        except CoreFault as fault:
+            raise self._explain(fault) from None
         return True
+
+    def _explain(self, fault: CoreFault) -> SimulationError:
+        return SimulationError(str(fault))
 
     def _configure(self, number: int) -> None:
         self._loaded = number

@@ -4,7 +4,7 @@ It is as hostile as hardware may be: the array moves only while the control code
 that wait needs. A push or a rewrite that is safe only if the DMAs are quick is therefore an error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,9 +13,8 @@ from iron.device.registers import split_address
 from iron.device.tiles import Channel
 from iron.formats import txn
 from iron.ir.diagnostics import Hang, LaunchError
-from iron.ir.physical import PhysicalDesign
+from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.sim.array import ArrayState
-from iron.sim.codegen import Replacer
 from iron.sim.commands import CommandProcessor
 from iron.sim.cores import Cascades, CoreActor
 from iron.sim.hangs import core_notes, hang, names_of
@@ -60,9 +59,7 @@ class Machine:
         configuration: bytes | txn.Stream,
         design: PhysicalDesign | None = None,
         seed: int | None = None,
-        replacer: Replacer | None = None,
         foreign: bool = False,
-        names_from: PhysicalDesign | None = None,
     ) -> None:
         """The design gives only the cores' programs, and names for messages. A seed shuffles the actors.
 
@@ -71,17 +68,25 @@ class Machine:
         stream = configuration
         if not isinstance(stream, txn.Stream):
             stream = decode_stream(bytes(stream), "configuration")
-        self.generation, self._design = stream.generation, design or names_from
-        names = names_of(self._design) if self._design else {}
+        self.generation, self._design = stream.generation, design
+        names = names_of(design) if design else {}
         races = ToleratedRaces(self._run_until) if foreign else Races()
         self.array = ArrayState(stream.columns, stream.generation, seed, names, races)
         self.cores: list[CoreActor] = []
         self.progress: Progress | None = None
-        self._execute(stream.ops, ())
+        self._start(stream.ops)
+
+    def _start(self, configuration: Sequence[txn.Op]) -> None:
+        self._execute(configuration, ())
+        self._run_in_numpy(self._design.cores.values() if self._design else ())
+
+    def _run_in_numpy(self, images: Iterable[CoreImage]) -> None:
         cascades: Cascades = {}
-        self.cores = (
-            [CoreActor(self.array, image, cascades, replacer) for image in design.cores.values()] if design else []
-        )
+        self.cores = [CoreActor(self.array, image, cascades) for image in images]
+
+    def unfinished_cores(self) -> list[str]:
+        """The names of those that have not come to the end of their body for every launch so far."""
+        return [core.image.name for core in self.cores if core.body or core.owed]
 
     def launch(self, control_code: bytes, host: HostMemory, scratchpad: Sequence[int] = ()) -> None:
         """Run the control code to its end. The array may still be busy afterwards."""

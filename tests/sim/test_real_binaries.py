@@ -1,4 +1,4 @@
-"""Other people's images, built by Peano or by Chess, give the results that their authors state. They judge the simulator."""
+"""Other people's images, built by Peano or by Chess, judge the simulator: each must compute its known function."""
 
 import numpy as np
 import pytest

@@ -9,17 +9,14 @@ from iron.device import registers, switch
 from iron.device.isa import InstructionSet
 from iron.device.tiles import CORE, CORE_DATA_BASE, CORE_NEIGHBOURS, ROWS, WORD, Channel, Coord, Direction
 from iron.ir import pattern
-from iron.ir.diagnostics import SimulationError
 from iron.sim.array import ArrayState
 from iron.sim.core_ports import CoreInput, CoreOutput
 from iron.sim.engine import Actor, Lock
-from iron.sim.vliw.core import Core
-from iron.sim.vliw.errors import Fault
+from iron.sim.vliw.core import TURN, Core
+from iron.sim.vliw.errors import CoreFault, Fault
 from iron.sim.vliw.surroundings import Surroundings
 
 CASCADE_DEPTH = 4
-_TURN = 50_000
-"""The cycles after which a core that never waits lets the others run."""
 
 
 class CascadeLink:
@@ -63,9 +60,10 @@ class CoreActor(Actor, Surroundings):
             return
         before = self.core.issued
         try:
-            self.core.run(_TURN)
+            self.core.run(TURN)
         except Fault as fault:
-            raise SimulationError(f"in {self}, {fault}") from None
+            address = self.core.pc if fault.address is None else fault.address
+            raise CoreFault(f"in {self}, {fault}", self.tile, address) from None
         self.array.engine.core_steps += 1
         self._ran(self, self.core.issued - before)
 

@@ -20,8 +20,10 @@ from iron.device.isa import Instruction, InstructionSet
 from iron.device.isa.bundles import DELAY_SLOTS, WIDEST, DecodeError
 from iron.device.tiles import PROGRAM_BYTES
 from iron.sim.vliw import sequencing
-from iron.sim.vliw.bundles import BRANCH, PHASES, Bundle, Translation
+from iron.sim.vliw.bundles import PHASES, Bundle, Translation
+from iron.sim.vliw.claims import BRANCH, Reservations
 from iron.sim.vliw.errors import Fault
+from iron.sim.vliw.native.jit import compile_waiting
 from iron.sim.vliw.native.state import Stop
 
 _LONGEST_BLOCK = 256
@@ -46,8 +48,9 @@ class Block:
         self.code, self.first, self.last = code, first, last
         """`code` is all the bytes that it depends on."""
         self._kept = issued, ending
+        compile_waiting()
         timed = [
-            (time + issue * PHASES, function, operands, issue, address)
+            (time + issue * PHASES, function.address, operands, issue, address)
             for bundle, address, issue in issued
             for time, function, operands in bundle.stages
             if 0 <= time + issue * PHASES < cycles * PHASES
@@ -100,7 +103,9 @@ class Translator:
 
     def _translate(self, code: bytes, first: int, pipeline: Pipeline, loop_end: int) -> Block:
         """A bundle that is at fault starts a block of its own, since the core may never get there."""
-        issued, claimed = list(pipeline), _Claimed(pipeline)
+        issued, reservations = list(pipeline), Reservations()
+        for entry in pipeline:
+            reservations.add(entry.bundle.claims, entry.issue)
         ends = (issue + cycle for bundle, _, issue in pipeline for cycle in bundle.ends_block)
         limit = min((end for end in ends if end > 0), default=_LONGEST_BLOCK)
         address = needed = first
@@ -108,11 +113,12 @@ class Translator:
         while cycles < limit:
             try:
                 entry = InFlight(self.bundle(code, address), address, cycles)
-                claimed.add(entry)
+                if conflict := reservations.add(entry.bundle.claims, cycles):
+                    raise Fault(f"`{entry.bundle.text()}` {conflict}")
             except Fault as fault:
                 if cycles:
                     break
-                raise Fault(f"at {address:#x}, {fault}") from None
+                raise Fault(str(fault), address) from None
             issued.append(entry)
             if entry.bundle.ends_block:
                 limit = min(limit, cycles + entry.bundle.ends_block[0])
@@ -126,7 +132,7 @@ class Translator:
             InFlight(bundle, at, issue - cycles) for bundle, at, issue in issued if issue + bundle.span > cycles
         )
         last = issued[-1]
-        may_end_loop = _may_end_loop(last) and not claimed.holds(BRANCH, cycles)
+        may_end_loop = _may_end_loop(last) and (BRANCH, cycles) not in reservations.held
         ending = sequencing.leaving(
             self.isa, self.strict, cycles, last.address, address, self._number(left), may_end_loop
         )
@@ -168,30 +174,6 @@ class Translator:
                 translations.append(self._instructions[key])
         bundle = self._bundles[data, return_address] = Bundle(len(data), translations)
         return bundle
-
-
-class _Claimed:
-    """What the instructions so far hold in each cycle."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._held: set[tuple[str, int]] = set()
-        for entry in pipeline:
-            self.add(entry)
-
-    def holds(self, thing: str, cycle: int) -> bool:
-        return (thing, cycle) in self._held
-
-    def add(self, entry: InFlight) -> None:
-        """Raises `Fault`, and claims nothing, if the bundle needs something that is held."""
-        bundle, _, issue = entry
-        if not bundle.claims:
-            return
-        claims = [(thing, issue + cycle) for thing, cycle in bundle.claims]
-        if not self._held.isdisjoint(claims) or len(set(claims)) < len(claims):
-            thing = next(claim[0] for claim in claims if claim in self._held or claims.count(claim) > 1)
-            complaint = "is a branch in a delay slot" if thing == BRANCH else f"finds {thing} in use"
-            raise Fault(f"`{bundle.text()}` {complaint}")
-        self._held.update(claims)
 
 
 def _may_end_loop(entry: InFlight) -> bool:

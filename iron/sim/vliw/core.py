@@ -7,6 +7,7 @@ it goes on wherever hardware would.
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,13 +19,17 @@ from iron.sim.vliw.blocks import Block, program_of
 from iron.sim.vliw.errors import Fault, NotModelled
 from iron.sim.vliw.forms import SPECIALISATIONS
 from iron.sim.vliw.native.jit import driver
-from iron.sim.vliw.native.state import WINDOW, MicroOperation, State, Stop
+from iron.sim.vliw.native.state import WINDOW, MicroOperation, Stop, new_state
 from iron.sim.vliw.operation import HALTED, NO_JUMP
 from iron.sim.vliw.registers import layout_of, registers_at_reset
 from iron.sim.vliw.surroundings import CASCADE_BYTES, Surroundings
 
+TURN = 50_000
+"""The cycles for which a core that never waits runs before other cores, or a key press, get their turn."""
 CALLER = 0xFFFF0
 """The address that a function returns to when it is run by itself."""
+_ONE_AT_A_TIME = threading.RLock()
+"""All the cores of a process share their translations and their compiler."""
 
 
 class Core:
@@ -37,15 +42,15 @@ class Core:
         self.is_done = False
         self.is_waiting = False
         """For a lock, the cascade or a stream."""
-        self._program = program_of(isa, bytes(code), strict)
+        with _ONE_AT_A_TIME:
+            self._program, self._run = program_of(isa, bytes(code), strict), driver()
         self._runs = layout_of(isa).runs
-        self._state = state = State()
+        self._state = state = new_state()
         self._registers = memoryview(state.registers).cast("B")
         self._registers[:] = registers_at_reset(isa, rubbish=strict)
         self._mail = memoryview(state.mailbox).cast("B")
         self._words = self._mail.cast("i")
         self._kept: list[Array | Block] = []
-        self._run = driver()
         state.links, state.jump, state.stop = self._program.table_address, NO_JUMP, Stop.TRANSLATE
         state.access_cycle = -1
 
@@ -95,20 +100,23 @@ class Core:
         """Go on until it is done or must wait, or for about so many cycles."""
         state, address = self._state, ctypes.addressof(self._state)
         state.pause_at = state.now + cycles
-        while not self.is_done:
-            self.is_waiting = not self._serve(state.stop)
-            if self.is_waiting:
-                return
-            self._run(address)
-            self.is_done = state.stop == Stop.DRAINED
-            if state.stop == Stop.PAUSE:
-                return
+        with _ONE_AT_A_TIME:
+            while not self.is_done:
+                self.is_waiting = not self._serve(state.stop)
+                if self.is_waiting:
+                    return
+                self._run(address)
+                self.is_done = state.stop == Stop.DRAINED
+                if state.stop == Stop.PAUSE:
+                    return
 
     def finish(self, most_cycles: int = 1 << 30) -> int:
         """Run until the code is done or returns, and give the bundles that it issued."""
-        self.run(most_cycles + 1 - self.issued)
+        self.is_waiting = False
+        while not self.is_done and not self.is_waiting and self.issued <= most_cycles:
+            self.run(min(TURN, most_cycles + 1 - self.issued))
         if self.is_waiting:
-            raise Fault(f"at {self.pc:#x}, the core waits for ever")
+            raise Fault("the core waits for ever", self.pc)
         if not self.is_done:
             raise Fault(f"the code has not returned after {most_cycles} cycles")
         return self.issued
@@ -215,7 +223,7 @@ class Core:
         bundle = self._program.translator.bundle(self._program.code, stopped.address)
         culprits = [each for each in bundle.translations if each.operands.buffer_info()[0] == stopped.operands]
         text = culprits[0].instruction.text() if culprits else bundle.text()
-        return Fault(f"at {stopped.address:#x}, `{text}` {complaint}")
+        return Fault(f"`{text}` {complaint}", stopped.address)
 
 
 def call(

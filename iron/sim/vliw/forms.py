@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from iron.device.isa import Instruction, InstructionSet
 from iron.sim.vliw.meanings import trace
-from iron.sim.vliw.native.jit import compiled
+from iron.sim.vliw.native.jit import Function, declare
 from iron.sim.vliw.native.specialising import Specialisation
 from iron.sim.vliw.native.stages import Moment
 from iron.sim.vliw.operation import Operation
@@ -17,8 +17,8 @@ from iron.sim.vliw.registers import LOOP_REGISTERS, layout_of
 
 
 class Form(NamedTuple):
-    stages: list[tuple[Moment, int]]
-    """When each micro-operation runs, and the address of its code."""
+    stages: list[tuple[Moment, Function]]
+    """When each micro-operation runs, and its code."""
     tables: list[int]
     """The addresses that follow an instruction's own operand words."""
     ends_block: int | None
@@ -35,7 +35,7 @@ def form_of(isa: InstructionSet, instruction: Instruction, strict: bool) -> Form
     if key not in _FORMS:
         operation = Operation(isa, instruction, strict)
         trace(operation)
-        stages = [(stage.moment, compiled(stage.text())) for stage in operation.module.stages()]
+        stages = [(stage.moment, declare(stage.text())) for stage in operation.module.stages()]
         SPECIALISATIONS.update((each.address, each) for each in operation.specialisations)
         _FORMS[key] = Form(stages, [each.address for each in operation.specialisations], operation.ends_block)
     return _FORMS[key]

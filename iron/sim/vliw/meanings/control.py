@@ -8,8 +8,9 @@ from iron.sim.vliw.native.state import Stop
 from iron.sim.vliw.operation import Operation
 from iron.sim.vliw.surroundings import CASCADE_BYTES
 
-_LOCK_CYCLE = 2
-"""Peano lets earlier accesses end before this cycle of a lock operation, and starts later ones well after it."""
+_LOCK_CYCLE = 4
+"""In Peano's code, the accesses that come before a lock operation end before this cycle, and the others start after."""
+_STREAM_CYCLE = 2
 _BUS_CYCLE = 5
 
 
@@ -64,7 +65,7 @@ def counter(op: Operation) -> Lanes:
 def read_cascade(op: Operation) -> Lanes:
     """Zeros, if the control register has turned the cascade off."""
     enabled = (op.read("crscden") if op.has("crscden") else op.constant(1)).bit(0)
-    cycle = max(_LOCK_CYCLE, enabled.stage.moment.cycle)
+    cycle = max(_STREAM_CYCLE, enabled.stage.moment.cycle)
     op.request(Stop.CASCADE_IN, cycle, [], enabled)
     return where(enabled, op.reply(cycle, CASCADE_BYTES), 0)
 
@@ -93,15 +94,15 @@ def cascade_get_quarter(op: Operation) -> None:
 
 @meaning(r"cascade\.put")
 def cascade_put(op: Operation, data: Lanes) -> None:
-    cycle = max(_LOCK_CYCLE, op.opcode.timing.reads["crmcden"], data.stage.moment.cycle)
+    cycle = max(_STREAM_CYCLE, op.opcode.timing.reads["crmcden"], data.stage.moment.cycle)
     op.request(Stop.CASCADE_OUT, cycle, [data], op.read("crmcden").bit(0))
 
 
 @meaning(r"get(?P<hurried>\.nb)?")
 def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
     """Bit 0 of the status says that the word ends a packet, and bit 1 that there was a word."""
-    op.request(Stop.STREAM_IN, _LOCK_CYCLE, [op.constant(int(not hurried))])
-    reply = op.reply(_LOCK_CYCLE, 12).view(np.uint32)
+    op.request(Stop.STREAM_IN, _STREAM_CYCLE, [op.constant(int(not hurried))])
+    reply = op.reply(_STREAM_CYCLE, 12).view(np.uint32)
     op.write("srss0", reply[1] << 1 | reply[2])
     return reply[0]
 
@@ -109,9 +110,9 @@ def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
 @meaning(r"put(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
 def stream_put(op: Operation, word: Lanes, *condition: Lanes, hurried: str | None, ending: str | None) -> None:
     last = condition[0] & 1 if condition else op.constant(int(ending == ".tlast"))
-    op.request(Stop.STREAM_OUT, _LOCK_CYCLE, [op.constant(int(not hurried)), word, last])
+    op.request(Stop.STREAM_OUT, _STREAM_CYCLE, [op.constant(int(not hurried)), word, last])
     if hurried:
-        op.write("srms0", op.reply(_LOCK_CYCLE, 4))
+        op.write("srms0", op.reply(_STREAM_CYCLE, 4))
 
 
 @meaning(r"put\.ph(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")

@@ -5,8 +5,6 @@ A function is compiled once for each process, whichever programs use it. Its obj
 
 import ctypes
 import hashlib
-import tempfile
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -36,7 +34,21 @@ exit:
 """
 
 
+class Function:
+    """An LLVM definition of `@function`, and the address of its code once `compile_waiting` has been called."""
+
+    __slots__ = ("address", "name", "text")
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.text, self.address = name, text.replace("@function", f"@{name}"), 0
+
+
 class _Compiler:
+    """LLVM takes longer to start on a module than to compile a stage, so functions wait and are compiled together.
+
+    On disk, a file for each function names the object file that holds it.
+    """
+
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -45,19 +57,29 @@ class _Compiler:
         self._machine = target.create_target_machine(cpu, features, opt=1, jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._host = f"{llvmlite.__version__} {self._machine.triple} {cpu} {features}"
-        self._addresses: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._functions: dict[str, Function] = {}
+        self._waiting: list[Function] = []
+        self._loaded: set[str] = set()
 
-    def address(self, text: str) -> int:
-        name = "f" + hashlib.sha256((self._host + text).encode()).hexdigest()
-        with self._lock:
-            if name not in self._addresses:
-                path = cache_directory() / "simulator" / name
-                code = _recall(path) or _keep(path, self._compile(text.replace("@function", f"@{name}")))
-                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                self._engine.finalize_object()
-                self._addresses[name] = self._engine.get_function_address(name)
-            return self._addresses[name]
+    def declare(self, text: str) -> Function:
+        name = "f" + _digest((self._host + text).encode())
+        if name not in self._functions:
+            self._functions[name] = Function(name, text)
+            self._waiting.append(self._functions[name])
+        return self._functions[name]
+
+    def compile_waiting(self) -> None:
+        if not self._waiting:
+            return
+        folder = cache_directory() / "simulator"
+        if missing := [function for function in self._waiting if not self._recall(folder, function)]:
+            code = self._compile("".join(function.text for function in missing))
+            self._load(code)
+            with suppress(OSError):  # A cache that cannot be written costs only time.
+                _keep(folder, code, missing)
+        for function in self._waiting:
+            function.address = self._engine.get_function_address(function.name)
+        self._waiting.clear()
 
     def _compile(self, text: str) -> bytes:
         module = llvm.parse_assembly(text)
@@ -65,39 +87,53 @@ class _Compiler:
         module.verify()
         return bytes(self._machine.emit_object(module))
 
+    def _load(self, code: bytes) -> None:
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self._loaded.add(_digest(code))
 
-def _recall(path: Path) -> bytes | None:
-    """None unless the file is there and whole."""
-    with suppress(OSError):
-        data = path.read_bytes()
-        digest, code = data[:32], data[32:]
-        if hashlib.sha256(code).digest() == digest:
-            return code
-    return None
+    def _recall(self, folder: Path, function: Function) -> bool:
+        """Load a function from disk. An object file is named by its digest, so one that is damaged is passed over."""
+        try:
+            digest = (folder / function.name).read_bytes().hex()
+            if digest not in self._loaded and _digest(code := (folder / digest).read_bytes()) == digest:
+                self._load(code)
+        except OSError:
+            return False
+        return bool(self._engine.get_function_address(function.name))
 
 
-def _keep(path: Path, code: bytes) -> bytes:
-    """A cache that cannot be written costs only time."""
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        Path(file.name).replace(path)
-    return code
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _keep(folder: Path, code: bytes, functions: list[Function]) -> None:
+    digest = _digest(code)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / digest).write_bytes(code)
+    for function in functions:
+        (folder / function.name).write_bytes(bytes.fromhex(digest))
 
 
 _compiler = cache(_Compiler)
 
 
+def declare(text: str) -> Function:
+    return _compiler().declare(text)
+
+
+def compile_waiting() -> None:
+    _compiler().compile_waiting()
+
+
 def compiled(text: str) -> int:
-    """The address of the host's code for an LLVM module that defines `@function`."""
-    return _compiler().address(text)
+    """The address of the host's code for a definition of `@function`."""
+    function = declare(text)
+    compile_waiting()
+    return function.address
 
 
 @cache
 def driver() -> Callable[[int], None]:
-    """Given the address of a `State`, runs micro-operations from its cursor until one of them stops.
-
-    It keeps Python's lock, since all the cores of a process share their translations.
-    """
-    return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(compiled(_DRIVER))
+    """Given the address of a `State`, runs micro-operations from its cursor until one of them stops."""
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(_DRIVER))

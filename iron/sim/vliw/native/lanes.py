@@ -64,6 +64,8 @@ class Lanes(Value):
 
     def view(self, dtype: DTypeLike) -> Lanes:
         """The same bytes as other lanes."""
+        if self.dtype == dtype:
+            return self
         count = self.nbytes // np.dtype(dtype).itemsize
         return _emit(dtype, count, f"bitcast {{}} to {llvm_type(np.dtype(dtype), count)}", self)
 
@@ -95,6 +97,8 @@ class Lanes(Value):
         """Its first bytes, with zeros after them if there are too few."""
         if nbytes == self.nbytes:
             return self
+        if self.count == 1 and self.dtype.kind == "u" and nbytes in (1, 2, 4, 8):
+            return self.astype(f"u{nbytes}")
         data = self.view(np.uint8)
         if nbytes < self.nbytes:
             return data[:nbytes]
@@ -112,6 +116,8 @@ class Lanes(Value):
 
     def __getitem__(self, index: int | slice | NDArray[Any]) -> Lanes:
         chosen = np.arange(self.count)[index].reshape(-1)
+        if np.array_equal(chosen, np.arange(self.count)):
+            return self
         return _emit(self.dtype, len(chosen), f"shufflevector {{}}, {self.type} poison, {_indices(chosen)}", self)
 
     def tile(self, count: int) -> Lanes:

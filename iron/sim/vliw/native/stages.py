@@ -36,6 +36,7 @@ class Moment(NamedTuple):
 
 
 ISSUE = Moment(1, Phase.READ)
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 
 
 class Value:
@@ -116,7 +117,7 @@ class Stage:
         """Hand control to Python, with some values one after another in the mailbox."""
         operands = [self.use(value) for value in mail]
         label = f"stop{len(self._lines)}"
-        self.do(f"br i1 {condition}, label %{label}, label %past_{label}, !prof !0")
+        self.do(f"br i1 {condition}, label %{label}, label %past_{label}, !prof {_UNLIKELY}")
         self.do(f"{label}:")
         offset = 0
         for value, operand in zip(mail, operands, strict=True):
@@ -129,12 +130,9 @@ class Stage:
         self.do(f"past_{label}:")
 
     def text(self) -> str:
-        """A whole LLVM module, which defines the one function `@function`."""
+        """The LLVM definition of `@function`."""
         body = "\n".join([*self._head, *self._lines, f"ret ptr {self.successor}"])
-        return f"define ptr @function(ptr %state, ptr %self) nounwind {{\n{body}\n}}\n{_UNLIKELY}"
-
-
-_UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 2000}\n'
+        return f"define ptr @function(ptr %state, ptr %self) nounwind {{\n{body}\n}}\n"
 
 
 class Module:

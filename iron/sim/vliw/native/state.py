@@ -3,6 +3,8 @@
 import ctypes
 from enum import IntEnum, auto
 
+import numpy as np
+
 WINDOW = 1 << 16
 """A core's address space is cut into windows of this many bytes, each with one memory or none behind it."""
 WINDOWS = 16
@@ -14,6 +16,7 @@ LATCH_BYTES = 1600
 """What one instruction may carry from stage to stage. Not a power of two, so that latches spread over a cache."""
 LATCH_SLOTS = 7
 REGISTER_BYTES = 4096
+_CACHE_LINE = 64
 
 
 class Stop(IntEnum):
@@ -55,6 +58,7 @@ class State(ctypes.Structure):
 
     _fields_ = (
         ("registers", ctypes.c_uint8 * REGISTER_BYTES),
+        ("latches", ctypes.c_uint8 * (PIPELINE_DEPTH * LATCH_SLOTS * LATCH_BYTES)),
         ("mailbox", ctypes.c_uint32 * 32),
         ("nothing", ctypes.c_uint8 * WIDEST_ACCESS),  # What a load reads where there is no memory.
         ("memories", ctypes.c_int64 * WINDOWS),
@@ -76,5 +80,10 @@ class State(ctypes.Structure):
         ("access_cycle", ctypes.c_int64),  # The last cycle with an access, and the banks that it used once and twice.
         ("banks_used", ctypes.c_int64),
         ("banks_shared", ctypes.c_int64),
-        ("latches", ctypes.c_uint8 * (PIPELINE_DEPTH * LATCH_SLOTS * LATCH_BYTES)),
     )
+
+
+def new_state() -> State:
+    """All zeros, and on a line of the host's cache, so that no vector register or latch straddles two."""
+    memory = np.zeros(ctypes.sizeof(State) + _CACHE_LINE, np.uint8)
+    return State.from_buffer(memory.data, -memory.ctypes.data % _CACHE_LINE)

@@ -1,0 +1,59 @@
+"""What the simulator's two back ends share: the host's buffers, loading, and the checks at the end of a launch."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from iron.ir.diagnostics import SimulationError, listed
+from iron.ir.physical import PhysicalDesign
+from iron.runtime.backend import Job
+from iron.sim.machine import Machine, Progress
+from iron.sim.memory import HostMemory
+
+
+class Simulation:
+    """A back end that launches on a machine, which `configure` makes."""
+
+    _comes_to_rest = True
+    """Whether every launch must leave the locks as the configuration did."""
+
+    def __init__(self, design: PhysicalDesign, configure: Callable[[], Machine], seed: int | None) -> None:
+        self._design, self._configure, self._seed = design, configure, seed
+        self.buffers = [np.zeros(tensor.shape, tensor.dtype) for tensor in design.graph.tensors]
+        self._host = HostMemory(self.buffers, [tensor.name for tensor in design.graph.tensors])
+        self._load()
+
+    def _load(self) -> None:
+        self._machine = machine = self._configure()
+        machine.settle()
+        self._locks = [machine.array.lock(lock.tile, lock.number) for lock in self._design.locks]
+        self._resting = [lock.value for lock in self._locks]
+        self._broken = False
+
+    def launch(self, job: Job, progress: Progress | None) -> None:
+        """After an error or an interruption the array is in no useful state, and is configured afresh."""
+        if self._broken:
+            self._load()
+        self._broken, self._machine.progress = True, progress
+        self._launch(job)
+        self._broken = False
+
+    def _launch(self, job: Job) -> None:
+        self._machine.launch(job.code.patched(job.slots), self._host, job.slots)
+        # With a seed, the next launch may begin while this one's cores are still busy, as on hardware.
+        if self._seed is None or not job.predictable:
+            self._finish()
+
+    def _finish(self) -> None:
+        machine = self._machine
+        machine.settle()
+        busy = machine.unfinished_cores()
+        if busy or any(channel.at_host and channel.tasks for channel in machine.array.channels.values()):
+            raise machine.hang(f"the launch ends, but {listed(busy) if busy else 'a fill'} can never finish")
+        left = [lock.name for lock, value in zip(self._locks, self._resting, strict=True) if lock.value != value]
+        if left and self._comes_to_rest:
+            raise SimulationError(
+                "the launch leaves objects in a FIFO, which the next launch would take as its own",
+                notes=[(None, f"{name} is not back at its resting value") for name in left],
+                hint="in every launch, each FIFO's consumers must take exactly what its producer gives",
+            )
