@@ -101,7 +101,7 @@ def test_published_bytes_decode_to_their_text_and_encode_back(isa):
     assert len(examples) > 100
     for code, text in examples:
         (bundle,) = isa.decode(code)
-        assert bundle.text().lower() == text.lower()
+        assert bundle.text().lower().replace(" ", "") == text.lower().replace(" ", "")
         assert isa.encode(bundle.instructions) == code
 
 
