@@ -1,7 +1,8 @@
 """Outside evidence for instruction encodings: the cores of real binaries, and the bytes that Peano publishes.
 
 `IRON_PEANO_BYTES` names a folder with aie2-bytes.txt and aie2p-bytes.txt. Each line of those is bytes and assembly from
-llvm-aie's BinaryOutput tests. The folder also has Peano's generated AIE2 tables, as xdna-emu keeps them.
+llvm-aie's BinaryOutput tests. The folder also has Peano's generated AIE2 tables, as xdna-emu keeps them, and
+aie2p-formats.txt, each line of which is one concatenation of slots and bits from AIE2PCompositeFormats.td.
 """
 
 import os
@@ -39,12 +40,15 @@ def real_programs(architecture, chess=True):
     return sorted(programs)
 
 
+def published_lines(name):
+    if not (PEANO / name).is_file():
+        pytest.skip(f"IRON_PEANO_BYTES names no folder with {name}")
+    return (PEANO / name).read_text().splitlines()
+
+
 def published(architecture):
     """Pairs of a bundle's bytes and its text."""
-    path = PEANO / f"{architecture}-bytes.txt"
-    if not path.is_file():
-        pytest.skip(f"IRON_PEANO_BYTES names no folder with {path.name}")
-    lines = path.read_text().splitlines()
+    lines = published_lines(f"{architecture}-bytes.txt")
     pairs = (re.fullmatch(r"((?:[0-9a-f]{2} )+)(.*)", line).groups() for line in lines)
     return [(bytes.fromhex(code), text) for code, text in pairs]
 

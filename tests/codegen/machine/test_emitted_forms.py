@@ -3,12 +3,19 @@
 With `pytest -s`, this prints the table in docs/checked.md.
 """
 
+from pathlib import Path
+
 import pytest
 from containers import needs_binaries
 from emitted import assert_only_listed_forms, forms
 from evidence import ARCHITECTURES, published, real_programs
 
+import iron
 from iron.device.isa import Instruction, instruction_set
+from iron.emit.machine_code import linked_programs
+from iron.library import Example
+
+GALLERY = Path(__file__).parents[3] / "programming_examples"
 
 
 def opcodes_in(isa, programs):
@@ -37,3 +44,11 @@ def test_a_form_that_is_not_listed_is_noticed(architecture):
     (divide,) = isa.families["divs"]
     with pytest.raises(AssertionError, match="divs"):
         assert_only_listed_forms(isa, isa.encode([Instruction(divide, ("r0", "r31", "r1", "r2"))]))
+
+
+@pytest.mark.parametrize(("device", "architecture"), [("npu1", "aie2"), ("npu2", "aie2p")])
+@pytest.mark.parametrize("name", ["edge_detect", "feed_forward"])
+def test_the_cores_of_whole_designs_have_only_listed_forms(name, device, architecture):
+    program = iron.compile(Example.load(GALLERY / f"{name}.py").design(device=device))
+    for code in set(linked_programs(program.design, program.lowered.cores).values()):
+        assert_only_listed_forms(instruction_set(architecture), code)
