@@ -1,9 +1,8 @@
-"""What the vectoriser makes of common kernels, and what it adds to writing the MLIR.
+"""What the vectoriser makes of common kernels.
 
 python benchmarks/vectoriser.py
 """
 
-import time
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -12,9 +11,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
-from iron.codegen.plan import plan
-from iron.codegen.vector.vectorise import TARGETS, work
-from iron.device.tiles import DEVICES
+from iron.codegen.vector.vectorise import work
 
 Spec = tuple[tuple[int, ...], Any]
 N, SQUARE = 1024, (64, 64)
@@ -58,31 +55,16 @@ def one_core(function: Callable[..., Any], result: Spec, operands: list[Spec], d
     return design
 
 
-def instructions(design: Design, device: str) -> int:
-    (image,) = iron.compile(design).design.cores.values()
-    calls = plan(image.kernel, TARGETS[DEVICES[device].generation]).calls
-    return sum(work(call.function.body) for call in calls.values())
-
-
-def writing_times(size: int) -> tuple[float, float, float]:
-    """CPU seconds to compile the whole-array product, to write its MLIR, and to write the other files."""
-    design = iron.library.matmul(size, size, size, dtype=np.int8, out_dtype=np.int32)
-    start = time.process_time()
-    program = iron.compile(design)
-    compiled = time.process_time()
-    assert program.mlir
-    written = time.process_time()
-    program.files()
-    return compiled - start, written - compiled, time.process_time() - written
+def instructions(design: Design) -> int:
+    (compiled,) = iron.compile(design).lowered.cores.values()
+    return sum(work(call.function.body) for call in compiled.program.plan.calls.values())
 
 
 def main() -> None:
     print(f"{'Instructions for 32 results':32} {'npu1':>6} {'npu2':>6}")
     for name, (function, result, operands) in KERNELS.items():
-        counts = [instructions(one_core(function, result, operands, device), device) for device in ("npu1", "npu2")]
+        counts = [instructions(one_core(function, result, operands, device)) for device in ("npu1", "npu2")]
         print(f"{name:32}", *(f"{32 * count / prod(result[0]):6.1f}" for count in counts))
-    compiling, mlir, files = np.median([writing_times(1024) for _ in range(7)], axis=0) * 1000
-    print(f"32-core product: compile {compiling:.0f} ms, MLIR {mlir:.0f} ms, other files {files:.0f} ms")
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ IRON_CONFORMANCE sets how many random designs of each kind are tried.
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hardware_designs import many_arguments, running_sum, two_sequences
+from library_designs import LIBRARY
 from peer import assert_conforms, core_ir, derive, derive_all, needs_aiecc
 from random_designs import random_design
 from support import host
@@ -63,24 +63,6 @@ def test_the_gallery(tmp_path, script, device):
     assert_both_forms(program, tmp_path)
     if not program.design.cores and not program.design.graph.parameters:
         assert_same_results(program, example.arguments(design), tmp_path)
-
-
-LIBRARY = {
-    "matmul": partial(library.matmul, 512, 512, 512, dtype=iron.bfloat16, out_dtype=np.float32),
-    "matmul, ragged": partial(library.matmul, 100, 72, 200, dtype=np.int8, out_dtype=np.int32, bias=np.int32),
-    "matmul, deep": partial(library.matmul, 8, 4096, 64, dtype=np.int16, out_dtype=np.int16, transposed_b=True),
-    "matvec": partial(library.matvec, 300, 512, dtype=iron.bfloat16, out_dtype=iron.bfloat16),
-    "elementwise": partial(library.elementwise, lambda x, z: x * z, 100_000, dtype=np.int16, inputs=("x", "z")),
-    "reduce": partial(library.reduce, "max", 70_000, dtype=np.int32),
-    "swiglu": partial(library.swiglu, (64, 512)),
-    "softmax": partial(library.softmax, 64, 256),
-    "softmax, long": partial(library.softmax, 2, 50_000),
-    "rms_norm": partial(library.rms_norm, 64, 384),
-    "layer_norm": partial(library.layer_norm, 64, 384),
-    "rope": partial(library.rope, 32, 4, 64),
-    "conv2d": partial(library.conv2d, 16, 16, 16, 32, dtype=np.int8, out_dtype=np.int32, padding=1),
-    "transpose": partial(library.transpose, 256, 192, dtype=np.int16),
-}
 
 
 @needs_aiecc
