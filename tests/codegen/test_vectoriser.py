@@ -9,67 +9,21 @@ from kernels import (
     DEVICES,
     FLOATS,
     arguments,
-    assert_same,
     assigning,
     design_of,
-    positions,
     random_design,
     sample,
     scalar_statements,
-    value_of,
 )
 from support import host
+from vector_statements import check_statements
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core
-from iron.codegen.vector import evaluate
-from iron.codegen.vector.vectorise import TARGETS, vectorise
 from iron.ir import arithmetic
 from iron.ir import program as ir
-from iron.ir.kernel import Let, Loop, Store
 
 SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "60"))
-
-
-def check_statements(design, inputs=None):
-    """Runs the core's arithmetic in NumPy, and each statement that vectorises both ways. Returns the functions."""
-    (image,) = iron.compile(design).design.cores.values()
-    buffers, target = image.kernel.buffers, TARGETS[design.graph().device.generation]
-    rng, functions, scalars, trips = np.random.default_rng(0), {}, {}, {}
-    memory = [sample(rng, -(-b.nbytes // 32) * 32 // b.dtype.itemsize, b.dtype, specials=False) for b in buffers]
-    for array, buffer in zip(memory, buffers, strict=True):
-        if inputs and f"x{buffer.port}" in inputs:
-            array[: buffer.size] = inputs[f"x{buffer.port}"].ravel()
-
-    def store(stmt):
-        dest = stmt.dest.buffer
-        actual, expected = memory[dest].copy(), value_of(stmt.value, buffers, memory, scalars)
-        memory[dest][positions(stmt.dest, buffers[dest], scalars)] = expected
-        try:
-            call = functions[stmt] = functions.get(stmt) or vectorise(stmt, buffers, target, trips)
-        except ir.Unsupported:
-            return
-        arrays = [(actual if p.buffer == dest else memory[p.buffer]).view(np.uint8) for p in call.pointers]
-        offsets = [int(pointer.offset.evaluate(scalars)) for pointer in call.pointers]
-        bits = [int.from_bytes(arithmetic.evaluate(expr, scalars).tobytes(), "little") for expr in call.scalars]
-        evaluate.run(call.function, list(zip(arrays, offsets, strict=True)), bits)
-        assert_same(actual, memory[dest])
-
-    def block(body):
-        for stmt in body:
-            if isinstance(stmt, Let):
-                scalars[stmt.name] = value_of(stmt.value, buffers, memory, scalars)
-            elif isinstance(stmt, Store):
-                store(stmt)
-            elif isinstance(stmt, Loop):
-                trips[stmt.variable] = stmt.trips.const
-                for trip in range(stmt.trips.const):
-                    scalars[stmt.variable] = trip
-                    block(stmt.body)
-
-    with np.errstate(all="ignore"):
-        block(image.kernel.body)
-    return [call.function for call in functions.values()]
 
 
 def innermost(function):
@@ -250,3 +204,17 @@ def test_random_windows_between_layouts(seed):
 
         host(design, {xs: 1}, {ys: 1})
     assert check_statements(design)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: -a.astype(np.float32),
+        lambda a, b: -(a.astype(np.float32) * b.astype(np.float32)),
+        lambda a, b: a.astype(np.float32).view(np.int32).astype(np.int16).astype(np.float32),
+    ],
+)
+def test_the_bits_of_a_float_are_not_taken_for_a_widened_integer_or_a_product(function, device):
+    short = ((64,), bfloat16)
+    assert check_statements(design_of(assigning(function), ((64,), np.float32), short, short, device=device))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iron.codegen.terms import INT16, UINT16, Arithmetic, Term, signed, span_of_type, unsigned
-from iron.codegen.vector.builder import Builder
+from iron.codegen.vector.builder import Builder, Definition
 from iron.ir.arithmetic import COMPARISONS
-from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType
+from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, is_float
 from iron.ir.program import Mode, Multiply, Op, Operand, OpName, Unsupported, Value
 
 _DIRECT: dict[str, OpName] = {"bitwise_and": "and", "bitwise_or": "or", "minimum": "minimum", "maximum": "maximum"}
@@ -153,8 +153,13 @@ class Integers:
             raise Unsupported("bytes need 32 lanes")
         return self.builder.join(*(self.builder.op("narrow", dtype, part.lanes, part, shift) for part in parts))
 
-    def _widened(self, x: Value) -> Value | None:
+    def _definition(self, x: Value) -> Definition | None:
+        """None for the bits of a float, whose widening and products are not those of integers."""
         step = self.builder.definition(x)
+        return None if step and is_float(step.result.dtype) else step
+
+    def _widened(self, x: Value) -> Value | None:
+        step = self._definition(x)
         unshifted = isinstance(step, Op) and step.name == "widen" and step.args[1] == 0
         return self.builder.made_by(step.result, "widen")[0] if step and unshifted else None
 
@@ -196,7 +201,7 @@ class Integers:
         builder = self.builder
         orders = [(a, b)] if subtracts else [(a, b), (b, a)]
         for total, term in orders if a.nbytes == 128 else ():
-            step, source = builder.definition(term), self._widened(term)
+            step, source = self._definition(term), self._widened(term)
             if isinstance(step, Multiply) and not (step.acc or step.shape):
                 return builder.view(self.product(step.a, step.b, total, subtracts), a.dtype)
             if source:

@@ -151,7 +151,7 @@ class _Statement:
         ]
         applied = [node for node in everything if isinstance(node, Apply)]
         is_long = any(node.op in elementary.FUNCTIONS for node in applied)
-        is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in everything if isinstance(n, Load))
+        is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in nodes(term) if isinstance(n, Load))
         copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short and not self.compact else 1
         if prod(dest.shape) < (2 if is_long else FEWEST_ELEMENTS):
             return

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from core_programs import FAST, STYLES, run_function
 from kernels import assigning, design_of, random_design
-from test_vectoriser import check_statements
+from vector_statements import check_statements
 
 import iron
 from iron import bfloat16
@@ -69,8 +69,8 @@ def test_short_loops_have_no_more_stages_than_trips(length, routine_for):
 @pytest.mark.parametrize(("narrow", "wide"), [(np.int8, np.int32), (np.int16, np.int32), (bfloat16, np.float32)])
 @pytest.mark.parametrize(("m", "k", "n"), [(16, 32, 16), (32, 64, 32)])
 def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, k, n, generation, routine_for):
-    if np.dtype(narrow).name not in dict(generation.multiply_shapes):
-        pytest.skip("the generation has no matrix instruction for this type")
+    if np.dtype(narrow).name not in dict(generation.multiply_shapes) and n < 32:
+        pytest.skip("with no matrix instruction for the type, a row must fill the lanes")
 
     def body(c, a, b):
         c[:] = 1
