@@ -24,7 +24,7 @@ FOREIGN = {
     "int16 GEMM 512³, npu1, by Peano": ("gemm-512-4col.xclbin", "gemm-512-4col.insts.txt", [1 << 19, 1 << 19, 1 << 20]),
     "attention, npu2, by Peano": ("*_fusion_build/final.xclbin", "*_fusion_build/insts.bin", [1 << 17] * 4),
 }
-OURS = {
+OURS: dict[str, tuple[str, int, type[np.generic], type[np.generic]]] = {
     "int8 GEMM 1024³, npu2": ("npu2", 1024, np.int8, np.int32),
     "bfloat16 GEMM 512³, npu1": ("npu1", 512, iron.bfloat16, np.float32),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import add, or_
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -22,20 +22,24 @@ INFINITY = 0x7F800000
 _SIGN = -(1 << 31)
 _FRACTION_BITS = 23
 _FRACTION = (1 << _FRACTION_BITS) - 1
-_UNIT = 255
-"""The exponent of a term that is 1, with 23 bits after its point."""
+_BIAS = 127
+_ZERO_EXPONENT = -1000
+_NEGLIGIBLE = 64
+"""The exponent field of a factor that takes any mantissa to nothing, but not to a subnormal, which hosts are slow at."""
 
 
 class Term(NamedTuple):
-    """Lanes that are each `mantissa * 2 ** (exponent - 255 - 23)`, in int32. A zero has the exponent 0."""
+    """Lanes that are each `mantissa * 2 ** exponent`, where the exponent is the one that the hardware aligns by."""
 
     mantissa: Lanes
+    """As float32. A NaN or an infinity has the mantissa and the exponent that its bits would have as a number."""
     exponent: Lanes
-    infinite: Lanes
-    nan: Lanes
+    """As int32. That of a zero is below all others."""
+    outline: Lanes
+    """As float32: a NaN or an infinity is itself, and any other lane is small, with the right sign or zero."""
 
     def negated(self) -> Term:
-        return self._replace(mantissa=-self.mantissa)
+        return Term(-self.mantissa, self.exponent, -self.outline)
 
     def at(self, index: Array) -> Term:
         return Term(*(field[index] for field in self))
@@ -69,41 +73,37 @@ def term(data: Lanes) -> Term:
     bits = data.view(np.int32)
     magnitude = bits & ~_SIGN
     field = magnitude >> _FRACTION_BITS
-    mantissa = where(field.equals(0), magnitude, magnitude & _FRACTION | 1 << _FRACTION_BITS)
-    exponent = where(magnitude.equals(0), 0, maximum(field, 1) + (_UNIT - 127))
-    return Term(where(bits < 0, -mantissa, mantissa), exponent, magnitude.equals(INFINITY), magnitude > INFINITY)
+    whole = where(field.equals(0), magnitude, magnitude & _FRACTION | 1 << _FRACTION_BITS)
+    mantissa = where(bits < 0, -whole, whole).astype(np.float32) * 2.0**-_FRACTION_BITS
+    exponent = where(magnitude.equals(0), _ZERO_EXPONENT, maximum(field, 1) - _BIAS)
+    return Term(mantissa, exponent, where(field.equals(0xFF), data.view(np.float32), mantissa))
 
 
 def product(a: Term, b: Term) -> Term:
     """Of terms that were bfloat16. It is exact."""
-    zero = a.exponent.equals(0) | b.exponent.equals(0)
-    infinite = a.infinite | b.infinite
-    mantissa = (a.mantissa >> 16) * (b.mantissa >> 16) << 9
-    return Term(mantissa, where(zero, 0, a.exponent + b.exponent - _UNIT), infinite, a.nan | b.nan | infinite & zero)
+    return Term(a.mantissa * b.mantissa, a.exponent + b.exponent, a.outline * b.outline)
 
 
-def block_product(mantissa: Lanes, exponents: Lanes) -> Term:
-    """Of a sum of products of block floats, and the sum of their two exponents. A mantissa of 64 is 1."""
-    never = mantissa.differs(mantissa)
-    return Term(mantissa << 11, where(mantissa.equals(0), 0, exponents + (_UNIT - 2 * 127)), never, never)
+def block_product(sums: Lanes, exponents: Lanes) -> Term:
+    """Of sums of products of block floats, and the sums of their two exponents. A mantissa of 64 is 1."""
+    mantissa = sums.astype(np.float32) * (1 / 64**2)
+    return Term(mantissa, where(sums.equals(0), _ZERO_EXPONENT, exponents - 2 * _BIAS), mantissa)
 
 
 def total(terms: Sequence[Term]) -> Lanes:
     """The bits of their sum as float32. A NaN or an infinity is added like a number, and then marks the result."""
     top = reduce(maximum, (each.exponent for each in terms))
-    exact = reduce(add, (_aligned(each.mantissa, minimum(top - each.exponent, 30)) for each in terms))
+    exact = reduce(add, (_aligned(each, top) for each in terms))
     rounded = exact.astype(np.float32).view(np.int32)
-    field = where(exact.equals(0), 0, (rounded >> _FRACTION_BITS & 0xFF) + top - (_UNIT + _FRACTION_BITS))
+    field = where(exact.equals(0), 0, (rounded >> _FRACTION_BITS & 0xFF) + top - _FRACTION_BITS)
     fraction = where((field > 0) & (field < 0xFF), rounded & _FRACTION, 0)
-    positive = reduce(or_, (each.infinite & (each.mantissa > 0) for each in terms))
-    negative = reduce(or_, (each.infinite & (each.mantissa < 0) for each in terms))
-    nan = reduce(or_, (each.nan for each in terms), positive & negative)
     finite = rounded & _SIGN | minimum(maximum(field, 0), 0xFF) << _FRACTION_BITS | fraction
-    infinity = where(negative, rounded.constant(_SIGN | INFINITY), INFINITY)
-    return where(nan, rounded & _SIGN | INFINITY | fraction | 1, where(positive | negative, infinity, finite))
+    outline = reduce(add, (each.outline for each in terms)).view(np.int32)
+    nan, infinite = outline & ~_SIGN > INFINITY, (outline & ~_SIGN).equals(INFINITY)
+    return where(nan, rounded & _SIGN | INFINITY | fraction | 1, where(infinite, outline, finite))
 
 
-def _aligned(mantissa: Lanes, distance: Lanes) -> Lanes:
-    """Shifted right, with ties to even."""
-    odd = mantissa >> distance & 1
-    return (mantissa << 1) + (distance.constant(1) << distance) - 1 + odd >> distance + 1
+def _aligned(term: Term, top: Lanes) -> Lanes:
+    """The nearest whole number of units, where the unit lies 23 bits below the exponent `top`."""
+    field = maximum(term.exponent - top + (_FRACTION_BITS + _BIAS), _NEGLIGIBLE)
+    return (term.mantissa * (field << _FRACTION_BITS).view(np.float32)).nearest_integers()

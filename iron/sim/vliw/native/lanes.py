@@ -87,6 +87,11 @@ class Lanes(Value):
             cast = "trunc" if to.itemsize < self.dtype.itemsize else "bitcast"
         return _emit(to, self.count, f"{cast} {{}} to {target}", self)
 
+    def nearest_integers(self) -> Lanes:
+        """Of floats that fit in int32, with ties to even."""
+        to = llvm_type(np.dtype(np.int32), self.count)
+        return _emit(np.int32, self.count, f"fptosi {{}} to {to}", self.apply("roundeven"))
+
     def signed(self) -> Lanes:
         return self.view(f"i{self.dtype.itemsize}")
 
