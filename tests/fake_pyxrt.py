@@ -1,21 +1,21 @@
 """A stand-in for pyxrt that feeds the simulator, with the signatures of XRT 2.26's binding.
 
 It is as hostile as XRT may be: a buffer's two sides meet only in `sync`, fresh buffers hold noise, and in the ELF
-flow the array is reset whenever another run object starts. It loads the files that `standins` writes.
+flow the array is reset whenever another run object starts. It loads real xclbins and full ELFs.
 """
 
 import enum
-import json
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from standins import digest
+from loaded_images import array_with
 
 import iron
-from iron.formats import txn
-from iron.sim import Machine
+from iron.formats import elf as elf_format
+from iron.formats import elf_file, txn
+from iron.formats import xclbin as xclbin_format
 from iron.sim.memory import HostMemory
 
 xclBOSyncDirection = enum.Enum("xclBOSyncDirection", "XCL_BO_SYNC_BO_TO_DEVICE XCL_BO_SYNC_BO_FROM_DEVICE")
@@ -27,15 +27,7 @@ world = SimpleNamespace()
 
 def install(monkeypatch, name="NPU Strix"):
     """Returns what the stand-in records, and the `outcome` and `spoil` that a test may set."""
-    vars(world).update(name=name, programs={}, contexts=0, buffers=0, runs=0, waits=[], outcome=None, spoil=False)
-    files = iron.Program.files
-
-    def remember(program, *arguments):
-        """An image has no core programs here, so the simulator takes them from the program that it was made of."""
-        world.programs[digest(program.mlir.encode())] = program
-        return files(program, *arguments)
-
-    monkeypatch.setattr(iron.Program, "files", remember)
+    vars(world).update(name=name, contexts=0, buffers=0, runs=0, waits=[], outcome=None, spoil=False)
     monkeypatch.setitem(sys.modules, "pyxrt", sys.modules[__name__])
     return world
 
@@ -61,12 +53,18 @@ class device:
 class elf:
     def __init__(self, path, /):
         _typed(path, str)
-        vars(self).update(json.loads(Path(path).read_text()))
+        codes, pdis, self.columns = elf_format.decode(elf_file.read(Path(path).read_bytes()))
+        self.codes, self.pdi = {code.sequence: code for code in codes}, pdis[1]
 
 
-class xclbin(elf):
+class xclbin:
+    def __init__(self, path, /):
+        _typed(path, str)
+        self.data = Path(path).read_bytes()
+        self.columns, _, (self.pdi,) = xclbin_format.decode(self.data)
+
     def get_uuid(self):
-        return self.image
+        return self.data[416:432]
 
 
 class bo:
@@ -92,26 +90,26 @@ class bo:
 
 class hw_context:
     def __init__(self, owner, source, /):
-        self.elfs, self.last, self.owner = {}, None, owner
+        self.codes, self.last, self.owner = {}, None, owner
         self.xclbin = None if type(source) is elf else owner.registered[source]
-        self.program = world.programs[(self.xclbin or source).image]
+        self.pdi, self.columns = (self.xclbin or source).pdi, (self.xclbin or source).columns
         self.reset() if self.xclbin else self.add_config(source)
         world.contexts += 1
 
     def add_config(self, source, /):
-        if source.kernel in self.elfs:
+        if {name.split(":")[0] for name in source.codes} & {name.split(":")[0] for name in self.codes}:
             raise RuntimeError("kernel already exists, cannot use this ELF with this hw ctx")
-        assert not self.xclbin and world.programs[source.image] is self.program
-        self.elfs[source.kernel] = source
+        assert not self.xclbin and source.pdi == self.pdi
+        self.codes |= source.codes
 
     def reset(self):
-        self.machine = Machine(self.program.configuration, self.program.design)
+        self.machine = array_with(self.pdi, world.name, self.columns)
 
 
 class kernel:
     def __init__(self, context, name, /):
-        assert name == context.xclbin.kernel
-        self.context, self.code = context, None
+        assert f'<kernel name="{name}"'.encode() in context.xclbin.data
+        self.context, self.code, self.relocations = context, None, ()
 
     def group_id(self, argument, /):
         return _CODE_GROUP if argument == 1 else 65536
@@ -127,10 +125,7 @@ class kernel:
 
 class _ElfKernel:
     def __init__(self, context, name, /):
-        kernel, instance = name.split(":")
-        code = context.elfs[kernel].codes[instance]
-        entries = list(context.program.sequences.values())
-        self.context, self.code = context, entries[code].control_code if isinstance(code, int) else bytes.fromhex(code)
+        self.context, self.code, self.relocations = context, context.codes[name].data, context.codes[name].relocations
 
 
 ext = SimpleNamespace(kernel=_ElfKernel)
@@ -139,7 +134,7 @@ ext = SimpleNamespace(kernel=_ElfKernel)
 class run:
     def __init__(self, kernel, /):
         self.context, self.code, self.arguments, self.state = kernel.context, kernel.code, {}, None
-        sizes = [op.size for op in txn.decode(self.code).ops if type(op) is txn.CreateScratchpad] if self.code else []
+        sizes = [each.size for each in kernel.relocations if each.symbol == "scratch-pad-ctrl"]
         self.scratchpad = bo(self.context.owner, sizes[0], bo.host_only, 0) if sizes else None
         world.runs += 1
 
@@ -174,6 +169,6 @@ class run:
             context.machine.settle()
         except iron.Hang:
             return ert_cmd_state.ERT_CMD_STATE_TIMEOUT
-        for buffer in buffers * world.spoil:
+        for buffer in buffers if world.spoil else ():
             buffer[3] ^= 0x40
         return ert_cmd_state.ERT_CMD_STATE_COMPLETED

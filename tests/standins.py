@@ -17,7 +17,7 @@ PEANO = ("clang++", "clang", "opt", "llc")
 class Tools:
     """A directory of stand-ins, first on PATH, with a cache of its own."""
 
-    def __init__(self, root, monkeypatch, names=("aiecc", "aiebu-asm", "xclbinutil"), keep_path=False):
+    def __init__(self, root, monkeypatch, names=("aiecc", "xclbinutil"), keep_path=False):
         self.root, self.log, self.cache = root, root / "log", root / "the cache"
         for name, directory in [*((name, "bin") for name in names), *((name, "peano/bin") for name in PEANO)]:
             path = root / directory / name
@@ -75,15 +75,6 @@ def _copier():
     Path(_after("-o") or _after("--output")).write_text("made by a stand-in")
 
 
-def _aiebu():
-    (kernel,) = json.loads(Path(_after("-j")).read_text())["xrt-kernels"]
-    codes = {each["id"]: Path(each["TXN_ctrl_code_file"]).read_bytes().hex() for each in kernel["instance"]}
-    (pdi,) = kernel["PDIs"]
-    image = Path(pdi["PDI_file"]).read_bytes().decode("latin-1")
-    elf = {"kernel": kernel["name"], "arguments": kernel["arguments"], "id": pdi["id"], "image": image, "codes": codes}
-    Path(_after("-o")).write_text(json.dumps(elf))
-
-
 def _aiecc():
     mlir = Path(sys.argv[-1]).read_text()
     if failure := os.environ.get("STANDIN_FAILURE"):
@@ -99,17 +90,13 @@ def _aiecc():
         Path(_after("--xclbin-name")).write_text(json.dumps({"image": image, "kernel": _after("--xclbin-kernel-name")}))
     if "--get-pdi" in sys.argv:
         Path(_after("--pdi-name")).write_text(image)
-    if "--get-full-elf" in sys.argv:
-        # A number stands for the control code of that sequence of the MLIR.
-        codes = {name: number for number, name in enumerate(re.findall(r"aie.runtime_sequence @(\w+)", mlir))}
-        Path(_after("--full-elf-name")).write_text(json.dumps({"kernel": "main", "image": image, "codes": codes}))
 
 
 if __name__ == "__main__":
     tool = Path(sys.argv[0]).name
     with open(os.environ["STANDIN_LOG"], "a") as log:
         print(json.dumps([tool, *sys.argv[1:]]), file=log)
-    if sys.argv[1] in ("--version", "--help", "--print-targets", "--list-sections"):
-        print(f"{tool} {os.environ.get('STANDIN_VERSION', '2.26.0')}\naie2p aie2_config AIE_PARTITION")
+    if sys.argv[1] in ("--version", "--print-targets", "--list-sections"):
+        print(f"{tool} {os.environ.get('STANDIN_VERSION', '2.26.0')}\naie2p AIE_PARTITION")
     else:
-        {"aiecc": _aiecc, "aiebu-asm": _aiebu, "clang++": _compiler, "clang": _linker}.get(tool, _copier)()
+        {"aiecc": _aiecc, "clang++": _compiler, "clang": _linker}.get(tool, _copier)()

@@ -50,7 +50,7 @@ def iron(tmp_path, monkeypatch, capsys):
 
 
 def test_build_writes_the_artefacts_and_disasm_reads_them(iron):
-    assert iron("build", "-o", "out dir")[0] == 0
+    assert iron("build", "--flow", "elf", "-o", "out dir")[0] == 0
     assert {"aie.mlir", "insts.bin", "config.bin", "params.txt"} <= {path.name for path in Path("out dir").iterdir()}
     status, text = iron("disasm", file="out dir/insts.bin")
     assert status == 0

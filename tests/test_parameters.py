@@ -147,14 +147,14 @@ def many_parameters(count, flow=None):
 
 
 def test_a_33rd_slot_lists_the_others():
-    assert (many_parameters(32), many_parameters(33, "xclbin")) == (496, 528)
+    assert (many_parameters(32, "elf"), many_parameters(33, "xclbin")) == (496, 528)
     with refused("'p32'", "slot 33 of 32", *(f"'p{i}' takes 1" for i in range(32))):
-        many_parameters(33)
+        many_parameters(33, "elf")
 
 
 def test_params_txt_is_in_mlir_aies_format():
     assert iron.compile(echo(iron.bfloat16)).files()["params.txt"] == b"1\nvalue 0 bf16 core\n"
-    lines = iron.compile(gain_and_offset("npu2")).files()["params.txt"].decode().splitlines()
+    lines = iron.compile(gain_and_offset("npu2"), flow="elf").files()["params.txt"].decode().splitlines()
     assert lines == [
         "5",
         "gain_lo 0 i32 core",
@@ -290,7 +290,7 @@ def hand_placed(first):
             started = {"fill": xs.fill(design.input("a", (4,), I32)), "drain": ys.drain(design.output("b", (4,), I32))}
             started[first].wait()  # here
             iron.send_parameters()
-    return iron.compile(design)
+    return iron.compile(design, flow="elf")
 
 
 def test_parameters_can_be_sent_by_hand():

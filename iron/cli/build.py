@@ -35,7 +35,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     images = parser.add_mutually_exclusive_group()
     for flow, result in (("xclbin", "aie.xclbin"), ("elf", "aie.elf (on npu1, aie.xclbin and insts.elf)")):
         images.add_argument(
-            f"--{flow}", dest="image", action="store_const", const=flow, help=f"run aiecc and Peano to make {result}"
+            f"--{flow}",
+            dest="image",
+            action="store_const",
+            const=flow,
+            help=f"make {result}, with AMD's tools if it needs Peano",
         )
     parser.add_argument("--logical", action="store_true", help="also write logical.mlir, at the aie.objectfifo level")
     parser.add_argument("--cdo", action="store_true", help="also write the configuration as config.cdo")
@@ -81,15 +85,14 @@ def _instruction_elfs(program: "iron.Program", files: Mapping[str, bytes]) -> di
 
 
 def _image(program: "iron.Program", parameters: Mapping[str, object] | None) -> dict[str, bytes]:
+    from iron.emit.image import full_elf
     from iron.emit.mlir import module_names
-    from iron.toolchain import images
 
-    design = program.design
     if not program.lowered.plan.scratchpad:
-        return {images.XCLBIN: images.build_xclbin(design, program.files()).read_bytes()}
-    elf, pdi = images.build_full_elf(design, program.files())
-    if parameters and any(entry.sizes for entry in program.sequences.values()):
-        symbols = module_names(design)[1]
-        codes = {symbols[name]: entry.control_code_for(**parameters) for name, entry in program.sequences.items()}
-        elf = images.assemble_full_elf(pdi, images.ELF_KERNEL, len(design.graph.tensors), codes)
-    return {images.FULL_ELF: elf.read_bytes()}
+        return {"aie.xclbin": program.xclbin}
+    symbols = module_names(program.design)[1]
+    codes = {
+        symbols[name]: entry.control_code_for(**parameters) if parameters else entry.control_code
+        for name, entry in program.sequences.items()
+    }
+    return {"aie.elf": full_elf(program.design, program.pdi, codes)}

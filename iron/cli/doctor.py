@@ -1,12 +1,13 @@
-"""Say which of AMD's tools and hardware are present, whether they fit, and how to get the rest.
+"""Say whether this machine's NPU can be used, which of AMD's tools are present, and how to get the rest.
 
-Compiling and simulating need none of them.
+Compiling and simulating need neither. If there is an NPU, a small design is launched on it.
 """
 
 import argparse
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ import numpy as np
 
 import iron
 from iron.ir.diagnostics import IronError
+
+_DISTRIBUTION = "iron-xdna"
 
 
 class Finding(NamedTuple):
@@ -31,19 +34,21 @@ def execute(arguments: argparse.Namespace) -> None:
     from iron.ir.cache import cache_directory
 
     checks: dict[str, Callable[[], Finding]] = {
+        "package": _package,
+        "NPU": _npu,
+        "launch": _launch,
+        "pyxrt": _pyxrt,
         "aiecc": _aiecc,
         "Peano": _peano,
         "xclbinutil": _xclbinutil,
-        "aiebu-asm": _aiebu,
-        "pyxrt": _pyxrt,
-        "NPU": _npu,
     }
     findings = {name: _attempt(name, check) for name, check in checks.items()}
-    building = ("aiecc", "Peano")
     uses = {
-        "iron build --xclbin": (*building, "xclbinutil"),
-        "iron build --elf": (*building, "aiebu-asm"),
-        "iron run --backend xrt": (*building, "xclbinutil", "pyxrt", "NPU"),
+        "iron build, check and run": ("package",),
+        "iron run --backend npu": ("NPU", "launch"),
+        "iron run --backend xrt": ("pyxrt",),
+        "C++ kernels and --kernels peano": ("aiecc", "Peano"),
+        "an xclbin of those": ("aiecc", "Peano", "xclbinutil"),
     }
     lacking = {use: [n for n in needs if findings[n].state in ("missing", "unfit")] for use, needs in uses.items()}
     print(render("doctor.txt.j2", findings=findings, lacking=lacking, cache=cache_directory()), end="")
@@ -55,11 +60,58 @@ def _attempt(name: str, check: Callable[[], Finding]) -> Finding:
     try:
         return check()
     except IronError as error:
-        return Finding("missing", error.message, SOURCES[name])
+        return Finding("missing", error.message, SOURCES.get(name, error.hint))
 
 
-def _probe() -> "iron.Program":
-    with iron.Design("probe") as design:
+def _package() -> Finding:
+    """AMD's operator library also installs a package named `iron`, and pip lets either overwrite the other's files."""
+    from importlib import metadata
+
+    others = sorted(set(metadata.packages_distributions().get("iron", ())) - {_DISTRIBUTION})
+    if not others:
+        return Finding("ok", str(Path(__file__).parents[1]))
+    advice = (
+        f"give each its own virtual environment; here, `pip uninstall {' '.join(others)}`, "
+        f"and then install {_DISTRIBUTION} again with --force-reinstall"
+    )
+    return Finding("unfit", f"a package named iron is also installed by {', '.join(others)}", advice)
+
+
+def _npu() -> Finding:
+    from iron.runtime.hardware.driver import open_npu
+    from iron.runtime.hardware.interface import generation_of
+
+    with closing(open_npu()) as npu:
+        generation = generation_of(npu.name)
+    device = f"device={generation.name!r}" if generation else "generation unknown"
+    return Finding("ok", f"{npu.name}: {device}, {npu.metadata.cols} columns, firmware {npu.firmware}")
+
+
+def _launch() -> Finding:
+    """A copy through a memory tile, which tries the driver, the firmware and the DMAs, and no core."""
+    from iron.runtime.hardware.driver import open_npu
+    from iron.runtime.hardware.interface import generation_of
+
+    try:
+        with closing(open_npu()) as npu:
+            generation = generation_of(npu.name)
+    except IronError:
+        generation = None
+    if not generation:
+        return Finding("untried", "there is no NPU of a known generation")
+    values = np.arange(64, dtype=np.int32)
+    try:
+        with _probe(generation.name).load("npu") as session:
+            copy = session.run(a=values)["b"]
+    except IronError as error:
+        return Finding("unfit", error.message, error.hint)
+    if not np.array_equal(copy, values):
+        return Finding("unfit", "a copy through the array came back changed", "report this, with these lines")
+    return Finding("ok", "a copy through the array came back unchanged")
+
+
+def _probe(device: str = "npu2") -> "iron.Program":
+    with iron.Design("probe", device=device) as design:
         source, result = design.input("a", (64,), np.int32), design.output("b", (64,), np.int32)
         inward = iron.ObjectFifo("inward", (16,), np.int32)
         outward = inward.forward()
@@ -111,26 +163,11 @@ def _xclbinutil() -> Finding:
     return Finding("ok", detail)
 
 
-def _aiebu() -> Finding:
-    from iron.toolchain import tools
-
-    path = tools.find("aiebu-asm")
-    # The help is wrapped in the middle of words.
-    if "aie2_config" not in "".join(tools.run([path, "--help"])[1].split()):
-        return Finding("unfit", f"{path}; it cannot write a full ELF", tools.SOURCES["aiebu-asm"])
-    return Finding("ok", str(path))
-
-
 def _pyxrt() -> Finding:
-    from iron.runtime import xrt
+    from iron.runtime.hardware import xrt
 
     module = xrt.import_pyxrt()
+    with closing(xrt.open_npu()) as npu:
+        detail = f"{module.__file__}, which finds {npu.name}"
     advice = "it has no scratchpad call, so update XRT or compile with flow='xclbin'"
-    return Finding("ok", module.__file__, None if xrt.has_full_elf(module) else advice)
-
-
-def _npu() -> Finding:
-    from iron.runtime.xrt import Npu
-
-    npu = Npu()
-    return Finding("ok", f"{npu.name}: " + (f"device={npu.generation!r}" if npu.generation else "generation unknown"))
+    return Finding("ok", detail, None if xrt.has_full_elf(module) else advice)

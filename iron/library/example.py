@@ -64,7 +64,8 @@ class Example(Struct, frozen=True):
         """Compile the design with these arguments, launch it once and compare."""
         design = self.design(device=device, **options)
         program, arguments = iron.compile(design), self.arguments(design)
-        self.compare(program.load(backend).run(**arguments), arguments)
+        with program.load(backend) as session:
+            self.compare(session.run(**arguments), arguments)
         return program
 
     def main(self) -> None:

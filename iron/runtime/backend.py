@@ -29,3 +29,6 @@ class Backend(Protocol):
         """Host memory for each kernel argument, with its declared shape and type, kept across launches."""
 
     def launch(self, job: Job, progress: Progress | None) -> None: ...
+
+    def close(self) -> None:
+        """Give back whatever it holds. It is not used again."""

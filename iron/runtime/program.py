@@ -19,6 +19,7 @@ from iron.ir.graph import ParameterDecl
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.runtime.backend import Backend
 from iron.runtime.entry import Entry
+from iron.runtime.hardware import HARDWARE_BACKENDS
 from iron.runtime.session import Outputs, Session, Timings
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from iron.report.launch_profile import Profile
     from iron.sim.timing import Costs
 
-BACKENDS = ("sim", "vliw", "xrt")
+BACKENDS = ("sim", "vliw", *HARDWARE_BACKENDS)
 
 
 def compile(
@@ -123,10 +124,10 @@ class Program:
     def pdi(self) -> bytes:
         """The device image inside the xclbin, which is what the Linux driver takes."""
         from iron.emit.image import image_pdi
-        from iron.formats import xclbin
+        from iron.toolchain.images import build_pdi
 
         if self.kernels == "peano":
-            return xclbin.decode(self.xclbin).pdis[0]
+            return build_pdi(self.design, self.aiecc_inputs).read_bytes()
         return image_pdi(self.design, self._core_programs)
 
     @cached_property
@@ -228,10 +229,10 @@ class Program:
     def _backend(self, name: str, seed: int | None) -> Backend:
         if name not in BACKENDS:
             raise LaunchError(f"there is no back end {name!r}", here(), hint=f"choose from {listed(BACKENDS)}")
-        if name == "xrt":
-            from iron.runtime.xrt import XrtBackend
+        if name in HARDWARE_BACKENDS:
+            from iron.runtime.hardware.backend import HardwareBackend
 
-            return XrtBackend(self)
+            return HardwareBackend(self, name)
         if name == "vliw":
             from iron.runtime.image_simulator import ImageBackend
 
@@ -242,7 +243,7 @@ class Program:
 
     def session(self, backend: str = "sim") -> Session:
         """The array that `run` uses, loaded at its first use."""
-        if backend not in self._sessions:
+        if backend not in self._sessions or self._sessions[backend].closed:
             self._sessions[backend] = self.load(backend)
         return self._sessions[backend]
 
@@ -252,4 +253,16 @@ class Program:
 
     def benchmark(self, /, runs: int = 10, *, backend: object = "sim", **arguments: object) -> Timings:
         """Time configuration, the first launch and later ones, on a fresh array. Missing inputs are random."""
-        return self.load(str(backend)).benchmark(runs, None, self.sequence().sample_arguments(0, arguments))[0]
+        with self.load(str(backend)) as session:
+            return session.benchmark(runs, None, self.sequence().sample_arguments(0, arguments))[0]
+
+    def close(self) -> None:
+        """Close the sessions that `run` opened. The next `run` starts on a fresh array."""
+        for session in self._sessions.values():
+            session.close()
+
+    def __enter__(self) -> Program:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

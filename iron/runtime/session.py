@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -45,12 +45,32 @@ class Timings(Struct, frozen=True):
 
 
 class Session:
-    """The array keeps its state from one launch to the next: persistent locals, scratch tensors, FIFOs."""
+    """The array keeps its state from one launch to the next: persistent locals, scratch tensors, FIFOs.
+
+    On an NPU a session holds one of the device's few contexts, until it is closed, leaves its `with` or is collected.
+    """
 
     def __init__(self, program: Program, backend: Backend, name: str, configuration_seconds: float) -> None:
-        self._program, self._backend, self._name = program, backend, name
+        self._program, self._name = program, name
+        self._backend: Backend | None = backend
         self._configuration_seconds, self._launches = configuration_seconds, 0
         self.progress: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._backend is None
+
+    def close(self) -> None:
+        """Give the array back, and with it whatever the design keeps there. Closing again does nothing."""
+        backend, self._backend = self._backend, None
+        if backend:
+            backend.close()
 
     def run(self, /, **arguments: object) -> Outputs:
         """Launch the design's only runtime sequence, or the one named "main"."""
@@ -58,6 +78,8 @@ class Session:
 
     def launch(self, sequence: str | None, arguments: Mapping[str, object]) -> Outputs:
         """Launch a runtime sequence by name."""
+        if self._backend is None:
+            raise LaunchError("the session is closed", here(), hint="program.load() opens another")
         entry, graph = self._program.sequence(sequence), self._program.design.graph
         check_names(arguments, entry.required, entry.known)
         job = entry.job(arguments)

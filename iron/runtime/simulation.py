@@ -30,6 +30,9 @@ class Simulation:
         self._resting = [lock.value for lock in self._locks]
         self._broken = False
 
+    def close(self) -> None:
+        """The simulator holds only memory, which goes with it."""
+
     def launch(self, job: Job, progress: Progress | None) -> None:
         """After an error or an interruption the array is in no useful state, and is configured afresh."""
         if self._broken:

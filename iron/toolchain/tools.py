@@ -19,9 +19,7 @@ SOURCES = {
     "Peano": f"install the llvm-aie {PEANO_VERSION} wheel (github.com/Xilinx/llvm-aie), or set PEANO_INSTALL_DIR",
     "bootgen": "put the bin directory of mlir-aie on PATH",
     "xclbinutil": _XRT,
-    "aiebu-asm": _XRT,
     "pyxrt": f"{_XRT}, which puts pyxrt on PYTHONPATH; it must be built for this version of Python",
-    "NPU": "on a Ryzen AI machine, enable the NPU in the firmware settings; `xrt-smi examine` should then list it",
 }
 """How to get each tool."""
 
@@ -30,8 +28,12 @@ class ToolError(IronError):
     """One of AMD's tools is missing, or has failed."""
 
 
-def missing(name: str) -> ToolError:
-    return ToolError(f"{name} was not found", hint=f"{SOURCES.get(name, SOURCES['Peano'])}; `iron doctor` checks it")
+class MissingTool(ToolError):
+    """One of AMD's tools is not installed."""
+
+
+def missing(name: str) -> MissingTool:
+    return MissingTool(f"{name} was not found", hint=f"{SOURCES.get(name, SOURCES['Peano'])}; `iron doctor` checks it")
 
 
 def find(name: str) -> Path:
@@ -75,7 +77,7 @@ def run(command: Sequence[str | Path], directory: Path | None = None) -> tuple[b
         raise ToolError(
             f"{command[0]} cannot be run: {error.strerror}", hint="`iron doctor` checks the tools"
         ) from None
-    killed = f"killed by signal {-result.returncode}\n" * (result.returncode < 0)
+    killed = f"killed by signal {-result.returncode}\n" if result.returncode < 0 else ""
     return not result.returncode, result.stdout.decode(errors="backslashreplace") + killed
 
 

@@ -1,6 +1,6 @@
 """`iron build --xclbin`, `--elf` and `iron doctor`, with stand-ins for whichever of AMD's tools cannot be had."""
 
-import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -8,13 +8,14 @@ from pathlib import Path
 import fake_pyxrt
 import pytest
 from containers import assembled, linked_core
-from hardware_designs import running_sum, two_sequences
+from hardware_designs import many_arguments, running_sum
 from peer import needs_aiecc
 from standins import Tools
 
 import iron
 from iron.cli import main
-from iron.emit.mlir import module_names
+from iron.emit.image import image_xclbin
+from iron.formats import image, xclbin
 from iron.toolchain import images
 
 DESIGN = """from hardware_designs import calling
@@ -113,7 +114,8 @@ def test_an_object_file_is_linked_as_it_is(build, tools):
 
 def test_the_elf_of_a_run_time_size_holds_that_launchs_code(build, tools):
     assert build("--elf", "-P", "rows=3", design="hardware_designs:running_sum")[0] == 0
-    code = bytes.fromhex(json.loads(Path("build/aie.elf").read_text())["codes"]["sequence"])
+    ((_, code, _, name),) = image.read(Path("build/aie.elf").read_bytes()).codes
+    assert name == "main:sequence" and not tools.log.read_text()
     program = iron.compile(running_sum(), flow="elf")
     assert code == Path("build/insts.bin").read_bytes() == program.sequence().control_code_for(rows=3)
     assert code != program.control_code
@@ -167,6 +169,12 @@ def test_missing_tools_and_sources(build, tools, monkeypatch):
     fails("aiecc was not found", "iron doctor")
 
 
+@pytest.fixture(autouse=True)
+def no_npu(tmp_path, monkeypatch):
+    """So that `iron doctor` finds none, whatever this machine has."""
+    monkeypatch.setattr("iron.runtime.hardware.node.SYSFS", tmp_path)
+
+
 def doctor(capsys):
     assert main(["doctor"]) == 0
     return " ".join(capsys.readouterr().out.split())
@@ -177,21 +185,31 @@ def test_doctor_says_how_to_get_what_is_missing(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PEANO_INSTALL_DIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "pyxrt", None)
     output = doctor(capsys)
-    assert all(f"{name} missing" in output for name in ("aiecc", "Peano", "xclbinutil", "aiebu-asm", "pyxrt", "NPU"))
-    assert "github.com/Xilinx/mlir-aie" in output and "--elf: needs aiecc, Peano, aiebu-asm" in output
+    assert all(f"{name} missing" in output for name in ("aiecc", "Peano", "xclbinutil", "pyxrt", "NPU"))
+    assert "github.com/Xilinx/mlir-aie" in output and "peano: needs aiecc, Peano" in output
+    assert "check and run: ready" in output and "--backend npu: needs NPU" in output
 
 
-def test_doctor_tries_aiecc_and_names_the_npu(tools, monkeypatch, capsys):
+def test_doctor_tries_aiecc_and_pyxrt(tools, monkeypatch, capsys):
     fake_pyxrt.install(monkeypatch)
     output = doctor(capsys)
-    assert (
-        "aiecc unfit" in output and "NPU ok NPU Strix: device='npu2'" in output and "xrt: needs aiecc cache" in output
-    )
+    assert "aiecc unfit" in output and "which finds NPU Strix" in output and "--backend xrt: ready" in output
+
+
+def test_doctor_sees_another_distribution_with_our_packages_name(tools, tmp_path, monkeypatch, capsys):
+    other = tmp_path / "site/iron-0.3.dist-info"
+    other.mkdir(parents=True)
+    (other / "METADATA").write_text("Name: iron\nVersion: 0.3\n")
+    (other / "RECORD").write_text("iron/__init__.py,,\n")
+    (other / "top_level.txt").write_text("iron\n")
+    monkeypatch.syspath_prepend(other.parent)
+    assert "package unfit a package named iron is also installed by iron" in (output := doctor(capsys))
+    assert "`pip uninstall iron`" in output and "check and run: needs package" in output
 
 
 @pytest.fixture
 def real_aiecc(tmp_path, monkeypatch):
-    names = ["aiebu-asm", "xclbinutil", *["bootgen"] * (not shutil.which("bootgen"))]
+    names = [name for name in ("xclbinutil", "bootgen") if not shutil.which(name)]
     (tmp_path / "core.elf").write_bytes(linked_core("aie2p", {"__start": bytes(64)}))
     monkeypatch.setenv("STANDIN_CORE", str(tmp_path / "core.elf"))
     return Tools(tmp_path / "tools", monkeypatch, names, keep_path=True)
@@ -214,7 +232,7 @@ def test_what_the_real_aiecc_links_is_held_to_the_cores_memories(build, real_aie
 
 @needs_aiecc
 def test_doctor_accepts_the_real_aiecc(real_aiecc, capsys):
-    assert "aiecc ok" in (output := doctor(capsys)) and "--xclbin: ready" in output
+    assert "aiecc ok" in (output := doctor(capsys)) and "--kernels peano: ready" in output
 
 
 @needs_aiecc
@@ -226,12 +244,15 @@ def test_the_real_aiecc_takes_our_flags_and_finds_our_objects(build, real_aiecc,
 
 
 @needs_aiecc
-def test_the_real_aiecc_gives_aiebu_what_we_would(real_aiecc):
-    program = iron.compile(two_sequences(), flow="elf")
-    theirs, pdi = images.build_full_elf(program.design, program.files())
-    codes = {symbol: program.sequence(name).control_code for name, symbol in module_names(program.design)[1].items()}
-    ours = images.assemble_full_elf(pdi, images.ELF_KERNEL, len(program.design.graph.tensors), codes)
-    assert json.loads(ours.read_text()) == json.loads(theirs.read_text())
+def test_the_real_aieccs_xclbin_has_the_sections_that_we_would_write(real_aiecc):
+    if not shutil.which("xclbinutil", path=os.environ["PATH"].partition(os.pathsep)[2]):
+        pytest.skip("xclbinutil is not on PATH")
+    program = iron.compile(many_arguments("npu2_3col"), flow="xclbin", kernels="peano")
+    theirs, ours = xclbin.sections(program.xclbin), xclbin.sections(image_xclbin(program.design, {}))
+    assert xclbin.decode(program.xclbin) == (3, tuple(range(6)), (program.pdi,))
+    assert xclbin.decode(image_xclbin(program.design, {}))[:2] == (3, tuple(range(6)))
+    assert list(theirs) == list(ours)
+    assert [kind for kind in ours if ours[kind] != theirs[kind]] == [xclbin.Kind.AIE_PARTITION, xclbin.Kind.METADATA]
 
 
 @needs_aiecc

@@ -1,4 +1,4 @@
-"""The XRT back end, against stand-ins for pyxrt and for the tools. Nothing here touches an NPU."""
+"""The XRT back end, against a stand-in for pyxrt. Nothing here touches an NPU."""
 
 import sys
 from pathlib import Path
@@ -7,24 +7,20 @@ import fake_pyxrt
 import numpy as np
 import pytest
 from hardware_designs import many_arguments, running_sum, two_sequences
-from standins import Tools
 
 import iron
 from iron.cli import main
 
-GALLERY = Path(__file__).parents[1] / "programming_examples"
+GALLERY = Path(__file__).parents[2] / "programming_examples"
 both_flows = pytest.mark.parametrize("flow", ["xclbin", "elf"])
 ROWS = np.arange(512, dtype=np.int32).reshape(64, 8)
 
 
 @pytest.fixture
-def tools(tmp_path, monkeypatch):
+def npu(tmp_path, monkeypatch):
+    """With none of AMD's tools to be found."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    return Tools(tmp_path, monkeypatch)
-
-
-@pytest.fixture
-def npu(tools, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
     return fake_pyxrt.install(monkeypatch)
 
 
@@ -46,17 +42,16 @@ def test_parameters_and_eight_arguments_on_one_context(npu, flow, device, name):
 
 
 @both_flows
-def test_run_time_sizes_share_a_context_and_one_run_of_aiecc(npu, tools, flow):
+def test_run_time_sizes_share_a_context(npu, flow):
     program = iron.compile(running_sum(), flow=flow)
     for rows in (5, 64, 2, 5, 2):
         np.testing.assert_array_equal(program.run(src=ROWS, rows=rows, backend="xrt")["dst"], summed(rows))
-    assert (npu.contexts, len(tools.calls("aiecc", "aie.mlir"))) == (1, 1)
-    assert len(tools.calls("aiebu-asm")) == (2 if flow == "elf" else 0)
+    assert npu.contexts == 1
 
 
 @both_flows
 def test_more_sizes_than_stay_on_the_device(npu, monkeypatch, flow):
-    monkeypatch.setattr("iron.runtime.xrt._KEPT", 2)
+    monkeypatch.setattr("iron.runtime.hardware.xrt._KEPT", 2)
     program = iron.compile(running_sum(), flow=flow, optimize=False)
     for rows in (1, 2, 3, 1, 3):
         np.testing.assert_array_equal(program.run(src=ROWS, rows=rows, backend="xrt")["dst"], summed(rows))
@@ -81,16 +76,16 @@ def test_state_is_kept_in_the_xclbin_flow_and_refused_where_it_might_be_lost(npu
 
 @both_flows
 @pytest.mark.parametrize(
-    ("state", "words"), [("ERT_CMD_STATE_TIMEOUT", "timed out on the NPU: after 0.25 s"), ("ERT_CMD_STATE_ERROR",) * 2]
+    ("state", "words"), [("ERT_CMD_STATE_TIMEOUT", "watchdog stopped"), ("ERT_CMD_STATE_ERROR", "state ERROR")]
 )
 def test_a_failed_launch_is_reported_and_the_next_starts_afresh(npu, monkeypatch, flow, state, words):
-    monkeypatch.setenv("IRON_TIMEOUT", "0.25")
+    monkeypatch.setenv("IRON_TIMEOUT", "250")
     program, npu.outcome = iron.compile(running_sum(), flow=flow), state
     with pytest.raises(iron.IronError, match=rf"test_xrt.py:\d+: .*{words}"):
         program.run(src=ROWS, rows=4, backend="xrt")
     npu.outcome = None
     np.testing.assert_array_equal(program.run(src=ROWS, rows=4, backend="xrt")["dst"], summed(4))
-    assert (npu.contexts, npu.waits) == (2, [250, 250])
+    assert (npu.contexts, npu.waits) == (2, [250_000, 250_000])
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "soon", "nan", "inf", "1e9"])
@@ -100,7 +95,7 @@ def test_a_bad_time_out(npu, monkeypatch, text):
         iron.compile(running_sum()).load("xrt")
 
 
-def test_what_is_missing_is_said_before_anything_is_built(npu, tools, monkeypatch):
+def test_what_is_missing_is_said_before_anything_is_loaded(npu, monkeypatch):
     program = iron.compile(running_sum(), flow="elf")
     monkeypatch.delattr(fake_pyxrt.run, "get_ctrl_scratchpad_bo")
     for name, words in [
@@ -114,7 +109,7 @@ def test_what_is_missing_is_said_before_anything_is_built(npu, tools, monkeypatc
     monkeypatch.setitem(sys.modules, "pyxrt", None)
     with pytest.raises(iron.IronError, match="(?s)pyxrt cannot be imported.*install XRT"):
         program.load("xrt")
-    assert not tools.calls("aiecc")
+    assert not npu.contexts
 
 
 def test_iron_run_prints_the_same_on_both_back_ends(npu, capsys):
@@ -130,7 +125,7 @@ def test_iron_compare_passes_equal_results_and_fails_others(npu, tmp_path, capsy
     folder.mkdir()
     for name in ("scale.py", "matmul_single_core.py"):
         (folder / name).write_bytes((GALLERY / name).read_bytes())
-    assert main(["compare", str(folder)]) == 0
+    assert main(["compare", str(folder), "--backend", "xrt"]) == 0
     assert capsys.readouterr().out.count("same bits") == 4 == len(npu.waits) / 2
     npu.spoil = True
     assert main(["compare", str(folder / "scale.py"), "--flow", "elf"]) == 1
