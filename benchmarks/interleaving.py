@@ -1,4 +1,4 @@
-"""Python kernels on the AIE2 back end: their cycles with interleaving off and on.
+"""Python kernels on the back end: their cycles with interleaving off and on.
 
     python benchmarks/interleaving.py
 
@@ -8,7 +8,6 @@ also run on the interpreter, and must give what the simulator's NumPy arithmetic
 
 import sys
 from collections.abc import Callable
-from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +15,11 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from iron.codegen.machine.statements import routine_of
-
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
+from iron.codegen.machine.cycles import Called, walk
 from iron.codegen.machine.routine import Routine
-from iron.ir.kernel import Reduce, Store, walk
+from iron.ir.kernel import walk
 
 Spec = tuple[tuple[int, ...], Any]
 
@@ -77,8 +75,8 @@ KERNELS = {
 }
 
 
-def design_of(kernel: Kernel) -> Design:
-    with Design("kernel", device="npu1") as design:
+def design_of(kernel: Kernel, device: str) -> Design:
+    with Design("kernel", device=device) as design:
         sources = [ObjectFifo(f"in{n}", *spec, depth=1) for n, spec in enumerate(kernel.inputs)]
         sink = ObjectFifo("out", *kernel.output, depth=1)
 
@@ -99,17 +97,12 @@ def design_of(kernel: Kernel) -> Design:
     return design
 
 
-def _copies_one(store: Store) -> bool:
-    return prod(store.dest.shape) == 1 and not isinstance(store.value, Reduce)
-
-
 def routines(program: iron.Program) -> list[Routine]:
-    """One for each statement, all of which run once. To copy a single element is no work for a vector back end."""
-    (image,) = program.design.cores.values()
-    stores = [stmt for stmt in walk(image.kernel.body) if isinstance(stmt, Store) and not _copies_one(stmt)]
-    found = [routine for store in stores if (routine := routine_of(image.kernel, store, program.design.interleave))]
-    assert len(found) == len(stores), "a statement was left to Peano"
-    return found
+    """One for each statement, all of which run once."""
+    (compiled,) = program.lowered.cores.values()
+    code = compiled.code
+    calls = [step for step, _ in walk(code.routines["main"].timeline) if isinstance(step, Called)]
+    return [code.routines[call.function] for call in calls]
 
 
 def check(kernel: Kernel, program: iron.Program) -> None:
@@ -118,19 +111,22 @@ def check(kernel: Kernel, program: iron.Program) -> None:
     np.testing.assert_allclose(got, wanted, kernel.tolerance, kernel.tolerance * np.sqrt(np.mean(wanted**2)))
 
 
+def row(kernel: Kernel, device: str) -> str:
+    programs = [iron.compile(design_of(kernel, device), interleave=interleave) for interleave in (False, True)]
+    for program in programs:
+        check(kernel, program)
+    off, on = (sum(routine.cycles for routine in routines(program)) for program in programs)
+    loops = [loop for routine in routines(programs[1]) for loop in routine.loops]
+    loop = max(loops, key=lambda loop: loop.ii * int(loop.trips) * loop.entries)
+    return f"{off} | {on} | {1 - on / off:.1%} | {loop.ii} / {loop.bound}"
+
+
 def main() -> None:
     print("Model cycles without bank stalls. Tiles have 1024 elements unless a shape is given.\n")
-    print("| Kernel | Off | On | Gain | Busiest loop: II / bound | Its cycles with a multiply |")
-    print("|---|---:|---:|---:|---:|---:|")
+    print("| Kernel | npu1: off | On | Gain | II / bound | npu2: off | On | Gain | II / bound |")
+    print("|---" + "|---:" * 8 + "|")
     for name, kernel in KERNELS.items():
-        programs = [iron.compile(design_of(kernel), interleave=interleave) for interleave in (False, True)]
-        for program in programs:
-            check(kernel, program)
-        off, on = (sum(routine.cycles for routine in routines(program)) for program in programs)
-        loops = ((routine, loop) for routine in routines(programs[1]) for loop in routine.loops)
-        routine, loop = max(loops, key=lambda pair: pair[1].ii * pair[1].trips * pair[1].entries)
-        busy = f"{loop.ii} / {loop.bound} | {loop.multiplies / loop.ii:.0%}"
-        print(f"| {name} | {off} | {on} | {1 - on / off:.1%} | {busy} |", flush=True)
+        print(f"| {name} | {row(kernel, 'npu1')} | {row(kernel, 'npu2')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from iron.codegen.machine.scheduling.dependences import Access, Memory, Operation, Place, choice
-from iron.codegen.machine.scheduling.kernels import Version, find_kernel
+from iron.codegen.machine.scheduling.kernels import find_kernel
 from iron.codegen.machine.scheduling.modulo import Body
 from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
 
@@ -67,9 +67,8 @@ def loop_of(case: Json, machine: Json) -> Loop:
 
 
 def pipeline(loop: Loop, interleave: bool = True) -> Schedule:
-    """The two calls that the compiler makes for a loop. With the registers fixed, the body has only one version."""
-    body = Body(loop.body)
-    kernel = find_kernel(lambda ii: [Version(body)], body.bound, len(loop.body), loop.least_trips)
+    """The two calls that the compiler makes for a loop. Its registers are fixed, so it has no values to rename."""
+    kernel, _ = find_kernel(Body(loop.body), loop.least_trips)
     return join(loop, kernel, interleave)
 
 
@@ -104,7 +103,7 @@ def compare(cases: Sequence[Json], loops: Mapping[str, Loop]) -> None:
         theirs = case.get("peano_later") or case.get("peano", {})
         pairs = " | ".join(f"{ours[key]} / {theirs.get(key, '-')}" for key in keys)
         apart = pipeline(loop, interleave=False).entry.cycles
-        print(f"| {case['id']} | {Body(loop.body).bound.ii} | {pairs} | {apart} | {seconds:.2f} |", flush=True)
+        print(f"| {case['id']} | {Body(loop.body).bound().ii} | {pairs} | {apart} | {seconds:.2f} |", flush=True)
 
 
 def main() -> None:

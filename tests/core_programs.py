@@ -2,10 +2,12 @@
 
 import random
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import count, cycle
 
 import numpy as np
 from emitted import assert_only_listed_forms
+from silicon_rules import assert_kept
 
 from iron.codegen.machine.core import Style, compile_core
 from iron.codegen.vector import evaluate
@@ -70,7 +72,7 @@ class _RandomFunction(Writer):
         super().__init__()
         self.rng, self.callees, self.is_main = rng, callees, is_main
         self.sources = count()
-        self.values, self.counters, self.pointers = [], [], {}
+        self.values, self.vectors, self.counters, self.pointers = [], [], [], {}
         self.memory = rng.choice([4, 10, 60])
         """How far back operands are taken from, which sets the register pressure."""
 
@@ -128,10 +130,10 @@ class _RandomFunction(Writer):
 
     @contextmanager
     def scope(self):
-        outer = list(self.values), list(self.counters), dict(self.pointers)
+        outer = list(self.values), list(self.vectors), list(self.counters), dict(self.pointers)
         with self.nested() as body:
             yield body
-        self.values, self.counters, self.pointers = outer
+        self.values, self.vectors, self.counters, self.pointers = outer
 
     def loop(self, depth):
         rng = self.rng
@@ -164,10 +166,25 @@ class _RandomFunction(Writer):
         if others:
             pointers = [written, *self.rng.choices(others, k=callee.pointers - 1)]
             addresses = tuple(ir.Address(pointer, Affine()) for pointer in pointers)
-            results = tuple(self.value() for _ in callee.results)
-            scalars = tuple(self.operand() for _ in callee.scalars)
+            results = tuple(self.value(result.lanes) for result in callee.results)
+            scalars = tuple(self.operand() if each.lanes == 1 else self.vector() for each in callee.scalars)
             self.body.append(ir.Call(results, name, addresses, scalars, next(self.sources)))
-            self.values += results
+            self.receive(results)
+
+    def vector(self):
+        """A new one, or one that may have to outlast calls and loops."""
+        if self.vectors and self.rng.random() < 0.6:
+            return self.op("add", *self.rng.choices(self.vectors, k=2), lanes=16)
+        self.vectors.append(self.load(self.rng.choice(list(self.pointers)), self.offset(64), 64))
+        return self.vectors[-1]
+
+    def receive(self, values):
+        for value in values:
+            if value.lanes > 1:
+                self.vectors.append(value)
+                self.store(value, self.destination(), self.offset(64), 64)
+            else:
+                self.values.append(value)
 
     def lock(self, depth):
         rng = self.rng
@@ -208,9 +225,12 @@ def random_program(seed, length=40):
         writer = _RandomFunction(rng, dict(functions), is_main=False)
         writer.pointers = {pointer: {pointer} for pointer in range(rng.choice([1, 2, 3, 9]))}
         scalars = [writer.value() for _ in range(rng.choice([0, 2, 7, 11]))]
-        writer.values += scalars
+        scalars += [writer.value(16) for _ in range(rng.choice([0, 0, 1, 4]))]
+        rng.shuffle(scalars)
+        writer.receive(scalars)
         writer.statements(rng.choice([2, 8, 16]), depth=1)
         results = [writer.digest(), writer.scalar()][: rng.randrange(3)]
+        results += [writer.vector() for _ in range(rng.choice([0, 0, 1, 2]))]
         functions[f"function{number}"] = writer.function(len(writer.pointers), scalars, results)
     writer = _RandomFunction(rng, functions, is_main=True)
     for _ in range(3):
@@ -270,9 +290,13 @@ class _Tile(Surroundings):
         return True
 
 
+_assert_kept_once = cache(assert_kept)
+
+
 def _core_with(code, generation, *surroundings):
     isa = instruction_set(generation.architecture)
     assert_only_listed_forms(isa, code)
+    _assert_kept_once(generation.architecture, code)
     return Core(isa, code, *surroundings)
 
 

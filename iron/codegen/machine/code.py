@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from iron.codegen.machine.cycles import Called, Region, Wait
+from iron.codegen.machine.symbols import Symbol
 from iron.device.isa import Opcode
 
 VECTOR, ACCUMULATOR = "vector", "accumulator"
@@ -78,14 +79,6 @@ class Slice(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.size == self.register.size
-
-
-class Symbol(Struct, frozen=True):
-    """An immediate that is filled in when the code is linked. A label belongs to the function that names it."""
-
-    kind: Literal["label", "function", "external", "buffer", "lock"]
-    name: str
-    offset: int = 0
 
 
 class StackSlot(Struct, eq=False):

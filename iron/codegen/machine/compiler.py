@@ -11,15 +11,18 @@ from iron.codegen.machine.layout import Cycle, bundle_addresses, encode
 from iron.codegen.machine.routine import LoopReport, Routine
 from iron.codegen.machine.scheduling.loops import pipeline_loop
 from iron.codegen.machine.selection.function import select
-from iron.codegen.machine.target import Style, Target
+from iron.codegen.machine.style import Style
+from iron.codegen.machine.target import target_of
 from iron.codegen.machine.writer import Writer, WrittenLoop
+from iron.device.tiles import Architecture
 from iron.ir.program import Function
 
 _MULTIPLYING = ("vmul", "vnegmul", "vmac", "vmsc")
 
 
-def compile_routine(function: Function, target: Target, style: Style, is_main: bool) -> Routine:
+def compile_routine(function: Function, architecture: Architecture, style: Style, is_main: bool) -> Routine:
     """The routine's `stack` and `cycles` leave out the functions that it calls."""
+    target = target_of(architecture)
     items = select(function, target, style, is_main)
     coalesce(items, target)
     places, live = allocate(items, target)
@@ -36,7 +39,7 @@ def compile_routine(function: Function, target: Target, style: Style, is_main: b
     code, relocations = encode(writer.cycles, addresses, target)
     placed = list(zip(addresses, writer.cycles, strict=False))
     return Routine(
-        architecture=target.architecture,
+        architecture=architecture,
         code=code,
         relocations=tuple(relocations),
         labels={label: address for address, cycle in placed for label in cycle.labels},

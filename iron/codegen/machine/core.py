@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from iron.codegen.machine import cycles
 from iron.codegen.machine.cache import routine_of
-from iron.codegen.machine.layout import Relocation
 from iron.codegen.machine.routine import Routine
-from iron.codegen.machine.target import Style
+from iron.codegen.machine.style import Style
+from iron.codegen.machine.symbols import Relocation
 from iron.device.isa import instruction_set
 from iron.device.tiles import Generation
 from iron.ir.program import CoreProgram, Function
@@ -99,7 +99,7 @@ class CoreCode:
 
 def compile_function(function: Function, generation: Generation, style: Style) -> Routine:
     """One function other than main. Its `stack` and `cycles` leave out whatever it calls."""
-    return routine_of(function, generation, style, False)
+    return routine_of(function, generation.architecture, style, False)
 
 
 def compile_core(program: CoreProgram, generation: Generation, style: Style) -> CoreCode:
@@ -110,7 +110,7 @@ def compile_core(program: CoreProgram, generation: Generation, style: Style) -> 
         """With the stack and the cycles of its callees."""
         if name not in routines:
             function = program.main if name == MAIN else program.functions[name]
-            routine = routine_of(function, generation, style, name == MAIN)
+            routine = routine_of(function, generation.architecture, style, name == MAIN)
             calls = [step for step, _ in cycles.walk(routine.timeline) if isinstance(step, cycles.Called)]
             callees = {call.function: complete(call.function) for call in calls if not call.external}
             deepest = max((callee.stack for callee in callees.values()), default=0)

@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.code import Symbol
 from iron.codegen.machine.cycles import Called, Region, Wait
 from iron.codegen.machine.scheduling.pipelining import LOOP_REGISTERS
+from iron.codegen.machine.symbols import Relocation, Symbol
 from iron.codegen.machine.target import Target
 from iron.device.isa import Instruction
 from iron.device.isa.bundles import WIDEST
@@ -26,33 +26,6 @@ class Cycle(Struct):
     steps: list[Wait | Called] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     """Of the accesses that reach memory together with a plain load that issues in this cycle."""
-
-
-class Relocation(Struct, frozen=True):
-    """An immediate that is 0 until a symbol's value is known."""
-
-    symbol: Symbol
-    bundle: int
-    """The offset of its bundle in the routine."""
-    slot: str
-    runs: tuple[tuple[int, int], ...]
-    """The stretches of the bundle's bits that hold it, lowest first, each as (start, length)."""
-
-    def apply(self, code: bytearray, start: int, value: int) -> None:
-        """In a program that has the routine at `start`."""
-        value += self.symbol.offset
-        width = sum(length for _, length in self.runs)
-        # The constant part of an address may lie below 0, which a whole word holds as a negative number.
-        lowest = -(1 << 31) if width == 32 else 0
-        if not lowest <= value < lowest + (1 << width):
-            raise ValueError(f"{value} does not fit the {width} bits for the {self.symbol.kind} {self.symbol.name!r}")
-        address = start + self.bundle
-        old = code[address : address + WIDEST]
-        bits = int.from_bytes(old, "little")
-        for position, length in self.runs:
-            value, piece = divmod(value, 1 << length)
-            bits |= piece << position
-        code[address : address + WIDEST] = bits.to_bytes(len(old), "little")
 
 
 def bundle_addresses(cycles: Sequence[Cycle], target: Target) -> list[int]:
@@ -100,7 +73,9 @@ def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) ->
             opcode, operands = bundle[slot]
             bundle[slot] = Instruction(opcode, (*operands[:position], 0, *operands[position + 1 :]))
             start = isa.format_of(bundle.values()).starts[slot]
-            relocations.append(Relocation(symbol, address, slot, _runs(opcode.fields[position], start)))
+            relocations.append(
+                Relocation(symbol, address, following - address, slot, _runs(opcode.fields[position], start))
+            )
         encoded.append(isa.encode(bundle.values()))
     return b"".join(encoded), relocations
 

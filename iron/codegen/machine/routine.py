@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from iron.codegen.machine.cycles import Step
-from iron.codegen.machine.layout import Relocation
+from iron.codegen.machine.symbols import Relocation
 from iron.device.isa import instruction_set
 from iron.device.tiles import Architecture
 

@@ -21,9 +21,9 @@ from iron.codegen.machine.code import (
     Register,
     Slice,
     StackOffset,
-    Symbol,
 )
 from iron.codegen.machine.scheduling.dependences import EARLIEST_ACCESS, Access, Choice, Memory, Operation, choice
+from iron.codegen.machine.symbols import Symbol
 from iron.device import isa
 from iron.device.isa import Instruction, Opcode
 from iron.device.isa.bundles import DELAY_SLOTS
@@ -36,19 +36,12 @@ STACK_BASE = 0x70000
 _FAR_ADDRESS = 1 << 19
 _HIGHEST_LOCK = 63
 _NEAR_OFFSET = -64
+_LOAD_BARS_LOCKS = 9
+"""Peano's code for AIE2P never has a lock operation within 8 bundles after a load, though its older model allows 4."""
+_QUIET_AFTER_DONE = 6
+"""Peano follows it with five empty bundles."""
 _CASCADE = Memory("the cascade", True, EARLIEST_ACCESS, EARLIEST_ACCESS)
 """Moves over the cascade keep their order, and their distance from locks, as stores to one object do."""
-
-
-class Style(NamedTuple):
-    """The choices that a caller has about the code."""
-
-    interleave: bool = True
-    """Whether the code before and after a pipelined loop fills the gaps in its prologue and its epilogue."""
-    hardware_loops: bool = True
-    """Without them, every loop ends with a conditional branch."""
-    compact: bool = False
-    """Asks for the smallest code: the trips of a loop do not overlap, so it has no prologue and no epilogue."""
 
 
 class Rules(NamedTuple):
@@ -140,9 +133,9 @@ class Target:
         return register.starts or range(0, self.capacity(register.file), register.size)
 
     def place_of(self, name: str) -> tuple[str, int]:
-        """The file and the start of a physical scalar register."""
+        """The file and the first part of a physical register other than an accumulator."""
         file = self.isa.registers.file_of[name]
-        return file, self._names[file, 1].index(name)
+        return file, self._names[file, 1].index(self.isa.registers.parts[name][0])
 
     def preserved(self, file: str) -> set[int]:
         """The parts of a file that a function must leave as it found them."""
@@ -210,14 +203,17 @@ class Target:
             first, last = opcode.timing.memory_cycles
             stores = opcode.timing.memory == "store"
             memory = Memory(place.object, stores, first, last, place.ordered, place.base, place.extent)
+        if opcode.timing.memory == "load":
+            return Operation(template.choices, writes, reads, memory, bars_locks=_LOAD_BARS_LOCKS)
         if opcode.control is None:
             return Operation(template.choices, writes, reads, memory)
         if opcode.branches:
             return Operation(template.choices, writes, reads, delay_slots=DELAY_SLOTS)
         if opcode.control == "stream":
             _, bars_locks = opcode.timing.no_lock or (0, 0)
-            return Operation(template.choices, writes, reads, _CASCADE, waits=True, bars_locks=bars_locks)
-        return Operation(template.choices, writes, reads, waits=True, fence=self.rules.lock_distance)
+            return Operation(template.choices, writes, reads, _CASCADE, clears_branches=1, bars_locks=bars_locks)
+        distance = _QUIET_AFTER_DONE if opcode.control == "done" else 1
+        return Operation(template.choices, writes, reads, clears_branches=distance, fence=self.rules.lock_distance)
 
     def _concrete(self, operands: Sequence[Operand], assignment: Assignment) -> tuple[str | int, ...]:
         """A register without a place is taken to be in the first that it could have, and a symbol to be large."""

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from iron.codegen.machine.code import Assignment, Code, Item, Repeat, Symbol
+from iron.codegen.machine.code import Assignment, Code, Item, Repeat
 from iron.codegen.machine.cycles import Called, Conditional, Meeting, Region, Repeated, Run, Step, Wait
 from iron.codegen.machine.layout import Cycle
 from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
 from iron.codegen.machine.scheduling.dependences import EARLIEST_ACCESS, Operation, Place
 from iron.codegen.machine.scheduling.kernels import Kernel
 from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
-from iron.codegen.machine.target import Style, Target
+from iron.codegen.machine.style import Style
+from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.target import Target
 
 
 class WrittenLoop(NamedTuple):

@@ -91,11 +91,11 @@ class Surroundings:
 
 
 def run(
-    function: Function, pointers: Sequence[Location], scalars: Sequence[int], outside: Surroundings | None = None
-) -> list[int]:
+    function: Function, pointers: Sequence[Location], scalars: Sequence[Any], outside: Surroundings | None = None
+) -> list[Any]:
     """Runs a function, and returns its results."""
     frame = _Frame(function.mode, dict(enumerate(pointers)), outside or Surroundings())
-    frame.assign(function.scalars, [as_int32(bits) for bits in scalars])
+    frame.assign(function.scalars, [each if isinstance(each, np.ndarray) else as_int32(each) for each in scalars])
     with np.errstate(all="ignore"):
         frame.block(function.body)
     return [frame.get(result) for result in function.results]

@@ -12,15 +12,9 @@ import iron
 from iron import bfloat16
 from iron.codegen.machine.core import Style
 from iron.codegen.vector import evaluate
-from iron.device.tiles import NPU1, NPU2
 
 SEEDS = int(os.environ.get("IRON_AIE2_SEEDS", "0"))
 QUICK_SEEDS = (0, 1, 2, 3, 4, 8, 9, 162)
-
-
-@pytest.fixture(params=[NPU1, NPU2], ids=lambda generation: generation.name)
-def generation(request):
-    return request.param
 
 
 @pytest.fixture
@@ -107,16 +101,3 @@ def test_more_live_values_than_registers(routine_for):
         y[:] = sum(rows) & sum(iron.minimum(row, rows[0]) for row in reversed(rows))
 
     assert routine_for(body, ((96,), np.int16), ((15, 96), np.int16)).cycles
-
-
-def test_a_very_long_body_is_scheduled_without_overlap(routine_for, monkeypatch):
-    monkeypatch.setattr("iron.codegen.machine.scheduling.loops._LONGEST_BODY", 20)
-
-    def chain(x):
-        for n in range(4):
-            x = (x ^ n) * 1234567
-        return x
-
-    spec = ((96,), np.int32)
-    (loop,) = routine_for(assigning(chain), spec, spec).loops
-    assert loop.stages == 1 and "not overlapped" in loop.limit

@@ -74,6 +74,8 @@ class _Merger:
             return False
         if kept.starts and not gone.starts:
             life = self.masks[gone.parts[0]]
+            if kept.pinned and kept.size > 1:  # For those, the colouring's hints must do.
+                return False
             if life & self.calls or (kept.pinned and life & self.pinned[_only_place(kept)]):
                 return False
             if kept.pinned:

@@ -4,18 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from iron.codegen.machine.allocation.frame import stack_access
-from iron.codegen.machine.code import (
-    WIDE_FILES,
-    WORD,
-    Code,
-    Item,
-    Register,
-    Slice,
-    StackSlot,
-    Symbol,
-    blocks,
-    codes,
-)
+from iron.codegen.machine.code import WIDE_FILES, WORD, Code, Item, Register, Slice, StackSlot, blocks, codes
+from iron.codegen.machine.symbols import Symbol
 from iron.codegen.machine.target import Target
 from iron.ir.program import CHUNK
 

@@ -68,8 +68,8 @@ class Operation(Struct, frozen=True, eq=False, dict=True):
     reads: tuple[Access, ...]
     memory: Memory | None = None
     delay_slots: int = 0
-    waits: bool = False
-    """Whether it can stall the core for any length of time. It then stays out of delay slots."""
+    clears_branches: int = 0
+    """If it can stall the core for any length of time, it stays out of delay slots: a branch comes so much later."""
     fence: int = 0
     """For a lock operation, which no access may cross: the least distance to the next one."""
     bars_locks: int = 0
@@ -123,7 +123,8 @@ class _History:
         self.stores: dict[str, list[tuple[int, Memory]]] = defaultdict(list)
         self.unfenced: list[tuple[int, Operation]] = []
         self.fence: tuple[int, Operation] | None = None
-        self.waits: list[int] = []
+        self.waits: list[tuple[int, int]] = []
+        """Each with the distance that a branch keeps from it."""
 
     def register_hazards(self, op: Operation) -> list[tuple[int, int]]:
         """Earlier operations, each with a distance from it."""
@@ -156,7 +157,7 @@ class _History:
             if self.fence:
                 hazards.append((self.fence[0], self.fence[1].fence))
         if op.delay_slots:
-            hazards += [(earlier, 1) for earlier in self.waits]
+            hazards += self.waits
         return hazards
 
     def forget_registers(self, op: Operation) -> None:
@@ -177,7 +178,7 @@ class _History:
         """Append an operation, and give its hazards."""
         memory = op.memory
         crowded = False
-        if memory and memory.stores:
+        if memory and memory.stores and self.forgets:
             crowded = len(self.loads[memory.object]) + len(self.stores[memory.object]) > _MOST_ACCESSES_COMPARED
         hazards = self.register_hazards(op) + self.memory_hazards(op, overlapping_only=not crowded)
         self.add_registers(number, op)
@@ -191,8 +192,8 @@ class _History:
             self.fence, self.unfenced = (number, op), []
             self.loads.clear()
             self.stores.clear()
-        if op.waits:
-            self.waits.append(number)
+        if op.clears_branches:
+            self.waits.append((number, op.clears_branches))
         return hazards
 
 

@@ -1,17 +1,19 @@
 """The search for a loop's kernel: the lowest initiation interval at which its body has a usable schedule.
 
-This is the one scheduler of loops. It sees only operations, so it serves both the compiler, whose bodies have virtual
-registers, and loops whose registers are fixed.
+This is the one scheduler of loops. The greedy scheduler goes up from the lower bound until an interval works, and for a
+short body the exact search then goes down again while it can.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from math import sqrt
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from iron.codegen.machine.scheduling.blocks import Direction, schedule_block, shifted
 from iron.codegen.machine.scheduling.dependences import Operation, Place
 from iron.codegen.machine.scheduling.modulo import (
     Body,
     Bound,
+    Matrix,
     fits_itself,
     from_zero,
     heights,
@@ -23,19 +25,35 @@ from iron.codegen.machine.scheduling.search import Search
 _COPIED_INSTRUCTIONS = 400
 """About how many instructions prologue and epilogue may add, out of 16 KiB of program memory."""
 _SHORT_BODY = 64
-"""In instructions. A short body is worth several tries."""
-_SEARCH_STEPS = 400
+"""In instructions. A short body is worth several tries at every interval."""
+_STRIDE, _CLOSE_ENOUGH = 1.25, 1.06
+"""For a long body: the ratio of one interval tried to the last, and the ratio at which bisection then ends."""
+_STEPS_PER_PAIR, _STEPS_PER_TRIP, _MOST_STEPS = 1.25, 300, 3000
+"""What the search may spend on one interval: for each pair of instructions, for each trip, and in all."""
 _SPARE_CYCLES = 4
 
+_GAPS = "the gaps that slots, ports and latencies leave"
+_REGISTERS = "the number of registers"
 
-class Version(NamedTuple):
+Registers = TypeVar("Registers")
+
+
+class Version(NamedTuple, Generic[Registers]):
     """One way to write a loop's body."""
 
     body: Body
-    accepts: Callable[[int, Sequence[Place]], bool] | None = None
-    """Whether the registers suffice for a schedule at an interval. None if they are fixed already."""
-    failure: str = "the gaps that slots, ports and latencies leave"
+    assign: Callable[[int, Sequence[Place]], Registers | None] | None = None
+    """Finds the registers for a schedule at an interval, if they suffice. None if they are fixed."""
+    obstacle: str = _GAPS
     """What to blame if it has no schedule."""
+
+
+class Renaming(Protocol[Registers]):
+    """Offers versions of a body in which the values within a trip get their registers after scheduling."""
+
+    def bound(self) -> Bound: ...
+
+    def versions(self, ii: int) -> Iterator[Version[Registers]]: ...
 
 
 class Kernel(NamedTuple):
@@ -57,62 +75,116 @@ def serial_kernel(ops: Sequence[Operation], bound: Bound, limit: str) -> Kernel:
     return Kernel(max(length, 1), [places], bound, limit)
 
 
-def find_kernel(versions: Callable[[int], Sequence[Version]], bound: Bound, size: int, trips: int) -> Kernel:
-    """`versions` gives the bodies to try at an interval, the best first. The last one that was asked has the kernel.
-
-    The body has `size` instructions, and runs at least `trips` times.
-    """
-    most_stages = min(trips, 2 + _COPIED_INSTRUCTIONS // max(size, 1))
-    limit = bound.reason
-    for ii in _intervals(bound.ii, size):
-        candidates = versions(ii)
-        reason = candidates[0].failure
-        for number, (body, accepts, failure) in enumerate(candidates):
-            if body.alone.max(initial=0) >= most_stages * ii:
-                if not number:
-                    reason = f"its latency, over at most {most_stages} stages"
-                    break
-                continue
-            thorough = size <= _SHORT_BODY and ii <= bound.ii + 2 and (accepts is not None or not number)
-            if accepts and reason != "the number of registers":
-                reason = failure
-            for rotations in _schedules(body, ii, most_stages, thorough):
-                if accepts is None or accepts(ii, rotations[0]):
-                    return Kernel(ii, rotations, bound, limit)
-                reason = "the number of registers"
-        limit = reason
-    raise AssertionError("the intervals never end")
+def find_kernel(body: Body, trips: int, renaming: Renaming[Registers] | None = None) -> tuple[Kernel, Registers | None]:
+    """For a body with fixed registers that runs at least `trips` times. Gives the new registers too, if it took any."""
+    finder = _Finder(body, trips, renaming)
+    found = finder.lower_by_search(finder.climb()) if finder.is_short else finder.bisect()
+    limit = finder.bound.reason
+    if found.ii > finder.bound.ii:
+        limit = finder.obstacles.get(max((ii for ii in finder.obstacles if ii < found.ii), default=0), _GAPS)
+    return Kernel(found.ii, found.rotations, finder.bound, limit), found.registers
 
 
-def _intervals(first: int, instructions: int) -> Iterator[int]:
-    """For a short body, every interval at first, and then ever longer strides."""
-    ii = first
-    while True:
-        yield ii
-        ii += 1 + (min(ii // 10, (ii - first) // 2) if instructions <= _SHORT_BODY else ii * instructions // 1200)
+class _Found(NamedTuple, Generic[Registers]):
+    ii: int
+    rotations: Sequence[Sequence[Place]]
+    version: Version[Registers]
+    registers: Registers | None
 
 
-def _schedules(body: Body, ii: int, most_stages: int, thorough: bool) -> Iterator[list[list[Place]]]:
-    paths = body.paths(ii) if ii >= body.resource_bound.ii else None
-    if paths is None or paths.max() >= most_stages * ii or not all(fits_itself(op, ii) for op in body.ops):
-        return
-    # From the bottom up, values are made just in time; and in program order they are known to fit the registers.
-    ways: list[tuple[Sequence[float], Direction]] = [(range(len(body.ops)), -1)]
-    if len(body.ops) <= _SHORT_BODY:
-        ways.insert(0, (heights(paths.T), -1))
-    if thorough:
-        ways += [(heights(paths), 1), (heights(paths.T, ii / 2), -1)]
-    found = False
-    for priorities, direction in ways:
-        places = iterative_schedule(body.ops, ii, paths, priorities, direction)
-        if places and (rotations := _rotations(body.ops, ii, places, most_stages)):
-            found = True
-            yield rotations
-    if thorough and not found:
-        horizon = min(most_stages * ii, int(paths.max()) + 2 * ii + _SPARE_CYCLES)
-        places = Search(body.ops, 0, ii, paths, horizon).solve([range(horizon)] * len(body.ops), _SEARCH_STEPS)
-        if places and (rotations := _rotations(body.ops, ii, from_zero(places), most_stages)):
-            yield rotations
+class _Finder(Generic[Registers]):
+    def __init__(self, body: Body, trips: int, renaming: Renaming[Registers] | None) -> None:
+        self.fixed: Version[Registers] = Version(body)
+        self.trips, self.renaming = trips, renaming
+        self.bound = renaming.bound() if renaming else body.bound()
+        self.is_short = len(body.ops) <= _SHORT_BODY
+        self.most_stages = min(trips, 2 + _COPIED_INSTRUCTIONS // len(body.ops))
+        self.obstacles: dict[int, str] = {}
+        """Why each interval that was tried has failed."""
+
+    def climb(self) -> _Found[Registers]:
+        """Every interval at first, and then ever longer strides."""
+        ii = self.bound.ii
+        while not (found := self._greedy(ii)):
+            ii += 1 + min(ii // 10, (ii - self.bound.ii) // 2)
+        return found
+
+    def bisect(self) -> _Found[Registers]:
+        """Each try of a long body is costly. Its trips can always run one after another, which caps the interval."""
+        serial = serial_kernel(self.fixed.body.ops, self.bound, "")
+        best = _Found(serial.ii, serial.rotations, self.fixed, None)
+        failed, worked = self.bound.ii - 1, serial.ii
+        while worked > max(failed * _CLOSE_ENOUGH, failed + 1):
+            ii = max(failed + 1, round(min(sqrt(failed * worked), failed * _STRIDE)))
+            if found := self._greedy(ii):
+                best, worked = min(best, found, key=self._cycles), ii
+            else:
+                failed = ii
+        return best
+
+    def _cycles(self, found: _Found[Registers]) -> int:
+        """Of the whole loop. With few trips, a longer schedule can lose what its lower interval gains."""
+        return (self.trips - 1) * found.ii + span(found.rotations[-1])
+
+    def lower_by_search(self, found: _Found[Registers]) -> _Found[Registers]:
+        """Each search starts from the schedule that the last one found."""
+        body = found.version.body
+        steps = min(round(_STEPS_PER_PAIR * len(body.ops) ** 2), _STEPS_PER_TRIP * self.trips, _MOST_STEPS)
+        for ii in range(found.ii - 1, self.bound.ii - 1, -1):
+            if self.obstacles.get(ii) == _REGISTERS or (paths := self._paths(body, ii)) is None:
+                break
+            horizon = min(self.most_stages * ii, int(paths.max()) + 2 * ii + _SPARE_CYCLES)
+            places = Search(body.ops, ii, paths, horizon).solve(steps, hint=found.rotations[-1])
+            if not places or not (better := self._usable(found.version, ii, from_zero(places))):
+                break
+            found = better
+        return found
+
+    def _greedy(self, ii: int) -> _Found[Registers] | None:
+        self.obstacles[ii] = _GAPS
+        for version in self.renaming.versions(ii) if self.renaming else ():
+            if version.body.alone.max() >= self.most_stages * ii:
+                self.obstacles[ii] = f"its latency, over at most {self.most_stages} stages"
+                return None
+            if self.obstacles[ii] != _REGISTERS:
+                self.obstacles[ii] = version.obstacle
+            if found := self._schedule(version, ii):
+                return found
+        return self._schedule(self.fixed, ii)
+
+    def _schedule(self, version: Version[Registers], ii: int) -> _Found[Registers] | None:
+        ops, paths = version.body.ops, self._paths(version.body, ii)
+        if paths is None:
+            return None
+        # From the bottom up, values are made just in time; and in program order they are known to fit the registers.
+        ways: list[tuple[Sequence[float], Direction]] = [(range(len(ops)), -1)]
+        if self.is_short:
+            ways.insert(0, (heights(paths.T), -1))
+        if self.is_short and ii <= self.bound.ii + 2:
+            ways += [(heights(paths), 1), (heights(paths.T, shake=ii / 2), -1)]
+        for priorities, direction in ways:
+            places = iterative_schedule(ops, ii, paths, priorities, direction)
+            if places and (found := self._usable(version, ii, places)):
+                return found
+        return None
+
+    def _paths(self, body: Body, ii: int) -> Matrix | None:
+        """None if it is plain that the body has no schedule at this interval."""
+        paths = body.paths(ii) if ii >= body.resource_bound.ii else None
+        if paths is None or paths.max() >= self.most_stages * ii:
+            return None
+        kinds = {op.choices: op for op in body.ops}.values()
+        return paths if all(fits_itself(op, ii) for op in kinds) else None
+
+    def _usable(self, version: Version[Registers], ii: int, places: Sequence[Place]) -> _Found[Registers] | None:
+        rotations = _rotations(version.body.ops, ii, places, self.most_stages)
+        if not rotations:
+            return None
+        registers = None
+        if version.assign and (registers := version.assign(ii, rotations[0])) is None:
+            self.obstacles[ii] = _REGISTERS
+            return None
+        return _Found(ii, rotations, version, registers)
 
 
 def _rotations(ops: Sequence[Operation], ii: int, places: Sequence[Place], most_stages: int) -> list[list[Place]]:

@@ -5,8 +5,9 @@ longer than the interval is handed on through copies, which are called relays he
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
 from iron.codegen.machine.allocation.liveness import Liveness, bits
@@ -14,7 +15,8 @@ from iron.codegen.machine.code import Code, Operand, Part, Register, Repeat, Sli
 from iron.codegen.machine.scheduling.dependences import Operation, Place
 from iron.codegen.machine.scheduling.kernels import Kernel, Version, find_kernel, serial_kernel
 from iron.codegen.machine.scheduling.modulo import Body, Bound, resource_bound
-from iron.codegen.machine.target import Style, Target
+from iron.codegen.machine.style import Style
+from iron.codegen.machine.target import Target
 
 _LONGEST_BODY = 320
 """In instructions. To overlap the trips of a longer body would take too much time and program memory."""
@@ -39,15 +41,16 @@ def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], tar
         obstacle = "an empty body"
     else:
         obstacle = None
+    ops = [target.operation(code, places) for code in body]
     if obstacle:
-        ops = [target.operation(code, places) for code in body]
         kernel = serial_kernel(ops, resource_bound(ops), f"{obstacle}: trips are not overlapped")
     else:
         assert isinstance(loop.trips, int)
         renaming = _Renaming(loop, live, places, target)
-        kernel = find_kernel(renaming.versions, renaming.bound(), len(body), loop.trips)
-        loop.body[:] = renaming.accepted_body
-        places |= renaming.accepted_places
+        kernel, renamed = find_kernel(Body(ops), loop.trips, renaming if renaming.local else None)
+        if renamed:
+            loop.body[:] = renamed.body
+            places |= renamed.places
     _finish_setup(loop, kernel, places, target)
     return kernel
 
@@ -64,11 +67,16 @@ def _finish_setup(loop: Repeat, kernel: Kernel, places: dict[Register, int], tar
         loop.setup.append(target.code("vbcst.32", name, *loop.zero.operands))
 
 
+class _Renamed(NamedTuple):
+    body: list[Code]
+    places: dict[Register, int]
+
+
 class _Renaming:
     """The versions of one body, in which the values within a trip have no places yet."""
 
     def __init__(self, loop: Repeat, live: Liveness, places: dict[Register, int], target: Target) -> None:
-        self.body, self.places, self.target = codes(loop.body), places, target
+        self.body, self.target = codes(loop.body), target
         inside = live.bodies[loop] ^ live.heads[loop]
         named = {piece.register for code in self.body for piece in (*code.writes, *code.reads)}
         self.local = {
@@ -80,33 +88,30 @@ class _Renaming:
             if register not in self.local and any(mask & live.bodies[loop] for mask in live.of(register))
         }
         """The places of all else that is live in the loop."""
+        self._operations: dict[Code, Operation] = {}
         self.plain = self._graph(self.body)
-        self.ages = self._least_ages()
-        self.accepted_body = self.body
-        self.accepted_places: dict[Register, int] = {}
 
     def _graph(self, body: Sequence[Code]) -> Body:
-        return Body([self.target.operation(code, self.outer) for code in body])
+        return Body([self._operation(code) for code in body])
 
-    @cached_property
-    def allocated(self) -> Body:
-        return Body([self.target.operation(code, self.places) for code in self.body])
+    def _operation(self, code: Code) -> Operation:
+        if code not in self._operations:
+            self._operations[code] = self.target.operation(code, self.outer)
+        return self._operations[code]
 
     def bound(self) -> Bound:
         """As it would be with any number of registers for the values within a trip."""
-        return Body(self.plain.ops, renamed={part for register in self.local for part in register.parts}).bound
+        return self.plain.bound(renamed={part for register in self.local for part in register.parts})
 
-    def versions(self, ii: int) -> list[Version]:
-        if not self.local:
-            return [Version(self.plain)]
-        versions = [Version(self.plain, partial(self._accepts, self.body, self.plain.ops))]
-        if len(relayed := self._with_relays(ii)) > len(self.body):
+    def versions(self, ii: int) -> Iterator[Version[_Renamed]]:
+        yield Version(self.plain, partial(self._assign, self.body, self.plain.ops))
+        if max(self.ages.values(), default=0) > ii:
+            relayed = self._with_relays(ii)
             graph = self._graph(relayed)
-            accepts = partial(self._accepts, relayed, graph.ops)
-            versions.append(Version(graph, accepts, "values that outlive the interval"))
-        return [*versions, Version(self.allocated)]
+            yield Version(graph, partial(self._assign, relayed, graph.ops), "values that outlive the interval")
 
-    def _least_ages(self) -> dict[tuple[int, Slice], int]:
+    @cached_property
+    def ages(self) -> dict[tuple[int, Slice], int]:
         """For each read of a local value, how many cycles at least have passed since it was written."""
         paths, ops = self.plain.alone, self.plain.ops
         writers: dict[Part, int] = {}
@@ -121,8 +126,6 @@ class _Renaming:
         return ages
 
     def _with_relays(self, ii: int) -> list[Code]:
-        if max(self.ages.values(), default=0) <= ii:
-            return self.body
         chains: dict[Slice, list[Slice]] = {}
         result: list[Code] = []
         usable = max(_USABLE_LIFE * ii, 2)
@@ -147,8 +150,10 @@ class _Renaming:
             to, source = to.part(0), source.part(0)
         return self.target.narrowed(self.target.move(to, source))
 
-    def _accepts(self, body: list[Code], ops: Sequence[Operation], ii: int, schedule: Sequence[Place]) -> bool:
-        """Whether the local values can all have registers. If so, these are kept."""
+    def _assign(
+        self, body: list[Code], ops: Sequence[Operation], ii: int, schedule: Sequence[Place]
+    ) -> _Renamed | None:
+        """Registers for the local values, if they can all have some."""
         arcs, always = _arcs(ops, ii, schedule), bits(0, ii)
         by_file = defaultdict(list)
         for register in dict.fromkeys(piece.register for code in body for piece in code.writes):
@@ -159,10 +164,9 @@ class _Renaming:
         for file, demands in by_file.items():
             found = self._colour(file, demands, always)
             if found is None:
-                return False
+                return None
             places |= found
-        self.accepted_body, self.accepted_places = body, places
-        return True
+        return _Renamed(body, places)
 
     def _colour(self, file: str, demands: Sequence[Demand], always: int) -> dict[Register, int] | None:
         """Whatever finds no place goes first the next time."""

@@ -1,37 +1,24 @@
 """A loop body's lower bounds, and Rau's iterative modulo scheduling."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from heapq import heappop, heappush
-from itertools import count
 from random import Random
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from iron.codegen.machine.scheduling.blocks import shifted
-from iron.codegen.machine.scheduling.dependences import Distances, Operation, Place, across, within
+from iron.codegen.machine.scheduling.blocks import Direction, shifted
+from iron.codegen.machine.scheduling.dependences import Operation, Place, across, within
 
-Matrix = NDArray[np.int32]
-UNRELATED = -(1 << 20)
+Matrix = NDArray[np.int16]
+"""The least distance from each operation to each other."""
+UNRELATED = -16000
+"""Far below any real distance, yet two of them add up within 16 bits."""
 _PLACEMENTS_PER_OPERATION = 5
-
-
-def longest_paths(size: int, *edges: Distances) -> Matrix | None:
-    """The least distance that the edges imply between every two operations, or None if they contradict each other."""
-    paths = np.full((size, size), UNRELATED, np.int32)
-    np.fill_diagonal(paths, 0)
-    for distances in filter(None, edges):
-        index = tuple(np.array(list(distances)).T)
-        paths[index] = np.maximum(paths[index], list(distances.values()))
-    for k in range(size):
-        if paths[k, k] > 0:
-            return None
-        np.maximum(paths, paths[:, k, None] + paths[k], out=paths)
-    return None if (paths.diagonal() > 0).any() else paths
 
 
 class Bound(NamedTuple):
@@ -62,78 +49,101 @@ def resource_bound(ops: Sequence[Operation]) -> Bound:
 
 
 class Body:
-    """The operations of one iteration, in program order, and their dependences.
+    """The operations of one iteration, in program order, and their dependences."""
 
-    The registers in `renamed` do not tie one iteration to the next, as if each iteration had its own.
-    """
-
-    def __init__(self, ops: Sequence[Operation], renamed: Collection[Hashable] = ()) -> None:
+    def __init__(self, ops: Sequence[Operation]) -> None:
         self.ops = ops
         self.inside = within(ops)
-        if renamed:
-            ops = [replace(op, writes=tuple(a for a in op.writes if a.register not in renamed)) for op in ops]
         self.carried = across(ops)
+        self._paths: dict[int, Matrix | None] = {}
 
     @cached_property
     def alone(self) -> Matrix:
         """The least distances within one iteration."""
-        paths = longest_paths(len(self.ops), self.inside)
-        assert paths is not None
+        size = len(self.ops)
+        paths = np.full((size, size), UNRELATED, np.int16)
+        np.fill_diagonal(paths, 0)
+        for (earlier, later), distance in sorted(self.inside.items(), reverse=True):
+            np.maximum(paths[earlier], paths[later] + distance, out=paths[earlier])
         return paths
-
-    def edges(self, ii: int) -> Distances:
-        edges = dict(self.inside)
-        for pair, distance in self.carried.items():
-            edges[pair] = max(distance - ii, edges.get(pair, UNRELATED))
-        return edges
-
-    def paths(self, ii: int) -> Matrix | None:
-        return longest_paths(len(self.ops), self.edges(ii))
 
     @cached_property
     def resource_bound(self) -> Bound:
         return resource_bound(self.ops)
 
-    @cached_property
-    def bound(self) -> Bound:
-        low = self.resource_bound.ii
-        if self.paths(low) is not None:
-            return self.resource_bound
-        high = next(low << k for k in count(1) if self.paths(low << k) is not None)
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if self.paths(middle) is None else (low, middle)
-        return Bound(high, "a dependence between iterations")
+    def paths(self, ii: int) -> Matrix | None:
+        """The least distances when an iteration starts every `ii` cycles, or None if they contradict each other."""
+        if ii not in self._paths:
+            self._paths[ii] = _close(self.alone, self.carried, ii)
+        return self._paths[ii]
+
+    def bound(self, renamed: Collection[Hashable] = ()) -> Bound:
+        """The registers in `renamed` do not tie one iteration to the next, as if each iteration had its own."""
+        carried = self.carried
+        if renamed:
+            lasting = [tuple(write for write in op.writes if write.register not in renamed) for op in self.ops]
+            carried = across([replace(op, writes=writes) for op, writes in zip(self.ops, lasting, strict=True)])
+        # Cycles of dependences that span one iteration give the bound, but for the rare one that spans more.
+        ii = max([0, *(distance + int(self.alone[later, earlier]) for (earlier, later), distance in carried.items())])
+        ii = max(ii, self.resource_bound.ii)
+        while _close(self.alone, carried, ii) is None:
+            ii += 1
+        return self.resource_bound if ii == self.resource_bound.ii else Bound(ii, "a dependence between iterations")
 
 
-class ModuloTable:
+def _close(alone: Matrix, carried: dict[tuple[int, int], int], ii: int) -> Matrix | None:
+    """Floyd and Warshall's algorithm. A path leaves an iteration only by a carried edge, so only their ends matter."""
+    if any(distance - ii + int(alone[later, earlier]) > 0 for (earlier, later), distance in carried.items()):
+        return None
+    paths = alone.copy()
+    for (earlier, later), distance in carried.items():
+        if distance - ii > paths[earlier, later]:
+            np.maximum(paths[:, later], alone[:, earlier] + (distance - ii), out=paths[:, later])
+    for pivot in sorted({later for _, later in carried}):
+        if paths[pivot, pivot] > 0:
+            return None
+        np.maximum(paths, paths[:, pivot, None] + paths[pivot], out=paths)
+    return None if (paths.diagonal() > 0).any() else paths
+
+
+class _ReservationTable:
     """Which operation holds each unit in each cycle of the kernel. Cycles are counted along `direction`."""
 
-    def __init__(self, ops: Sequence[Operation], ii: int, direction: int) -> None:
+    def __init__(self, ops: Sequence[Operation], ii: int, direction: Direction) -> None:
         self.ops, self.ii, self.direction = ops, ii, direction
         self.holders: dict[tuple[str, int], int] = {}
+        self.taken: dict[str, int] = defaultdict(int)
+        """For each unit, its cycles as the bits of an integer. They are there twice, so that a shift rotates them."""
         self.places: dict[int, Place] = {}
 
     def _cells(self, i: int, at: Place) -> list[tuple[str, int]]:
-        issue = at.cycle * self.direction
-        return [(unit, (issue + cycle) % self.ii) for unit, cycle in self.ops[i].choices[at.choice].units]
+        units = self.ops[i].choices[at.choice].units
+        return [(unit, (at.cycle + cycle * self.direction) % self.ii) for unit, cycle in units]
 
     def rivals(self, i: int, at: Place) -> set[int]:
         return {self.holders[cell] for cell in self._cells(i, at) if cell in self.holders}
 
-    def first_free(self, i: int, cycles: range) -> Place | None:
-        ways = range(len(self.ops[i].choices))
-        return next((at for cycle in cycles for way in ways if not self.rivals(i, at := Place(cycle, way))), None)
+    def first_free(self, i: int, earliest: int) -> Place | None:
+        least_delay, best = self.ii, None
+        for number, way in enumerate(self.ops[i].choices):
+            blocked = 0
+            for unit, cycle in way.units:
+                blocked |= self.taken[unit] >> (earliest + cycle * self.direction) % self.ii
+            delay = (~blocked & blocked + 1).bit_length() - 1
+            if delay < least_delay:
+                least_delay, best = delay, Place(earliest + delay, number)
+        return best
 
     def add(self, i: int, at: Place) -> None:
         self.places[i] = at
-        self.holders.update(dict.fromkeys(self._cells(i, at), i))
+        for unit, cycle in self._cells(i, at):
+            self.holders[unit, cycle] = i
+            self.taken[unit] |= 1 << cycle | 1 << cycle + self.ii
 
-    def remove(self, i: int) -> Place:
-        at = self.places.pop(i)
-        for cell in self._cells(i, at):
-            del self.holders[cell]
-        return at
+    def remove(self, i: int) -> None:
+        for unit, cycle in self._cells(i, self.places.pop(i)):
+            del self.holders[unit, cycle]
+            self.taken[unit] ^= 1 << cycle | 1 << cycle + self.ii
 
 
 def fits_itself(op: Operation, ii: int) -> bool:
@@ -141,40 +151,47 @@ def fits_itself(op: Operation, ii: int) -> bool:
     return all(len({(unit, cycle % ii) for unit, cycle in way.units}) == len(way.units) for way in op.choices)
 
 
-def heights(paths: Matrix, shake: float = 0, seed: int = 0) -> list[float]:
+def heights(paths: Matrix, shake: float = 0) -> list[float]:
     """The usual priorities: the longest path from each operation. Each is raised at random by up to `shake`."""
-    random = Random(seed)
+    random = Random(0)
     return [height + random.uniform(0, shake) for height in paths.max(axis=1).tolist()]
 
 
 def iterative_schedule(
-    ops: Sequence[Operation], ii: int, paths: Matrix, priorities: Sequence[float], direction: Literal[1, -1] = 1
+    ops: Sequence[Operation], ii: int, paths: Matrix, priorities: Sequence[float], direction: Direction
 ) -> list[Place] | None:
     """By priority, each operation takes its first free cycle, or else takes one by force and evicts its rivals.
 
-    A `direction` of -1 schedules from the bottom up. The first operation of the result is in cycle 0.
+    The first operation of the result is in cycle 0.
     """
-    size, paths = len(ops), paths if direction == 1 else paths.T
+    size = len(ops)
+    distances = (paths if direction == 1 else paths.T).astype(np.int32)
+    arriving = np.ascontiguousarray(distances.T)
     entries = [(-priority, i * direction, i) for i, priority in enumerate(priorities)]
-    table, pending = ModuloTable(ops, ii, direction), sorted(entries)
-    cycles = np.full(size, UNRELATED, np.int32)
-    depth, tried = paths.max(axis=0), [-1] * size
+    table, pending = _ReservationTable(ops, ii, direction), sorted(entries)
+    # An operation that has no place holds none back, and is never too early.
+    cycles_or_low = np.full(size, UNRELATED, np.int32)
+    cycles_or_high = np.full(size, -4 * UNRELATED, np.int32)
+    depths, tried = distances.max(axis=0).tolist(), [-1] * size
     for _ in range(_PLACEMENTS_PER_OPERATION * size):
         if not pending:
             break
         i = heappop(pending)[-1]
-        earliest = max(int(depth[i]), int((cycles + paths[:, i]).max()))
-        at = table.first_free(i, range(earliest, earliest + ii))
+        bounds = cycles_or_low + arriving[i]
+        earliest = max(depths[i], int(bounds[bounds.argmax()]))
+        evicted: set[int] = set()
+        at = table.first_free(i, earliest)
         if at is None:
             forced = (Place(max(earliest, tried[i] + 1), way) for way in range(len(ops[i].choices)))
             at = min(forced, key=lambda place: len(table.rivals(i, place)))
-        (too_early,) = ((cycles >= 0) & (cycles < at.cycle + paths[i])).nonzero()
-        for j in table.rivals(i, at).union(too_early.tolist()):
+            evicted = table.rivals(i, at)
+        evicted.update((cycles_or_high - distances[i] < at.cycle).nonzero()[0].tolist())
+        for j in evicted:
             table.remove(j)
             heappush(pending, entries[j])
-            cycles[j] = UNRELATED
+            cycles_or_low[j], cycles_or_high[j] = UNRELATED, -4 * UNRELATED
         table.add(i, at)
-        cycles[i] = tried[i] = at.cycle
+        cycles_or_low[i] = cycles_or_high[i] = tried[i] = at.cycle
     if pending:
         return None
     return from_zero([Place(at.cycle * direction, at.choice) for _, at in sorted(table.places.items())])

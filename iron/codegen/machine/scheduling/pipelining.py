@@ -15,6 +15,8 @@ from iron.codegen.machine.scheduling.kernels import Kernel
 from iron.codegen.machine.scheduling.modulo import span
 
 LOOP_REGISTERS = ("lc", "ls", "le")
+_SLACK = 4
+"""No distance from an operation, not even that to a lock, exceeds its `settles` by more."""
 
 
 class Loop(Struct, frozen=True):
@@ -64,7 +66,7 @@ class Schedule(Struct, frozen=True):
 
 def join(loop: Loop, kernel: Kernel, interleave: bool) -> Schedule:
     """The shortest way into the kernel and out of it. Without `interleave`, prologue and epilogue stand alone."""
-    joiner = _Joiner(loop, kernel.ii)
+    joiner = _Joiner(loop, kernel)
     # Greedy merging could lose by a cycle, so the plain schedule stays in the running.
     schedules = [
         joiner.exit(joiner.entry(rotation, merges), merges)
@@ -80,18 +82,28 @@ def _reach(ops: Sequence[Operation]) -> int:
 
 
 class _Joiner:
-    def __init__(self, loop: Loop, ii: int) -> None:
-        self.loop, self.ii = loop, ii
+    def __init__(self, loop: Loop, kernel: Kernel) -> None:
+        self.loop, self.ii = loop, kernel.ii
         self.in_preheader = within(loop.preheader)
-        self.preheader_to_body = between(loop.preheader, loop.body, kernel="later")
+        # The middle of a long kernel is too far from both neighbours to concern them.
+        latency = max((op.settles for op in (*loop.preheader, *loop.body)), default=0) + _SLACK
+        cycles = [[rotation[k].cycle for rotation in kernel.rotations] for k in range(len(loop.body))]
+        early = [k for k, each in enumerate(cycles) if min(each) < (kernel.stages - 1) * kernel.ii + latency]
+        late = [k for k, each in enumerate(cycles) if max(each) >= kernel.ii - latency]
+        to_early = between(loop.preheader, [loop.body[k] for k in early], kernel="later")
+        self.preheader_to_body = {(i, early[k]): distance for (i, k), distance in to_early.items()}
         self.preheader_to_exit = between(loop.preheader, loop.exit)
-        self.body_to_exit = between(loop.body, loop.exit, kernel="earlier")
+        from_late = between([loop.body[k] for k in late], loop.exit, kernel="earlier")
+        self.body_to_exit = {(late[k], i): distance for (k, i), distance in from_late.items()}
         self.reach = _reach([*loop.preheader, *loop.body])
 
-    def _iterations(self, body: Sequence[Place], starts: range) -> Booked:
+    def _iterations(self, body: Sequence[Place], starts: range, window: range) -> Booked:
+        """The units that the iterations which start in those cycles hold in the cycles of `window`."""
         booked: Booked = set()
         for start in starts:
-            booked |= bookings(zip(self.loop.body, body, strict=True), start)
+            issues = range(window.start - start - self.reach, window.stop - start)
+            placed = [(op, at) for op, at in zip(self.loop.body, body, strict=True) if at.cycle in issues]
+            booked |= bookings(placed, start)
         return booked
 
     def entry(self, body: Sequence[Place], interleave: bool) -> Entry:
@@ -103,7 +115,7 @@ class _Joiner:
         limits = [limit if interleave else min(limit, top - 1) for limit in loop.deadlines(ii)]
         for (i, k), distance in self.preheader_to_body.items():
             limits[i] = min(limits[i], origin + body[k].cycle - distance)
-        booked = self._iterations(body, range(origin, self.reach, ii))
+        booked = self._iterations(body, range(origin, self.reach, ii), range(origin, self.reach))
         places = list_schedule(loop.preheader, self.in_preheader, limits, booked, -1)
         cycles = -min([top, *(at.cycle - op.opening for op, at in zip(loop.preheader, places, strict=True))])
         return Entry(ii, stages, cycles, shifted(places, cycles), body)
@@ -120,7 +132,7 @@ class _Joiner:
         for places, distances in (preheader, self.preheader_to_exit), (body, self.body_to_exit):
             for (i, k), distance in distances.items():
                 limits[k] = max(limits[k], places[i].cycle + distance)
-        booked = self._iterations(entry.body, range(-ii, -span(entry.body) - self.reach - ii, -ii))
+        booked = self._iterations(entry.body, range(-ii, -span(entry.body) - self.reach - ii, -ii), range(span(body)))
         for longer in range(0, self.reach - (shortest - entry.cycles), ii):
             booked |= bookings(zip(loop.preheader, preheader, strict=True), -longer)
         before = zip([*loop.preheader, *loop.body], [*preheader, *body], strict=True)

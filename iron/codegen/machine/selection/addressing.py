@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.code import Code, Extent, Slice, Symbol
+from iron.codegen.machine.code import Code, Extent, Slice
 from iron.codegen.machine.cycles import Region
 from iron.codegen.machine.selection.builder import Builder, Scalar
+from iron.codegen.machine.symbols import Symbol
 from iron.ir.program import Address
 
 Terms = tuple[tuple[str, int], ...]

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Code, Item, Operand, Register, Repeat, Slice, Symbol
+from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Code, Item, Operand, Register, Repeat, Slice
+from iron.codegen.machine.symbols import Symbol
 from iron.codegen.machine.target import Target
 from iron.ir.dtypes import as_int32
 
@@ -64,7 +65,7 @@ class Builder:
     def pinned(self, name: str) -> Slice:
         """A new virtual register that must be this physical one."""
         file, start = self.target.place_of(name)
-        return self.register(file, starts=(start,))
+        return self.register(file, len(self.target.isa.registers.parts[name]), (start,))
 
     def emit(self, family: str, *operands: Operand, modes: Mapping[str, int] | None = None) -> Code:
         """`modes` are the values that the instruction needs in control registers. A later pass sets them."""

@@ -1,4 +1,4 @@
-"""Selection of a whole function: its arguments, its control flow, its calls and its locks."""
+"""Selection of a whole function: its control flow, its buffers and its locks."""
 
 from __future__ import annotations
 
@@ -6,32 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from iron.codegen.machine.allocation.frame import stack_access
-from iron.codegen.machine.code import (
-    DEFINE,
-    USE,
-    WORD,
-    Code,
-    Item,
-    Repeat,
-    Skippable,
-    Slice,
-    StackSlot,
-    Symbol,
-    resolve_merges,
-)
-from iron.codegen.machine.cycles import Called, Wait
+from iron.codegen.machine.code import USE, WORD, Code, Item, Repeat, Skippable, Slice, codes, resolve_merges
+from iron.codegen.machine.cycles import Wait
+from iron.codegen.machine.selection import calls
 from iron.codegen.machine.selection.addressing import Pointer
 from iron.codegen.machine.selection.aie2 import Aie2Selector
 from iron.codegen.machine.selection.aie2p import Aie2pSelector
 from iron.codegen.machine.selection.builder import Builder, Scalar, chunks_of
-from iron.codegen.machine.selection.convention import Kind, argument_places
 from iron.codegen.machine.selection.modes import set_modes
 from iron.codegen.machine.selection.peephole import fuse_conversions, remove_dead_code
 from iron.codegen.machine.selection.scalars import negated, pick, select_scalar
 from iron.codegen.machine.selection.scope import Scope
 from iron.codegen.machine.selection.vectors import VectorSelector
-from iron.codegen.machine.target import Style, Target
+from iron.codegen.machine.style import Style
+from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.target import Target
 from iron.device.tiles import Architecture
 from iron.ir import program as ir
 from iron.ir.program import CHUNK
@@ -65,9 +54,10 @@ def _objects(function: ir.Function) -> dict[str, str]:
     return {buffer: leader(buffer) for buffer in leaders}
 
 
-def _kinds(pointers: int, scalars: int) -> list[Kind]:
-    """Our own functions take their pointers first."""
-    return ["pointer" if number < pointers else "word" for number in range(pointers + scalars)]
+def _relies_on_zeros(loop: Repeat) -> bool:
+    """A padded register may yet be spilled, and then needs zeros as one with `zero_top` does."""
+    read = [piece.resolved().register for code in codes(loop.body) for piece in code.reads]
+    return any(register.zero_top or register.padded for register in read)
 
 
 class _Selector:
@@ -85,12 +75,10 @@ class _Selector:
 
     def select(self, is_main: bool) -> list[Item]:
         body = self.function.body
-        self._receive_arguments()
+        calls.receive_arguments(self.scope)
         self._body(body)
         if not is_main:
-            results = [self.scope.scalar(result) for result in self.function.results]
-            self._pass(results, self.target.convention.scalar_arguments[: len(results)])
-            self.builder.emit("ret", "lr")
+            calls.give_results(self.scope)
         elif not (body and isinstance(body[-1], ir.Forever)):
             self._stop(None)
         return self.builder.items
@@ -123,9 +111,9 @@ class _Selector:
                 case ir.If():
                     self._if(step)
                 case ir.Call():
-                    self._call(step)
+                    calls.call(scope, step)
                 case ir.ExternalCall():
-                    self._external_call(step)
+                    calls.call_external(scope, step)
                 case ir.Point():
                     self._point(step)
                 case ir.Lock():
@@ -175,74 +163,6 @@ class _Selector:
             self.builder.emit("done").step = Wait("halt", source=source)
             self.builder.emit("j", Symbol("label", loop.label))
         self.builder.items.append(loop)
-
-    def _receive_arguments(self) -> None:
-        function = self.function
-        kinds = _kinds(function.pointers, len(function.scalars))
-        values = self._receive(argument_places(self.target.convention, kinds, len(function.results), "incoming"))
-        for number, start in enumerate(values[: function.pointers]):
-            self.addressing.pointers[number] = Pointer(start, f"pointer {number}", number)
-        for scalar, value in zip(function.scalars, values[function.pointers :], strict=True):
-            self.scope.scalars[scalar.name] = value
-
-    def _receive(self, places: Sequence[str | StackSlot]) -> list[Slice]:
-        """Take arguments or results from where the convention has them, into registers that can go anywhere."""
-        builder = self.builder
-        pinned = {place: builder.pinned(place) for place in places if isinstance(place, str)}
-        builder.items.append(Code(DEFINE, list(pinned.values())))
-        copies = {name: builder.make("mov", each.register.file, 1, each) for name, each in pinned.items()}
-        values = []
-        for place in places:
-            if isinstance(place, str):
-                values.append(copies[place])
-            else:
-                values.append(builder.register("r"))
-                builder.items.append(stack_access(self.target, "load", values[-1], place))
-        return values
-
-    def _pass(self, values: Sequence[Scalar], places: Sequence[str | StackSlot]) -> None:
-        builder, pinned = self.builder, []
-        for value, place in zip(values, places, strict=True):
-            if isinstance(place, StackSlot):
-                builder.items.append(stack_access(self.target, "store", builder.scalar(value), place))
-        for value, place in zip(values, places, strict=True):
-            if isinstance(place, str):
-                pinned.append(builder.pinned(place))
-                builder.move(pinned[-1], value)
-        builder.items.append(Code(USE, pinned))
-
-    def _call(self, step: ir.Call) -> None:
-        words = [self.addressing.address(self.builder, address) for address in step.pointers]
-        words += [self.scope.scalar(scalar) for scalar in step.scalars]
-        kinds = _kinds(len(step.pointers), len(step.scalars))
-        regions = tuple(self.addressing.pointers[address.pointer].region for address in step.pointers)
-        results = self._jump_to(Called(step.function, regions, step.source), words, kinds, len(step.results))
-        for result, value in zip(step.results, results, strict=True):
-            self.scope.scalars[result.name] = value
-
-    def _external_call(self, step: ir.ExternalCall) -> None:
-        words: list[Scalar] = []
-        kinds: list[Kind] = []
-        regions = []
-        for argument in step.arguments:
-            if isinstance(argument, int):
-                pointer = self.addressing.pointers[argument]
-                words.append(pointer.start)
-                kinds.append("pointer")
-                regions.append(pointer.region)
-            else:
-                words += [self.scope.scalar(word) for word in argument.words]
-                kinds.append("word" if len(argument.words) == 1 else "two words")
-        self._jump_to(Called(step.function, tuple(regions), step.source, external=True), words, kinds, 0)
-
-    def _jump_to(self, call: Called, words: Sequence[Scalar], kinds: Sequence[Kind], results: int) -> list[Slice]:
-        """Make a call, and give its results."""
-        convention = self.target.convention
-        self._pass(words, argument_places(convention, kinds, results, "outgoing"))
-        self.builder.emit("jl", Symbol("external" if call.external else "function", call.function)).step = call
-        self.builder.known.clear()
-        self.addressing.forget()
-        return self._receive(convention.scalar_arguments[:results])
 
     @contextmanager
     def _inside(self, builder: Builder) -> Iterator[None]:
@@ -299,10 +219,7 @@ class _Selector:
                 setup.move(left, trips)
             body.emit("add", left, left, -1)
             body.emit("jnz", left, Symbol("label", loop.label))
-        written = (
-            piece.register for code in (*loop.setup, *loop.body) if isinstance(code, Code) for piece in code.writes
-        )
-        if pipelined and any(each.zero_top or each.padded for each in (r.whole.resolved().register for r in written)):
+        if pipelined and _relies_on_zeros(loop):
             loop.zero = Code(USE, [setup.make("mov", "r", 1, 0)])
             loop.setup.append(loop.zero)
 
