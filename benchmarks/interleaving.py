@@ -19,7 +19,6 @@ import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
 from iron.codegen.machine.cycles import Called, walk
 from iron.codegen.machine.routine import Routine
-from iron.ir.kernel import walk
 
 Spec = tuple[tuple[int, ...], Any]
 
