@@ -16,7 +16,7 @@ from iron.codegen.llvm.pressure import stack_needed
 from iron.codegen.machine.core import CoreCode, Style, compile_core, compile_function
 from iron.codegen.main_function import core_program, function_names
 from iron.codegen.plan import plan
-from iron.codegen.vector.vectorise import TARGETS
+from iron.codegen.vector.vectorise import TARGETS, size
 from iron.device.tiles import PROGRAM_BYTES, STACK_BYTES, Generation
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.graph import CoreNode
@@ -31,6 +31,8 @@ CALLER_STACK = 256
 """What a main function may need around a function whose own need is known."""
 _PEANO_MARGIN = 1.5
 """Its register allocator is not ours. A build with AMD's tools checks the frames that it really makes."""
+_TYPICAL_BYTES = 5
+"""Long programs take at least this much code for each instruction of the IR."""
 _LARGEST_SHOWN = 5
 
 
@@ -76,21 +78,21 @@ def compile_core_of(core: CoreNode, signature: CoreSignature, backend: Backend) 
 
 @lru_cache(maxsize=256)
 def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | None) -> CompiledCore:
-    """The first form whose code fits, or else the smallest."""
-    tried = []
-    for program, style in _forms(signature, backend, pinned):
-        tried.append(_with_stack(signature, program, compile_core(program, backend.generation, style), backend, pinned))
-        if tried[-1].code.size <= PROGRAM_BYTES:
-            break
-    return min(tried, key=lambda compiled: compiled.code.size)
+    """The first form whose code fits, or else the last. One that is plainly too long is not even scheduled."""
+    for program, style, is_last in _forms(signature, backend, pinned):
+        if is_last or _TYPICAL_BYTES * sum(map(size, [program.main, *program.functions.values()])) <= PROGRAM_BYTES:
+            code = compile_core(program, backend.generation, style)
+            if code.size <= PROGRAM_BYTES:
+                break
+    return _with_stack(signature, program, code, backend, pinned)
 
 
-def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style]]:
-    """From the fastest to the smallest: shorter prologues first, and then shared functions that unroll less."""
+def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style, bool]]:
+    """From the fastest to the smallest: shorter prologues first, and last shared functions that unroll less."""
     target, short = TARGETS[backend.generation], backend.style._replace(compact=True)
     for compact, style in ((False, backend.style), (False, short), (True, short)):
         objection = None if pinned is None else _StackLimit(backend._replace(style=style), pinned)
-        yield core_program(signature, plan(signature.kernel, target, compact, objection), target), style
+        yield core_program(signature, plan(signature.kernel, target, compact, objection), target), style, compact
 
 
 class _StackLimit(NamedTuple):

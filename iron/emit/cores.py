@@ -59,7 +59,8 @@ class LinkedFunction(NamedTuple):
     """A function of `KERNELS_FILE`."""
 
     symbol: str
-    types: tuple[str, ...]
+    types: tuple[str, ...] | None
+    """Of its arguments in MLIR. None if no main function calls it."""
     code: ir.Function
     title: str
 
@@ -79,7 +80,8 @@ class CoreTexts:
 
     @property
     def functions(self) -> list[LinkedFunction]:
-        return list(self._linked.values())
+        """Those that the MLIR must declare."""
+        return [function for function in self._linked.values() if function.types is not None]
 
     def body(self, core: CoreImage, name_of: Callable[[object], str]) -> str:
         """The region of a core's `aie.core`. `name_of` gives the MLIR name of a buffer, a lock or a FIFO."""
@@ -92,14 +94,14 @@ class CoreTexts:
 
     def kernel_files(self, generation: Generation) -> dict[str, bytes]:
         """What aiecc needs beside the MLIR to compile the cores, C++ kernels aside."""
-        functions = [(each.symbol, each.title, llvm.select(each.code, generation)) for each in self.functions]
+        functions = [(each.symbol, each.title, llvm.select(each.code, generation)) for each in self._linked.values()]
         if not functions:
             return {}
         declarations = dict(entry for _, _, definition in functions for entry in definition.declarations.items())
         return {KERNELS_FILE: render("kernels.ll.j2", functions=functions, declarations=declarations).encode()}
 
     def _template(self, program: ir.CoreProgram) -> Template:
-        def link(name: str, types: tuple[str, ...]) -> str:
+        def link(name: str, types: tuple[str, ...] | None) -> str:
             function = ZERO if name == ZERO_NAME else program.functions[name]
             origin = program.plan.origins.get(function)
             # MLIR has no pointers, so a statement's function needs a symbol for each set of buffer types.
@@ -112,7 +114,9 @@ class CoreTexts:
                 code = shielded(function)
                 self._linked[key] = LinkedFunction(llvm.PREFIX + symbol, types, code, title)
                 for call in (step for step in ir.walk(code.body) if isinstance(step, ir.Call)):
-                    link(call.function, ("i32",) * len(call.scalars))
+                    link(call.function, None)
+            elif types is not None:
+                self._linked[key] = self._linked[key]._replace(types=types)
             return self._linked[key].symbol
 
         return Template(render("core.mlir.j2", lines=mlir.select(shielded(program.main), link)))

@@ -198,10 +198,11 @@ class Call(Struct, frozen=True):
     """Calls another function of the core's program by its name. No function calls itself."""
 
     results: tuple[Value, ...]
-    """At most two scalars."""
+    """At most two."""
     function: str
     pointers: tuple[Address, ...]
     scalars: tuple[Operand, ...]
+    """Up to four of them, and either result, may be a vector register instead."""
     source: int | None = None
 
 
@@ -301,7 +302,6 @@ class Function(Struct, frozen=True, cache_hash=True):
     ordered: bool
     """Whether a trip of some loop may touch bytes that an earlier trip of the same loop stored."""
     results: tuple[Value, ...] = ()
-    """At most two scalars."""
 
 
 class Pointer(NamedTuple):

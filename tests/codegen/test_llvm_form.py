@@ -122,6 +122,18 @@ def test_elementary_functions_keep_their_bounds(device, dtype, path, tmp_path):
 
 @needs_host_tools
 @devices
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_that_statements_share(device, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr("iron.codegen.cores.plan", lambda kernel, target, *_: plan(kernel, target, True))
+    a, b = (arguments(np.random.default_rng(seed), dtype, 64) for seed in (0, 1))
+    design = design_of(assigning(lambda x, y: x / y), *[((64,), dtype)] * 3, device=device)
+    assert "_lanes(" in iron.compile(design).aiecc_inputs["kernels.ll"].decode()
+    (result,) = on_host(design, {"x0": a[None], "x1": b[None]}, tmp_path)[0]
+    assert error_in_ulps("divide", result, a, b).max() <= ERRORS["divide"][dtype]
+
+
+@needs_host_tools
+@devices
 def test_locks_and_rotation_over_several_launches(device, tmp_path):
     """A sliding window whose size changes in a loop and a branch, in rings that a launch does not fill evenly."""
     with Design("window", device=device) as design:

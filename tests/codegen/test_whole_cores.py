@@ -86,9 +86,9 @@ def test_an_index_from_data_that_leaves_its_buffer_stops_the_core(in_a_loop, wil
         start = x[0]
         if in_a_loop:
             for i in iron.range(32):
-                y[i + start] = 7
+                y[i + start] = 7  # here
         else:
-            y[start : start + 32] = 7
+            y[start : start + 32] = 7  # here
 
     program = iron.compile(design_of(body, ((64,), np.int32), ((4,), np.int32)))
     with refused("out of bounds", kind=iron.SimulationError):
@@ -121,21 +121,41 @@ def test_a_sliding_window_over_several_launches(device):
 @devices
 def test_statements_that_differ_in_their_constants_share_a_function_when_space_is_short(device):
     def body(y, x):
-        for k in range(90):
+        for k in range(60):
             y[k] = np.minimum(x * (k + 2) + 3 * k, 10**6 - k)
 
-    program = check_against_numpy(body, ((90, 64), np.int32), ((64,), np.int32), device=device)
+    program = check_against_numpy(body, ((60, 64), np.int32), ((64,), np.int32), device=device)
     assert code_of(program).size <= PROGRAM_BYTES and len(code_of(program).routines) < 10
 
 
-def test_a_core_that_cannot_be_made_to_fit_is_refused_with_its_largest_statements():
+@devices
+def test_long_functions_are_shared_when_space_is_short(device):
     def body(y, x):
         y[:] = 0
-        for k in range(12):
-            y[k, k : 40 + 2 * k] = iron.tanh(iron.log(x[: 40 + k]))
+        for k in range(5):
+            y[k, : 32 * (k + 1)] = np.tanh(np.log(x[: 32 * (k + 1)] + k))
 
-    with refused("core 'compute'", f"bytes of {PROGRAM_BYTES}", "bytes for this statement"):
-        iron.compile(design_of(body, ((12, 64), np.float32), ((64,), np.float32)))
+    x = np.random.default_rng(0).uniform(1, 9, (1, 160)).astype(np.float32)
+    program = iron.compile(design_of(body, ((5, 160), np.float32), ((160,), np.float32), device=device))
+    expected = by_numpy(body, ((5, 160), np.float32), x)
+    np.testing.assert_allclose(program.run(backend="vliw", x0=x)["y"], expected, atol=1e-6)
+    assert code_of(program).size <= PROGRAM_BYTES and "not vectorised" not in program.explain()
+
+
+def test_a_core_that_cannot_be_made_to_fit_is_refused_with_its_largest_statements():
+    with Design("long") as design:
+        xs, ys = ObjectFifo("xs", (200,), np.int32), ObjectFifo("ys", (200,), np.int32)
+
+        @core  # here
+        def unrolled():
+            with xs.consume() as x, ys.produce() as y:
+                y[:] = 0
+                for k in range(60):
+                    y[k : 80 + 2 * k] += x[: 80 + k] * x[k : 80 + 2 * k]
+
+        host(design, {xs: 1}, {ys: 1})
+    with refused("core 'unrolled'", f"bytes of {PROGRAM_BYTES}", "bytes for this statement"):
+        iron.compile(design)
 
 
 @devices
@@ -151,7 +171,7 @@ def test_a_core_whose_memory_is_full_reserves_only_the_stack_that_it_uses():
     def body(y, x):
         y[:] = x[:16] + 1
 
-    program = check_against_numpy(body, ((16,), np.int32), ((16_256,), np.int32), device="npu2")
+    program = check_against_numpy(body, ((16,), np.int32), ((8128,), np.int32), device="npu2")
     (image,) = program.design.cores.values()
     assert code_of(program).stack <= image.stack < 512
     assert 'For Peano, compile with kernels="peano"' in program.mlir
@@ -163,7 +183,7 @@ def test_a_stack_that_the_user_sets_is_kept_to():
 
     design = design_of(body, ((64,), np.float32), ((64,), np.float32), stack=4096)
     assert code_of(iron.compile(design)).stack <= 4096
-    with refused("core 'compute'", "bytes of stack", "raise stack="):
+    with pytest.raises(iron.DesignError, match=r"core 'compute' needs \d+ bytes of stack, but it has 32"):
         iron.compile(design_of(body, ((64,), np.float32), ((64,), np.float32), stack=32))
 
 

@@ -63,9 +63,10 @@ def select(function: Function, generation: Generation) -> Definition:
     return Definition(selector.parameters, selector.out.blocks[0], selector.returned, selector.out.declarations)
 
 
-def _result_type(count: int) -> Result:
-    """Two words are returned as a structure, which is how aiecc lowers a call with two results."""
-    return (VOID, I32, (I32, I32))[count]
+def _result_type(results: Sequence[Value]) -> Result:
+    """Two results are returned as a structure, which is how aiecc lowers such a call."""
+    kinds = tuple(map(_integers, results))
+    return kinds if len(kinds) > 1 else kinds[0] if kinds else VOID
 
 
 def _integers(value: Value) -> Type:
@@ -85,7 +86,7 @@ class _Selector:
     def __init__(self, function: Function, generation: Generation) -> None:
         self.table, self.alignment = INTRINSICS[generation], TARGETS[generation].alignment
         self.out = out = Writer(self.table.prefix)
-        self.values = {scalar.name: out.fresh(I32) for scalar in function.scalars}
+        self.values = {scalar.name: out.fresh(_integers(scalar)) for scalar in function.scalars}
         """In the order of their definitions."""
         self.counters: dict[str, int] = {}
         """The depth of each counter's loop."""
@@ -109,14 +110,14 @@ class _Selector:
         self._block(function.body)
         for register, mode in saved.items():
             out.call("set.ctrl.reg", VOID, register, mode)
-        self.returned = self._returned([self._get(result) for result in function.results])
+        self.returned = self._returned(function.results)
 
-    def _returned(self, words: Sequence[Typed]) -> Typed:
-        if len(words) < 2:
-            return words[0] if words else Typed(VOID, "")
-        structure = Typed(_result_type(len(words)), "poison")
-        for position, value in enumerate(words):
-            structure = self.out.emit("set_field", structure.type, "", structure, value, position)
+    def _returned(self, results: Sequence[Value]) -> Typed:
+        if len(results) < 2:
+            return self._get(results[0]) if results else Typed(VOID, "")
+        structure = Typed(_result_type(results), "poison")
+        for position, result in enumerate(results):
+            structure = self.out.emit("set_field", structure.type, "", structure, self._get(result), position)
         return structure
 
     def _accumulators(self, function: Function) -> set[Value]:
@@ -182,10 +183,14 @@ class _Selector:
 
     def _call(self, call: Call) -> None:
         assert not call.pointers, "only a main function passes buffers"
-        kind, names = _result_type(len(call.results)), [result.name for result in call.results]
-        returned = self.out.emit("call", kind, PREFIX + call.function, *map(self._get, call.scalars))
-        for position, name in enumerate(names):
-            self.values[name] = returned if len(names) == 1 else self.out.emit("field", I32, "", returned, position)
+        returned = self.out.emit(
+            "call", _result_type(call.results), PREFIX + call.function, *map(self._get, call.scalars)
+        )
+        for position, result in enumerate(call.results):
+            is_alone = len(call.results) == 1
+            self.values[result.name] = (
+                returned if is_alone else self.out.emit("field", _integers(result), "", returned, position)
+            )
 
     def _loop(self, loop: Loop) -> None:
         out, values = self.out, self.values

@@ -10,9 +10,9 @@ from iron.codegen.scalar.pairs import Pair
 from iron.codegen.scalar.words import Word, Writer
 from iron.codegen.terms import FORMATS, Term, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder
-from iron.codegen.vector.lanes import VectorArithmetic
+from iron.codegen.vector.lanes import shared_name, shared_routine
 from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, DType, is_float
-from iron.ir.program import Function, Mode, Target
+from iron.ir.program import Function, Target
 
 Element = Word | Pair
 """An int64 is a pair. A float is its bits, and any other type is extended to a word as its sign says."""
@@ -93,12 +93,14 @@ _ON_VECTOR_UNIT = [name for name in elementary.FUNCTIONS if name not in _SOFT_FL
 
 
 def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
-    builder, mode = Builder(), Mode("half_even", saturates=False)
-    arithmetic = VectorArithmetic(builder, target, target.float_lanes, mode)
+    builder = Builder()
     argument = builder.fresh(INT32, 1)
-    lanes = arithmetic.apply(op, [builder.splat(argument, dtype, target.float_lanes)], dtype, dtype)
-    result = builder.op("first", INT32, 1, builder.registers(builder.view(lanes, unsigned(dtype)))[0])
-    return Function(0, (argument,), mode, builder.finish([result]), ordered=False, results=(result,))
+    lanes = builder.splat(argument, dtype, target.float_lanes)
+    computed = builder.view(builder.call(shared_name(op, dtype), [lanes], lanes), unsigned(dtype))
+    result = builder.op("first", INT32, 1, builder.registers(computed)[0])
+    return Function(0, (argument,), None, builder.finish([result]), ordered=False, results=(result,))
 
 
-routines.MAKERS |= {f"{op}_{dtype}": partial(_on_vector_unit, op, dtype) for op in _ON_VECTOR_UNIT for dtype in FORMATS}
+for _dtype in FORMATS:
+    routines.MAKERS |= {f"{op}_{_dtype}": partial(_on_vector_unit, op, _dtype) for op in _ON_VECTOR_UNIT}
+    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in elementary.FUNCTIONS}

@@ -10,6 +10,7 @@ from iron.ir.dtypes import INT32, DType, as_int32
 from iron.ir.program import (
     REGISTER,
     Address,
+    Call,
     Carry,
     Instruction,
     Load,
@@ -73,6 +74,16 @@ class Builder:
     ) -> Value:
         operands = a, b, acc, shape, subtracts
         return self._define(operands, *like, lambda result: Multiply(result, *operands))
+
+    def call(self, routine: str, args: Sequence[Value], like: Value) -> Value:
+        """What a shared routine gives for some vectors, which are passed a register at a time."""
+        operands = tuple(register for arg in args for register in self.registers(arg))
+        if (routine, operands) not in self._known:
+            depth = max(self._depths[operand.name] for operand in operands)
+            results = tuple(self.fresh(like.dtype, register.lanes, depth) for register in self.registers(like))
+            self._blocks[depth].append(Call(results, routine, (), operands))
+            self._known[routine, operands] = self.assemble(results, like.lanes)
+        return self._known[routine, operands]
 
     def load(self, address: Address, dtype: DType, lanes: int) -> Value:
         key = address, lanes * dtype.itemsize, address.pointer == 0 and self._epoch

@@ -38,12 +38,14 @@ def moved(place: Place, strides: Sequence[int] | None, steps: Affine | int = 1) 
 
 
 class Frame:
-    def __init__(self, target: Target, lanes: int, mode: Mode, refs: Sequence[Ref], buffers: Sequence[Buffer]) -> None:
+    def __init__(
+        self, target: Target, lanes: int, mode: Mode, refs: Sequence[Ref], buffers: Sequence[Buffer], compact: bool
+    ) -> None:
         """The first reference is the destination. Offsets count stored positions."""
         self.target, self.lanes, self.mode = target, lanes, mode
         self.builder = Builder()
         self.memory = Memory(self.builder, target)
-        self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode)
+        self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode, shares=compact)
         self._pointers: list[Pointer] = []
         self._scalars: dict[Expr, Value] = {}
         self._dtypes = [buffers[ref.buffer].dtype for ref in refs]

@@ -1,6 +1,8 @@
 """Element-wise arithmetic on one vector of every type."""
 
 from collections.abc import Sequence
+from inspect import signature
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,15 @@ from iron.codegen.vector.longs import Long
 from iron.ir import arithmetic
 from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, bits_of, is_float
 from iron.ir.kernel import Const
-from iron.ir.program import Mode, Target, Value
+from iron.ir.program import REGISTER, Function, Mode, Target, Value
 
 Lanes = Value | Mask | Long
 
 
 class VectorArithmetic:
-    def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode, shares: bool = False) -> None:
+        """With `shares`, the longest operations become calls of the routines that `shared_routine` makes."""
+        self.builder, self.shares = builder, shares
         self.integers = Integers(builder, lanes, mode, self)
         self.floats = Floats(self.integers, target.float_lanes)
 
@@ -51,6 +54,9 @@ class VectorArithmetic:
                 return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
         if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
             return (Term(self, args[0], source) * 2.0**-power).value
+        if op in elementary.FUNCTIONS and self.shares:
+            pieces = zip(*(self.builder.pieces(arg, self.floats.float_lanes) for arg in args), strict=True)
+            return self.builder.join(*(self.builder.call(shared_name(op, source), each, each[0]) for each in pieces))
         if op in elementary.FUNCTIONS:
             return elementary.FUNCTIONS[op](*(Term(self, arg, source) for arg in args)).value
         if INT64 in (source, result):
@@ -58,3 +64,23 @@ class VectorArithmetic:
         if is_float(source) or is_float(result):
             return self.floats.apply(op, args, source, result)
         return self.integers.apply(op, args, source, result)
+
+
+FLOAT_MODE = Mode("half_even", saturates=False)
+
+
+def shared_name(op: str, dtype: DType) -> str:
+    return f"{op}_{dtype}_lanes"
+
+
+def shared_routine(op: str, dtype: DType, target: Target) -> Function:
+    """An elementary function on as many lanes as the float unit has."""
+    builder, lanes, per_register = Builder(), target.float_lanes, REGISTER // dtype.itemsize
+    parameters = [
+        [builder.fresh(dtype, per_register) for _ in range(0, lanes, per_register)]
+        for _ in signature(elementary.FUNCTIONS[op]).parameters
+    ]
+    operands = [builder.assemble(registers, lanes) for registers in parameters]
+    value = VectorArithmetic(builder, target, lanes, FLOAT_MODE).apply(op, operands, dtype, dtype)
+    arguments, results = tuple(chain.from_iterable(parameters)), tuple(builder.registers(value))
+    return Function(0, arguments, FLOAT_MODE, builder.finish(results), ordered=False, results=results)

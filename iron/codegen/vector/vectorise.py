@@ -125,7 +125,7 @@ class _Statement:
 
     def _frame(self, refs: Sequence[Ref], offsets: Sequence[Affine], lanes: int) -> Frame:
         stored = [replace(ref, offset=offset) for ref, offset in zip(refs, offsets, strict=True)]
-        return Frame(self.target, lanes, self.mode, stored, self.buffers)
+        return Frame(self.target, lanes, self.mode, stored, self.buffers, self.compact)
 
     def _blocked(self, refs: Sequence[Ref], matmul: MatMul, blocking: Blocking) -> Frame:
         axes, (shape, before, after), (rows, depth, columns) = [], blocking, refs[0].shape
