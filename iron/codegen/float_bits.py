@@ -7,11 +7,21 @@ from iron.ir.dtypes import F32
 WHOLE = 2.0**23
 """From here on floats are integers, so adding it rounds, and leaves the integer in the fraction."""
 WHOLE_BITS = 0x4B00_0000
-OPERATIONS = (*COMPARISONS, "negative", "absolute", "rint", "minimum", "maximum")
+OPERATIONS = (*COMPARISONS, "negative", "absolute", "minimum", "maximum")
 
 
 def magnitude(x: Term) -> Term:
     return x.bits & FORMATS[x.dtype].magnitude
+
+
+def copysign(x: Term, y: Term) -> Term:
+    return (magnitude(x) | y.bits & FORMATS[x.dtype].sign).view(x.dtype)
+
+
+def rint(x: Term) -> Term:
+    size = magnitude(x.astype(F32))
+    whole = (size.view(F32) + WHOLE - WHOLE).bits.unless(size >= WHOLE_BITS, size)
+    return (whole.view(F32).astype(x.dtype).bits | x.bits & FORMATS[x.dtype].sign).view(x.dtype)
 
 
 def _rank(x: Term) -> Term:
@@ -34,10 +44,6 @@ def apply(op: str, a: Term, b: Term) -> Term:
             return (a.bits + form.sign).view(a.dtype)
         case "absolute":
             return magnitude(a).view(a.dtype)
-        case "rint":
-            size = magnitude(a.astype(F32))
-            whole = (size.view(F32) + WHOLE - WHOLE).bits.unless(size >= WHOLE_BITS, size)
-            return (whole.view(F32).astype(a.dtype).bits | a.bits & form.sign).view(a.dtype)
         case "maximum":
             return maximum(a, b)
         case "minimum":

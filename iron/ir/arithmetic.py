@@ -2,8 +2,8 @@
 
 A row gives an operation its names, the types that it takes and gives, and its meaning as a NumPy function. The
 tracer, the simulator and constant folding all read it, and `Apply.op` is always the name of a row. So a new operation
-is one row here and its lowering in `iron.codegen`. One that can be made of others needs neither: see
-`iron.dsl.elementary`.
+is one row here and its lowering in `iron.codegen.expansions`. One that users could write with
+today's operations needs neither: see `iron.dsl.elementary`.
 """
 
 from collections.abc import Callable, Mapping
@@ -79,6 +79,7 @@ _ROWS = (
     Operation("tanh", np.tanh, Takes.FLOATS),
     Operation("sqrt", np.sqrt, Takes.FLOATS),
     Operation("rint", np.rint, Takes.FLOATS),
+    Operation("copysign", np.copysign, Takes.FLOATS),
     Operation("rsqrt", _rsqrt, Takes.FLOATS),
     Operation("add", np.add, Takes.NUMBERS, symbol="+"),
     Operation("subtract", np.subtract, Takes.NUMBERS, symbol="-"),

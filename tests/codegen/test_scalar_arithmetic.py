@@ -86,7 +86,7 @@ def assert_identical(found, expected, signed_zeros=True):
 @pytest.mark.parametrize("dtype", [*INTEGERS, np.int64, *FLOATS])
 def test_every_operation_gives_numpys_result(dtype):
     floats = dtype in FLOATS
-    for op in (*ON_ALL, *(("divide", "rint") if floats else ON_INTEGERS + SHIFTS)):
+    for op in (*ON_ALL, *(("divide", "rint", "copysign") if floats else ON_INTEGERS + SHIFTS)):
         function = getattr(np, op)
         count = 600 if floats and op in ("add", "subtract", "multiply", "divide") else 60
         arrays = [operands(dtype, count, seed) for seed in range(function.nin)]

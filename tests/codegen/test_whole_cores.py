@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from host_cores import evaluate_core
-from kernels import DEVICES, assert_same, design_of, random_design, sample
+from kernels import DEVICES, FLOATS, assert_same, design_of, random_design, sample
 from random_cores import random_core
 from support import host, refused
 
@@ -192,3 +192,14 @@ def test_the_explanation_gives_the_size_and_the_stack_of_the_code_in_the_image()
     size, stack = map(int, re.search(r"(\d+) of 16384 bytes of code, (\d+) of stack", program.explain()).groups())
     assert (size, stack) == (code_of(program).size, code_of(program).stack)
     assert size < len(program.pdi) < size + 4096
+
+
+@devices
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_operation_that_is_only_a_row_and_an_expansion(dtype, device):
+    def body(y, a, b):
+        y[:] = np.copysign(a, b)
+        y[0] = np.copysign(a[1], b[2])
+
+    program = check_against_numpy(body, *[((64,), dtype)] * 3, device=device)
+    assert "not vectorised" not in program.explain()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from iron.codegen import elementary, float_bits
+from iron.codegen import float_bits
+from iron.codegen.expansions import EXPANSIONS, LONG
 from iron.codegen.scalar import integers, routines, soft_float
 from iron.codegen.scalar.pairs import Pair
 from iron.codegen.scalar.words import Word, Writer
@@ -51,6 +52,9 @@ class ScalarArithmetic:
             condition, chosen, other = args
             merged: Element = other.unless(condition, chosen)
             return merged
+        if op in EXPANSIONS and op not in LONG:
+            expanded: Element = EXPANSIONS[op](*(Term(self, arg, source) for arg in args)).value
+            return expanded
         if not is_float(source):
             return integers.apply(op, args, source)
         if op in float_bits.OPERATIONS:
@@ -88,7 +92,7 @@ class ScalarArithmetic:
 
 
 _SOFT_FLOAT = {"add": soft_float.float_add, "multiply": soft_float.float_multiply, "divide": soft_float.float_divide}
-_ON_VECTOR_UNIT = [name for name in elementary.FUNCTIONS if name not in _SOFT_FLOAT]
+_ON_VECTOR_UNIT = [name for name in LONG if name not in _SOFT_FLOAT]
 """A whole vector of these is far quicker than one in soft floats, and has the same bits as a tile."""
 
 
@@ -103,4 +107,4 @@ def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
 
 for _dtype in FORMATS:
     routines.MAKERS |= {f"{op}_{_dtype}": partial(_on_vector_unit, op, _dtype) for op in _ON_VECTOR_UNIT}
-    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in elementary.FUNCTIONS}
+    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in LONG}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from iron.codegen import elementary
+from iron.codegen.expansions import EXPANSIONS, LONG
 from iron.codegen.terms import Term
 from iron.codegen.vector import longs
 from iron.codegen.vector.builder import Builder
@@ -54,11 +54,11 @@ class VectorArithmetic:
                 return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
         if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
             return (Term(self, args[0], source) * 2.0**-power).value
-        if op in elementary.FUNCTIONS and self.shares:
+        if op in LONG and self.shares:
             pieces = zip(*(self.builder.pieces(arg, self.floats.float_lanes) for arg in args), strict=True)
             return self.builder.join(*(self.builder.call(shared_name(op, source), each, each[0]) for each in pieces))
-        if op in elementary.FUNCTIONS:
-            return elementary.FUNCTIONS[op](*(Term(self, arg, source) for arg in args)).value
+        if op in EXPANSIONS:
+            return EXPANSIONS[op](*(Term(self, arg, source) for arg in args)).value
         if INT64 in (source, result):
             return longs.apply(self.integers, op, args, source, result)
         if is_float(source) or is_float(result):
@@ -78,7 +78,7 @@ def shared_routine(op: str, dtype: DType, target: Target) -> Function:
     builder, lanes, per_register = Builder(), target.float_lanes, REGISTER // dtype.itemsize
     parameters = [
         [builder.fresh(dtype, per_register) for _ in range(0, lanes, per_register)]
-        for _ in signature(elementary.FUNCTIONS[op]).parameters
+        for _ in signature(EXPANSIONS[op]).parameters
     ]
     operands = [builder.assemble(registers, lanes) for registers in parameters]
     value = VectorArithmetic(builder, target, lanes, FLOAT_MODE).apply(op, operands, dtype, dtype)

@@ -6,7 +6,7 @@ from math import prod
 
 from msgspec.structs import replace
 
-from iron.codegen import elementary
+from iron.codegen.expansions import LONG
 from iron.codegen.terms import UINT8, span_of_type
 from iron.codegen.vector.axes import Axis, in_storage_order, whole_blocks_first
 from iron.codegen.vector.frame import Frame
@@ -150,7 +150,7 @@ class _Statement:
             for n, extent in enumerate(dest.shape)
         ]
         applied = [node for node in everything if isinstance(node, Apply)]
-        is_long = any(node.op in elementary.FUNCTIONS for node in applied)
+        is_long = any(node.op in LONG for node in applied)
         is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in nodes(term) if isinstance(n, Load))
         copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short and not self.compact else 1
         if prod(dest.shape) < (2 if is_long else FEWEST_ELEMENTS):
