@@ -6,6 +6,7 @@ The back end's tests hold all their code to this list, and test_emitted_forms.py
 import re
 from functools import cache
 
+from iron.codegen.machine.target import target_of
 from iron.device.isa.registers import RegisterClass
 
 _CONVERSIONS = {
@@ -61,3 +62,10 @@ def _allowed(isa):
 def assert_only_listed_forms(isa, code):
     used = {instruction.opcode for bundle in isa.decode(code) for instruction in bundle.instructions}
     assert used <= _allowed(isa), f"list {used - _allowed(isa)} in emitted.py, so that evidence is asked for them"
+    assert formats_in(isa, [code]) <= {frozenset(format.starts) for format in target_of(isa.name).formats}
+
+
+def formats_in(isa, programs):
+    """Each by its slots."""
+    bundles = (bundle for code in programs for bundle in isa.decode(code))
+    return {frozenset(instruction.opcode.slot for instruction in bundle.instructions) for bundle in bundles}

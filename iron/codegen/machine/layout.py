@@ -11,7 +11,6 @@ from iron.codegen.machine.symbols import Relocation, Symbol
 from iron.codegen.machine.target import Target
 from iron.device.isa import Instruction
 from iron.device.isa.bundles import WIDEST
-from iron.device.isa.opcodes import Field
 
 
 class Cycle(Struct):
@@ -30,7 +29,7 @@ class Cycle(Struct):
 
 def bundle_addresses(cycles: Sequence[Cycle], target: Target) -> list[int]:
     """Of each bundle, and then of the end, which is a multiple of 16 too."""
-    options = [[WIDEST] if cycle.ends_loop else target.isa.sizes(cycle.instructions) for cycle in cycles]
+    options = [[WIDEST] if cycle.ends_loop else sorted(target.formats_for(cycle.instructions)) for cycle in cycles]
     sizes = [choices[0] for choices in options]
     for end, cycle in enumerate(cycles):
         if cycle.ends_loop:
@@ -52,33 +51,34 @@ def _sets_up_loop(cycle: Cycle) -> bool:
 
 
 def _pad(sizes: list[int], options: Sequence[Sequence[int]], stretch: range) -> None:
-    """Widen the last bundles of a stretch until it is a multiple of 16 bytes long."""
+    """Widen some of the last bundles of a stretch, by as little as makes it a multiple of 16 bytes long."""
     missing = -sum(sizes[stretch.start : stretch.stop]) % WIDEST
+    ways: dict[int, dict[int, int]] = {0: {}}
+    """For each number of bytes that can be added, new sizes that add it."""
     for n in reversed(stretch):
-        if not missing:
-            return
-        wider = max(size for size in options[n] if size <= sizes[n] + missing)
-        missing -= wider - sizes[n]
-        sizes[n] = wider
-    if missing:  # The formats left a gap.
-        sizes[stretch.start : stretch.stop] = [WIDEST] * len(stretch)
+        if missing in ways:
+            break
+        for added, changes in list(ways.items()):
+            for size in options[n]:
+                if size > sizes[n] and added + size - sizes[n] <= missing + WIDEST:
+                    ways.setdefault(added + size - sizes[n], changes | {n: size})
+    all_widest = dict.fromkeys(stretch, WIDEST)
+    for n, size in ways.get(missing, ways.get(missing + WIDEST, all_widest)).items():
+        sizes[n] = size
 
 
 def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) -> tuple[bytes, list[Relocation]]:
-    isa = target.isa
+    """The bytes, with 0 for every symbol, and where those are."""
+    fillers = {slot: Instruction(opcode) for slot, opcode in target.isa.fillers.items()}
     encoded, relocations = [], []
     for cycle, (address, following) in zip(cycles, pairwise(addresses), strict=True):
-        bundle = {each.opcode.slot: each for each in isa.filled(cycle.instructions, following - address)}
+        format = target.formats_for(cycle.instructions)[following - address]
+        bundle = {slot: fillers[slot] for slot in format.starts}
+        bundle.update((each.opcode.slot, each) for each in cycle.instructions)
         for slot, position, symbol in cycle.symbols:
             opcode, operands = bundle[slot]
             bundle[slot] = Instruction(opcode, (*operands[:position], 0, *operands[position + 1 :]))
-            start = isa.format_of(bundle.values()).starts[slot]
-            relocations.append(
-                Relocation(symbol, address, following - address, slot, _runs(opcode.fields[position], start))
-            )
-        encoded.append(isa.encode(bundle.values()))
+            runs = tuple((format.starts[slot] + start, length) for start, length in opcode.fields[position].runs)
+            relocations.append(Relocation(symbol, address, format.size, slot, runs))
+        encoded.append(target.isa.encode(bundle.values()))
     return b"".join(encoded), relocations
-
-
-def _runs(field: Field, start: int) -> tuple[tuple[int, int], ...]:
-    return tuple((start + position, length) for position, length in field.runs)

@@ -22,11 +22,12 @@ from iron.codegen.machine.code import (
     Slice,
     StackOffset,
 )
+from iron.codegen.machine.rules import DONE_TO_BRANCH, LOAD_TO_LOCK, RULES
 from iron.codegen.machine.scheduling.dependences import EARLIEST_ACCESS, Access, Choice, Memory, Operation, choice
 from iron.codegen.machine.symbols import Symbol
 from iron.device import isa
 from iron.device.isa import Instruction, Opcode
-from iron.device.isa.bundles import DELAY_SLOTS
+from iron.device.isa.bundles import DELAY_SLOTS, Format
 from iron.device.tiles import Architecture
 from iron.ir.program import CHUNK
 
@@ -36,49 +37,8 @@ STACK_BASE = 0x70000
 _FAR_ADDRESS = 1 << 19
 _HIGHEST_LOCK = 63
 _NEAR_OFFSET = -64
-_LOAD_BARS_LOCKS = 9
-"""Peano's code for AIE2P never has a lock operation within 8 bundles after a load, though its older model allows 4."""
-_QUIET_AFTER_DONE = 6
-"""Peano follows it with five empty bundles."""
 _CASCADE = Memory("the cascade", True, EARLIEST_ACCESS, EARLIEST_ACCESS)
 """Moves over the cascade keep their order, and their distance from locks, as stores to one object do."""
-
-
-class Rules(NamedTuple):
-    """What the tables do not say. Each distance is the least that Peano's code for the generation is seen to keep."""
-
-    setup_bundles: int
-    """From the last write of lc, ls or le to the last bundle of the hardware loop."""
-    setup_bytes: int
-    lock_distance: int
-    """In bundles, from one lock operation to the next."""
-    access_chunks: int
-    """The size of the widest load and store."""
-    controls: Mapping[str, int]
-    """The control registers that the code relies on and that start-up sets."""
-
-
-_MODES = {"crsat": 0, "crrnd": 0}
-_AIE2_SIGNS = {"crvaddsign": 0, "crupssign": 0, "crsrssign": 0, "crunpacksign": 0}
-_AIE2P_SIGNS = {"vaddsign0": 0, "upssign0": 0, "srssign0": 0, "unpacksign0": 0}
-"""Their signed partners are 1 from reset. Peano relies on that and never writes them, so neither do we."""
-_CASCADES = {"crscden": 1, "crmcden": 1}
-RULES: Mapping[Architecture, Rules] = {
-    "aie2": Rules(
-        setup_bundles=11,
-        setup_bytes=112,
-        lock_distance=5,
-        access_chunks=1,
-        controls=_MODES | _CASCADES | _AIE2_SIGNS,
-    ),
-    "aie2p": Rules(
-        setup_bundles=8,
-        setup_bytes=116,
-        lock_distance=4,
-        access_chunks=2,
-        controls=_MODES | _CASCADES | _AIE2P_SIGNS,
-    ),
-}
 
 
 class _Use(NamedTuple):
@@ -115,6 +75,9 @@ class Target:
             name: (file, *(name in carried for carried in registers.bypasses.values()))
             for name, file in registers.file_of.items()
         }
+        unseen = [set(slots.split()) for slots in self.rules.unseen_formats.split(",")]
+        self.formats = [format for format in self.isa.formats if set(format.starts) not in unseen]
+        self._holding: dict[frozenset[str], dict[int, Format]] = {}
         self._families: dict[tuple[str, int], Family] = {}
         self._accepting: dict[tuple[Family, int, str | int], frozenset[Opcode]] = {}
         self._opcodes: dict[Hashable, tuple[Opcode, ...]] = {}
@@ -144,6 +107,15 @@ class Target:
     def name(self, piece: Slice, start: int) -> str:
         """The physical register that a slice is when its register is put at `start`."""
         return self._names[piece.register.file, piece.size][(start + piece.start) // piece.size]
+
+    def formats_for(self, instructions: Sequence[Instruction]) -> Mapping[int, Format]:
+        """The formats that a bundle of these can have, by their sizes in bytes."""
+        slots = frozenset([instruction.opcode.slot for instruction in instructions])
+        assert len(slots) == len(instructions), "one instruction to a slot"
+        if slots not in self._holding:
+            holding = [format for format in self.formats if slots <= format.starts.keys()]
+            self._holding[slots] = {format.size: format for format in reversed(holding)}
+        return self._holding[slots]
 
     def family(self, name: str, operands: int) -> Family:
         """The opcodes of that family that take so many operands. There may be none."""
@@ -204,7 +176,7 @@ class Target:
             stores = opcode.timing.memory == "store"
             memory = Memory(place.object, stores, first, last, place.ordered, place.base, place.extent)
         if opcode.timing.memory == "load":
-            return Operation(template.choices, writes, reads, memory, bars_locks=_LOAD_BARS_LOCKS)
+            return Operation(template.choices, writes, reads, memory, bars_locks=LOAD_TO_LOCK + 1)
         if opcode.control is None:
             return Operation(template.choices, writes, reads, memory)
         if opcode.branches:
@@ -212,7 +184,7 @@ class Target:
         if opcode.control == "stream":
             _, bars_locks = opcode.timing.no_lock or (0, 0)
             return Operation(template.choices, writes, reads, _CASCADE, clears_branches=1, bars_locks=bars_locks)
-        distance = _QUIET_AFTER_DONE if opcode.control == "done" else 1
+        distance = DONE_TO_BRANCH if opcode.control == "done" else 1
         return Operation(template.choices, writes, reads, clears_branches=distance, fence=self.rules.lock_distance)
 
     def _concrete(self, operands: Sequence[Operand], assignment: Assignment) -> tuple[str | int, ...]:

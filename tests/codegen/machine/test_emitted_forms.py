@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 from containers import needs_binaries
-from emitted import assert_only_listed_forms, forms
+from emitted import assert_only_listed_forms, formats_in, forms
 from evidence import ARCHITECTURES, published, real_programs
 
 import iron
+from iron.codegen.machine.target import target_of
 from iron.device.isa import Instruction, instruction_set
 from iron.emit.machine_code import linked_programs
 from iron.library import Example
@@ -36,6 +37,14 @@ def test_every_form_is_in_a_real_binary_or_in_peanos_published_bytes(architectur
         )
         assert opcodes
         assert set(opcodes) - in_binaries - in_tests == set()
+
+
+@needs_binaries
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_so_is_every_bundle_format_that_the_back_end_uses(architecture):
+    programs = [*real_programs(architecture), *(code for code, _ in published(architecture))]
+    used = {frozenset(format.starts) for format in target_of(architecture).formats}
+    assert used <= formats_in(instruction_set(architecture), programs)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
