@@ -11,6 +11,8 @@ given are never changed.
 
 import argparse
 import math
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +53,10 @@ def execute(arguments: argparse.Namespace) -> None:
     buffers = [np.array(buffer, order="C") for buffer in given]
     control_code = arguments.control_code.read_bytes() if arguments.control_code else None
     most_cycles = MOST_CYCLES if arguments.most_cycles is None else arguments.most_cycles
-    result = replay(arguments.image.read_bytes(), control_code, buffers, most_cycles=most_cycles)
+    with warnings.catch_warnings(record=True) as races:
+        result = replay(arguments.image.read_bytes(), control_code, buffers, most_cycles=most_cycles)
+    for race in races:
+        print(f"warning: {race.message}", file=sys.stderr)
     pairs = enumerate(zip(given, buffers, strict=True))
     changed = {f"arg{number}": after for number, (before, after) in pairs if before.tobytes() != after.tobytes()}
     if arguments.output:

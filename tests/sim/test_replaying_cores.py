@@ -75,10 +75,13 @@ def test_acquiring_a_value_leaves_it():
     assert machine.array.lock(LOWER, 0).value == 1
 
 
-def test_the_cascade_carries_vectors_in_order():
-    upper = [line for n in range(9) for line in (f"movx r0, #{n}", "vbcst.32 x0, r0", "", "vmov MCD, x0")]
-    lower = [f"movxm p0, #{OWN}", *["vmov x0, SCD", *gap(7), "vst wh0, [p0], #32"] * 9]
-    machine = launched({UPPER: [*upper, "done"], LOWER: [*lower, "done"]}, [is_done(LOWER)], strict=True)
+def test_a_core_in_a_cascade_can_get_and_put_in_every_cycle():
+    top = Coord(0, 4)
+    source = [line for n in range(9) for line in (f"movx r0, #{n}", "vbcst.32 x0, r0", "", "vmov MCD, x0")]
+    passing = [*["vmov x0, SCD"] * 7, *["vmov x0, SCD; vmov MCD, x0"] * 2, *["vmov MCD, x0"] * 7]
+    sink = [f"movxm p0, #{OWN}", *["vmov x0, SCD", *gap(7), "vst wl0, [p0], #32"] * 9]
+    programs = {top: [*source, "done"], UPPER: [*passing, "done"], LOWER: [*sink, "done"]}
+    machine = launched(programs, [is_done(LOWER)], strict=True)
     assert [word_at(machine, LOWER, 32 * n) for n in range(9)] == list(range(9))
 
 

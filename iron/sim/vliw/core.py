@@ -172,7 +172,7 @@ class Core:
                 sent = surroundings.write_stream(words[1] % (1 << 32), bool(words[2]))
                 if not sent and words[0]:
                     return False
-                words[0] = sent
+                self._deliver(sent.to_bytes(4, "little"))
             case Stop.READ_REGISTER:
                 self._deliver(surroundings.read_register(words[0]).to_bytes(4, "little"))
             case Stop.WRITE_REGISTER:
@@ -185,7 +185,7 @@ class Core:
 
     def _deliver(self, reply: bytes | None) -> bool:
         if reply is not None:
-            self._mail[: len(reply)] = reply
+            ctypes.memmove(self._state.replies[self._state.stop], reply, len(reply))
         return reply is not None
 
     def _enter_block(self) -> None:

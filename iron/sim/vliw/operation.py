@@ -14,7 +14,7 @@ from iron.sim.vliw.native import lanes
 from iron.sim.vliw.native.lanes import Lanes, concatenate, from_scalar, get_operand, scalar, set_field, where
 from iron.sim.vliw.native.specialising import Specialisation
 from iron.sim.vliw.native.stages import ISSUE, Module, Moment, Phase, Stage
-from iron.sim.vliw.native.state import Stop
+from iron.sim.vliw.native.state import REPLY_BYTES, Stop
 from iron.sim.vliw.registers import LOOP_REGISTERS, Layout, layout_of
 
 NO_JUMP = -1
@@ -208,10 +208,10 @@ class Operation:
         stage = self.module.at(Moment(cycle, Phase.REQUEST))
         stage.stop_if("true" if when is None else scalar(stage, when), stop, *mail)
 
-    def reply(self, cycle: int, nbytes: int) -> Lanes:
+    def reply(self, stop: Stop, cycle: int, nbytes: int) -> Lanes:
         """What a request of this cycle was answered with."""
         stage = self.module.at(Moment(cycle, Phase.REPLY))
-        return lanes.load(stage, stage.state_field("mailbox"), np.uint8, nbytes)
+        return lanes.load(stage, stage.offset(stage.state_field("replies"), stop * REPLY_BYTES), np.uint8, nbytes)
 
     def _go_to(self, destination: Lanes, cycle: int) -> None:
         set_field(self.module.at(Moment(cycle, Phase.WRITE)), "jump", destination)

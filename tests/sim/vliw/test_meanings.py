@@ -155,3 +155,24 @@ def test_a_float_sum_is_within_its_roundings_of_the_exact_one(seed):
     largest = np.maximum(abs(products).max(axis=1).reshape(-1), abs(exact(c)))
     error = abs(exact(np.frombuffer(core.bytes_of("bml0"), np.float32)) - total)
     assert (error <= (9 * largest + 2 * abs(total)) / 2**24).all()
+
+
+@pytest.mark.parametrize(
+    ("word", "dtype", "wide", "taps", "channels"),
+    [
+        (0x388, np.int8, np.int32, 8, 1),
+        (0x348, np.int8, np.int32, 8, 8),
+        (0x37A, np.int16, np.int64, 4, 1),
+        (0x33A, np.int16, np.int64, 4, 8),
+    ],
+)
+def test_aie2p_convolves_two_vectors_with_a_third(word, dtype, wide, taps, channels):
+    data = np.random.default_rng(0).bytes(192)
+    core = after("vmul dm0, y0, x2, r0", "aie2p", r0=word, y0=data[:128], x2=data[128:])
+    result = np.frombuffer(core.bytes_of("dm0"), wide).reshape(-1, channels)
+    samples, weights = (
+        np.frombuffer(part, dtype).astype(wide).reshape(-1, channels) for part in (data[:128], data[128:])
+    )
+    for channel in range(channels):
+        expected = np.correlate(samples[:, channel], weights[:taps, channel])
+        np.testing.assert_array_equal(result[:, channel], expected[: len(result)])

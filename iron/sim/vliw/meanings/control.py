@@ -67,7 +67,7 @@ def read_cascade(op: Operation) -> Lanes:
     enabled = (op.read("crscden") if op.has("crscden") else op.constant(1)).bit(0)
     cycle = max(_STREAM_CYCLE, enabled.stage.moment.cycle)
     op.request(Stop.CASCADE_IN, cycle, [], enabled)
-    return where(enabled, op.reply(cycle, CASCADE_BYTES), 0)
+    return where(enabled, op.reply(Stop.CASCADE_IN, cycle, CASCADE_BYTES), 0)
 
 
 @meaning(r"cascade\.get(?:\.(?P<part>lo|hi|[0-3]))?")
@@ -102,7 +102,7 @@ def cascade_put(op: Operation, data: Lanes) -> None:
 def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
     """Bit 0 of the status says that the word ends a packet, and bit 1 that there was a word."""
     op.request(Stop.STREAM_IN, _STREAM_CYCLE, [op.constant(int(not hurried))])
-    reply = op.reply(_STREAM_CYCLE, 12).view(np.uint32)
+    reply = op.reply(Stop.STREAM_IN, _STREAM_CYCLE, 12).view(np.uint32)
     op.write("srss0", reply[1] << 1 | reply[2])
     return reply[0]
 
@@ -112,7 +112,7 @@ def stream_put(op: Operation, word: Lanes, *condition: Lanes, hurried: str | Non
     last = condition[0] & 1 if condition else op.constant(int(ending == ".tlast"))
     op.request(Stop.STREAM_OUT, _STREAM_CYCLE, [op.constant(int(not hurried)), word, last])
     if hurried:
-        op.write("srms0", op.reply(_STREAM_CYCLE, 4))
+        op.write("srms0", op.reply(Stop.STREAM_OUT, _STREAM_CYCLE, 4))
 
 
 @meaning(r"put\.ph(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
@@ -139,7 +139,7 @@ def _with_parity(header: Lanes) -> Lanes:
 @meaning(r"lda\.tm", by_hand=True)
 def read_tile_register(op: Operation) -> None:
     op.request(Stop.READ_REGISTER, _BUS_CYCLE, [op.address()])
-    op.write(op.outputs()[0], op.reply(_BUS_CYCLE, 4))
+    op.write(op.outputs()[0], op.reply(Stop.READ_REGISTER, _BUS_CYCLE, 4))
 
 
 @meaning(r"st\.tm", by_hand=True)

@@ -25,7 +25,7 @@ _FRACTION = (1 << _FRACTION_BITS) - 1
 _BIAS = 127
 _ZERO_EXPONENT = -1000
 _NEGLIGIBLE = 64
-"""The exponent field of a factor that takes any mantissa to nothing, but not to a subnormal, which hosts are slow at."""
+"""The exponent field of a factor that takes any mantissa to nothing, but not to a subnormal, which is slow."""
 
 
 class Term(NamedTuple):

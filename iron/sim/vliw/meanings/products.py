@@ -18,6 +18,7 @@ from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import Lanes, where
 from iron.sim.vliw.operation import Operation
 
+_WIDEST_FACTOR = 128
 _BLOCK_MODE = (FLOAT, 1, 0)
 
 
@@ -85,6 +86,9 @@ def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
             shape, b = product.shape, product.expanded(b)
         if shape is None or (configuration.mask and shape.negated_by is None) or a.nbytes % 64 or b.nbytes % 64:
             raise configuration.unknown()
+        if op.architecture == "aie2p":
+            # Either factor may be one vector or two. One counts as if zeros followed it.
+            a, b = a.resized(_WIDEST_FACTOR), b.resized(_WIDEST_FACTOR)
         if configuration.mode[0] == FLOAT:
             return _float_sum(_float_products(a, b, shape, nbytes // 4), accumulators, signs, configuration)
         return _integer_sum(_integer_product(a, b, shape, configuration), accumulators, signs, configuration)
@@ -125,17 +129,10 @@ def _accumulator_type(configuration: Configuration) -> type[np.signedinteger]:
     return np.int32 if configuration.mode[0] == ACC32 else np.int64
 
 
-def _padded(factor: Lanes, shape: Shape) -> Lanes:
-    """A factor that is too short for a lane-wise shape counts as zero in the other lanes."""
-    return factor.resized(max((int(shape.left.max()) + 1) * shape.left_bits // 8, factor.nbytes))
-
-
 def _integer_product(a: Lanes, b: Lanes, shape: Shape, configuration: Configuration) -> Lanes:
     # A product that fits in 32 bits is made in 32 bits, which the host does much faster.
     signed = configuration.left_signed or configuration.right_signed
     exact = np.int64 if shape.left_bits + shape.right_bits > 32 else np.int32 if signed else np.uint32
-    if shape.is_lanewise:
-        a, b = _padded(a, shape), _padded(b, shape)
     left = integers(a, shape.left_bits, configuration.left_signed).astype(exact)
     right = integers(b, shape.right_bits, configuration.right_signed).astype(exact)
     if shape.left.max() >= len(left) or shape.right.max() >= len(right):
@@ -165,7 +162,7 @@ def _integer_sum(
 
 
 def _float_products(a: Lanes, b: Lanes, shape: Shape, lanes: int) -> list[floats.Term]:
-    left, right = (floats.term(floats.from_bfloat16(_padded(each, shape))) for each in (a, b))
+    left, right = (floats.term(floats.from_bfloat16(each)) for each in (a, b))
     pairs = zip(shape.left[:, :lanes], shape.right[:, :lanes], strict=True)
     return [floats.product(left.at(i), right.at(j)) for i, j in pairs]
 

@@ -17,10 +17,6 @@ class Shape(NamedTuple):
     negated_by: Array | None = None
     """For each term, the bit of the word's mask that negates it. None where the mask is not modelled."""
 
-    @property
-    def is_lanewise(self) -> bool:
-        return np.array_equal(self.left, self.right)
-
 
 def matrix(left_bits: int, right_bits: int, rows: int, inner: int, columns: int, channels: int = 1) -> Shape:
     """All three matrices are in row-major order. With several channels, those of an element are adjacent."""
@@ -84,8 +80,15 @@ SHAPES: dict[str, dict[tuple[int, int, int], Shape]] = {
         (ACC64, 0, 0): matrix(32, 16, 4, 2, 8),
         (ACC64, 2, 0): matrix(16, 8, 4, 8, 8),
         (ACC64, 3, 0): matrix(16, 16, 4, 4, 8),
-        (ACC64, 3, 2): lanewise(16, 16, 32),
+        (ACC64, 3, 1): convolution(16, 16, 4, 4, channels=8),
+        (ACC64, 3, 2): lanewise(16, 16, 32, terms=2),
+        (ACC64, 3, 3): convolution(16, 16, 32, 4),
         (FLOAT, 3, 1): lanewise(16, 16, 64),
+        # aie_api has these shapes. Their numbers are those of the like shapes in the generations before and after.
+        (ACC32, 0, 0): matrix(8, 4, 4, 16, 16),
+        (ACC32, 1, 4): convolution(8, 8, 64, 8),
+        (ACC64, 0, 1): complex_lanewise(32, 16, 16),
+        (ACC64, 3, 4): complex_lanewise(16, 16, 16, terms=2),
     },
 }
 """For each architecture, by the fields that Peano's headers call amode, bmode and variant."""

@@ -16,6 +16,7 @@ LATCH_BYTES = 1600
 """What one instruction may carry from stage to stage. Not a power of two, so that latches spread over a cache."""
 LATCH_SLOTS = 7
 REGISTER_BYTES = 4096
+REPLY_BYTES = 64
 _CACHE_LINE = 64
 
 
@@ -60,6 +61,7 @@ class State(ctypes.Structure):
         ("registers", ctypes.c_uint8 * REGISTER_BYTES),
         ("latches", ctypes.c_uint8 * (PIPELINE_DEPTH * LATCH_SLOTS * LATCH_BYTES)),
         ("mailbox", ctypes.c_uint32 * 32),
+        ("replies", ctypes.c_uint8 * REPLY_BYTES * (max(Stop) + 1)),  # By `Stop`, as several can fall in one cycle.
         ("nothing", ctypes.c_uint8 * WIDEST_ACCESS),  # What a load reads where there is no memory.
         ("memories", ctypes.c_int64 * WINDOWS),
         ("memory_sizes", ctypes.c_int64 * WINDOWS),
