@@ -317,7 +317,7 @@ def test_every_core_of_an_example_reaches_peano(script, device, tmp_path):
 # What Peano's legaliser takes on both generations, and the shuffles that its own headers use on npu2.
 _VECTOR = re.compile(
     r"(and|or) (disjoint )?<(16 x i32|32 x i16|64 x i8|8 x i32|16 x i16|32 x i8)>"
-    r"|(tail )?call .*@llvm\.aie2|bitcast|phi|load|store|extractvalue|insertelement <2 x i32>"
+    r"|(tail )?call .*@(llvm\.aie2|iron\.)|ret|bitcast|phi|load|store|(extract|insert)value|insertelement <2 x i32>"
 )
 _VECTOR_ON_NPU2 = re.compile(r"shufflevector|(insert|extract)element <(16 x i32|32 x i16|64 x i8)>")
 _SCALAR = re.compile(
