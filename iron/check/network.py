@@ -53,7 +53,7 @@ class Semaphore(Struct, frozen=True, eq=False):
     meaning: Meaning
     end: End | None = None
     scale: int = 1
-    """Units for each object. A link that repeats counts every copy."""
+    """Units for each buffer."""
     objects: int = 0
     """Initial objects in the ring."""
     ring: RingId | None = None
@@ -92,7 +92,9 @@ class HostChannel:
         """The sending of parameters is a channel too. It has no terminal and no semaphores, and moves one word."""
         self.terminal, self.offered, self.ready, self.words = terminal, offered, ready, words
         order = terminal.order if terminal else ()
-        self.turns = [(end.port, graph.fifos[end.fifo].words) for end in order] or [(PARAMETER_SENDER, 1)]
+        self.turns: list[tuple[int, int]] = [(end.port, graph.fifos[end.fifo].words) for end in order] or [
+            (PARAMETER_SENDER, 1)
+        ]
         """(placeholder, words) for each object, in the order in which FIFOs take turns on the channel."""
         self.waits: list[HostWait] = []
         """In the order of their starts."""
@@ -172,6 +174,11 @@ def network_of(
     return Network(graph, counts, builder.semaphores, builder.processes, builder.channels, builder.gates)
 
 
+def _units_per_buffer(graph: Graph, link: str) -> int:
+    """A link's semaphores count the objects of the side that has more of them in a buffer."""
+    return max(map(graph.objects_per_buffer, graph.ends_of(link)))
+
+
 class _HostStop(NamedTuple):
     """What a host channel does between two of its words: it gives to some semaphores, then takes from some."""
 
@@ -200,10 +207,10 @@ class _NetworkBuilder:
         cascade = graph.fifos[end.fifo].via == "cascade"
         key = (graph.producer(end.fifo).ring if cascade else end.ring, part)
         if key not in self._rings:
-            inputs = graph.inputs(end.owner) if end.kind is MEM else [end]
-            source = inputs[part if len(inputs) > 1 else 0]
-            objects = 0 if source.produces else len(graph.fifos[source.fifo].init)
-            scale = graph.links[end.owner].repeat if end.kind is MEM else 1
+            if end.kind is MEM:
+                objects, scale = graph.initial_buffers(end.owner, part), _units_per_buffer(graph, end.owner)
+            else:
+                objects, scale = 0 if end.produces else len(graph.fifos[end.fifo].init), 1
             ring = None if cascade else end.ring
             full = self._add(Semaphore(Meaning.FULL, end, scale, objects, ring))
             free = self._add(Semaphore(Meaning.FREE, end, scale, objects, ring))
@@ -257,18 +264,17 @@ class _NetworkBuilder:
         """Each on-chip end takes before a part of the object moves, and gives after. Positions count words."""
         graph = self.graph
         takes, gives = defaultdict[int, list[Node]](list), defaultdict[int, list[Node]](list)
-        for end in (graph.producer(fifo), *graph.consumers(fifo)):
-            if end.kind is SHIM:
+        for end in graph.ends_on(fifo):
+            # The contents of a link are always ready, like the host's memory.
+            if end.kind is SHIM or (end.kind is MEM and graph.links[end.owner].contents):
                 continue
-            units = graph.links[end.owner].repeat if end.kind is MEM and not end.produces else 1
-            position = 0
-            for part, words in graph.parts_at(end):
-                port = ports.number(self._ring_port(end, part, fills=not end.produces))
-                takes[position].append(Take(port, units))
-                position += words
-                gives[position].append(Give(port, units))
+            units = _units_per_buffer(graph, end.owner) // graph.objects_per_buffer(end) if end.kind is MEM else 1
+            for span in graph.spans(end):
+                port = ports.number(self._ring_port(end, span.part, fills=not end.produces))
+                takes[span.start].append(Take(port, units))
+                gives[span.stop].append(Give(port, units))
         nodes: list[Node] = []
-        for start, stop in pairwise(sorted(takes.keys() | gives.keys())):
+        for start, stop in pairwise(sorted({0, graph.fifos[fifo].words, *takes, *gives})):
             nodes += takes[start]
             if host:
                 port = ports.number(PortBinding(host.offered, host.ready))

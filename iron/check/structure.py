@@ -29,6 +29,8 @@ def _faults(graph: Graph) -> Iterator[DesignError]:
         if not producers:
             lack = "producer" if consumers else "producer and no consumer"
             hint = "fill() it in the runtime sequence, or produce() it in a core"
+            if fifo.init:
+                hint += "; to keep its initial objects for good, let only forward(), split() or join() take it"
             yield DesignError(f"FIFO {name!r} has no {lack}", fifo.loc, notes, hint)
         elif not consumers:
             hint = "drain() it in the runtime sequence, or consume() it in a core"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from types import TracebackType
-from typing import Any, Generic, Literal, get_args
+from typing import Any, Generic, Literal, get_args, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -13,22 +13,26 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from iron.device.tiles import CASCADE_BYTES, MEM, SHIM, WORD
+from iron.dsl import links
 from iron.dsl.arguments import as_dtype, as_int, as_name, as_shape, as_tile, refuse
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.cores import Core
+from iron.dsl.declarations import Declarations
 from iron.dsl.sequence import Transfer, in_sequence
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Tile
 from iron.dsl.tracer import active, require_open
 from iron.dsl.values import Stored
-from iron.dsl.window import Window, as_axes
+from iron.dsl.window import Window
 from iron.ir import sequence
+from iron.ir.access import Access, concatenated
 from iron.ir.diagnostics import DesignError, here
-from iron.ir.graph import HOST, Depth, End, Fifo, Link, Via, unique
+from iron.ir.graph import HOST, Depth, End, Fifo, Link, Via
 from iron.ir.layout import Tiled
 
 T = TypeVar("T", bound="np.generic[object]")
 S = TypeVar("S", bound=tuple[int, ...], covariant=True, default=tuple[int, ...])
+S2 = TypeVar("S2", bound=tuple[int, ...])
 U = TypeVar("U", bound="np.generic[object]")
 
 
@@ -41,7 +45,8 @@ class ObjectFifo(Generic[T, S]):
     """A queue of equal objects, from one producer to one or more consumers.
 
     `depth` is the number of buffers at each end. `init` gives objects that every consumer holds before the
-    first launch. `via` forces "dma" between neighbours, or asks for the "cascade" or "packet" switching.
+    first launch; if the FIFO has no producer, the links that take it keep them for good.
+    `via` forces "dma" between neighbours, or asks for the "cascade" or "packet" switching.
     """
 
     def __init__(
@@ -164,84 +169,125 @@ class ObjectFifo(Generic[T, S]):
 
     # Links through a memory tile.
 
+    @overload
+    def forward(
+        self,
+        repeat: int = ...,
+        pad: links.Margins = ...,
+        layout: Tiled | None = ...,
+        depth: int | None = ...,
+        tile: tuple[int, int] | None = ...,
+        *,
+        view: Callable[[Tensor[T, S]], Tensor[T]] | None = ...,
+        shape: S2,
+        pad_value: float = ...,
+        axes: Sequence[int] | None = ...,
+        name: str | None = ...,
+    ) -> ObjectFifo[T, S2]: ...
+    @overload
+    def forward(
+        self,
+        repeat: int = ...,
+        pad: links.Margins = ...,
+        layout: Tiled | None = ...,
+        depth: int | None = ...,
+        tile: tuple[int, int] | None = ...,
+        *,
+        view: Callable[[Tensor[T, S]], Tensor[T]],
+        shape: None = ...,
+        pad_value: float = ...,
+        axes: Sequence[int] | None = ...,
+        name: str | None = ...,
+    ) -> ObjectFifo[T]: ...
+    @overload
+    def forward(
+        self,
+        repeat: int = ...,
+        pad: links.Margins = ...,
+        layout: Tiled | None = ...,
+        depth: int | None = ...,
+        tile: tuple[int, int] | None = ...,
+        *,
+        view: None = ...,
+        shape: None = ...,
+        pad_value: float = ...,
+        axes: Sequence[int] | None = ...,
+        name: str | None = ...,
+    ) -> ObjectFifo[T, S]: ...
     def forward(
         self,
         repeat: int = 1,
-        pad: int | Sequence[int] | Sequence[Sequence[int]] = 0,
+        pad: links.Margins = 0,
         layout: Tiled | None = None,
         depth: int | None = None,
         tile: tuple[int, int] | None = None,
         *,
+        view: Callable[[Tensor[T, S]], Tensor[T]] | None = None,
+        shape: tuple[int, ...] | None = None,
         pad_value: float = 0,
         axes: Sequence[int] | None = None,
         name: str | None = None,
-    ) -> ObjectFifo[T, S]:
-        """Pass each object on: transposed to `axes`, then padded as by `np.pad`, `repeat` times over."""
-        rank = len(self.shape)
-        order = tuple(range(rank)) if axes is None else as_axes(axes, rank)
-        try:
-            margins = tuple((int(b), int(a)) for b, a in np.broadcast_to(np.array(pad, np.uint32), (rank, 2)))
-            shape: Any = tuple(b + self.shape[axis] + a for axis, (b, a) in zip(order, margins, strict=True))
-            word = np.full(WORD // self._fifo.dtype.itemsize, pad_value, self._fifo.dtype).view(np.uint32)[0]
-        except (TypeError, ValueError, OverflowError):
-            raise refuse(f"pad={pad!r}, pad_value={pad_value!r} and axes={axes!r} do not suit {self!r}") from None
-        if word and not self._design.target.generation.has_pad_value:
-            raise refuse(f"{self._design.device} pads with zeros only, not with {pad_value}")
+    ) -> ObjectFifo[T]:
+        """Hold each object in a memory tile, and send it on through a new FIFO.
+
+        What is sent is `view(object)`, transposed to `axes`, padded as by `np.pad`, and `repeat` times over. It goes
+        in row-major order, in objects of `shape`, which may be smaller than that or gather several.
+        """
+        design = _declarations([self])
+        access, result_shape = links.rearranged(links.viewed(design, self._fifo, view), axes, pad)
+        access = access.repeated(as_int(repeat, "repeat", least=1))
+        word = links.pad_word(design, self._fifo, pad_value)
+        shape = result_shape if shape is None else shape
         result = ObjectFifo(name or f"{self.name}.forwarded", shape, self.dtype, depth, layout=layout)
-        link = Link(
-            f"forward of {self.name}",
-            here(),
-            as_int(repeat, "repeat", least=1),
-            margins if any(map(any, margins)) else (),
-            int(word),
-            order if order != tuple(range(rank)) else (),
-        )
-        _link(link, [self], [result], tile)
+        link = Link(f"forward of {self.name}", here(), self.shape, self._fifo.dtype, pad_word=word)
+        links.add_link(design, link, {self.name: Access.whole(link.size)}, {result.name: access}, tile)
         return result
 
     def split(
         self,
         parts: int | Sequence[int],
+        axis: int = 0,
         *,
         layout: Tiled | None = None,
         depth: int | None = None,
         tile: tuple[int, int] | None = None,
     ) -> list[ObjectFifo[T, S]]:
-        """Cut each object along axis 0: into so many equal parts, or into parts of the given lengths."""
-        length = self.shape[0] if self.shape else 1
-        if isinstance(parts, Sequence):
-            lengths = as_shape(parts, "the parts")
-        else:
-            lengths = (length // as_int(parts, "the number of parts", least=1),) * parts
-        if sum(lengths) != length or not self.shape:
-            raise refuse(f"axis 0 of {self.name!r} has size {length}, which does not split into {parts} parts")
-        shapes: list[Any] = [(part, *self.shape[1:]) for part in lengths]
+        """Cut each object along an axis: into so many equal parts, or into parts of the given lengths."""
+        design, axis = _declarations([self]), links.as_axis(axis, self._fifo)
+        shapes: list[Any] = links.part_shapes(self._fifo, parts, axis)
         results = [
             ObjectFifo(f"{self.name}.{i}", shape, self.dtype, depth, layout=layout) for i, shape in enumerate(shapes)
         ]
-        _link(Link(f"split of {self.name}", here()), [self], results, tile)
+        link = Link(f"split of {self.name}", here(), self.shape, self._fifo.dtype, axis)
+        boxes = {part.name: box for part, box in zip(results, Access.boxes(shapes, axis), strict=True)}
+        links.add_link(design, link, {self.name: Access.whole(link.size)}, boxes, tile)
         return results
 
     @staticmethod
     def join(
         fifos: Sequence[ObjectFifo[T, S]],
+        axis: int = 0,
         *,
         layout: Tiled | None = None,
         depth: int | None = None,
         tile: tuple[int, int] | None = None,
         name: str | None = None,
     ) -> ObjectFifo[T, S]:
-        """Concatenate one object of each FIFO along axis 0."""
+        """Concatenate one object of each FIFO along an axis."""
         parts = list(fifos)
         if not parts or len({fifo.name for fifo in parts}) != len(parts):
             raise refuse("join() needs one or more FIFOs, each only once")
-        first = parts[0]
+        design, first = _declarations(parts), parts[0]
+        axis = links.as_axis(axis, first._fifo)
         for other in parts:
-            if not other.shape or (other.dtype, other.shape[1:]) != (first.dtype, first.shape[1:]):
-                raise refuse(f"cannot join {first!r} and {other!r}: they may differ only in axis 0")
-        shape: Any = (sum(fifo.shape[0] for fifo in parts), *first.shape[1:])
+            if not links.can_join(first._fifo, other._fifo, axis):
+                raise refuse(f"cannot join {first!r} and {other!r}: they may differ only in axis {axis}")
+        shapes = [part.shape for part in parts]
+        shape: Any = concatenated(shapes, axis)
         result = ObjectFifo(name or f"{first.name}.joined", shape, first.dtype, depth, layout=layout)
-        _link(Link(f"join into {result.name}", here()), parts, [result], tile)
+        link = Link(f"join into {result.name}", here(), shape, first._fifo.dtype, axis)
+        boxes = {part.name: box for part, box in zip(parts, Access.boxes(shapes, axis), strict=True)}
+        links.add_link(design, link, boxes, {result.name: Access.whole(link.size)}, tile)
         return result
 
     # Pins.
@@ -329,19 +375,9 @@ def _check_declaration(fifo: Fifo) -> None:
         raise refuse(f"each row of a block is {row} bytes, but a DMA moves whole {WORD}-byte words")
 
 
-def _link(
-    link: Link,
-    inputs: Sequence[ObjectFifo[Any, Any]],
-    outputs: Sequence[ObjectFifo[Any, Any]],
-    tile: tuple[int, int] | None,
-) -> None:
+def _declarations(fifos: Sequence[ObjectFifo[Any, Any]]) -> Declarations:
+    """Those of the open design, to which the FIFOs of a new link must belong."""
     design = active("a link").design
-    name = unique(link.name, design.links.keys() | design.cores.keys())
-    design.links[name] = replace(link, name=name, tile=as_tile(tile, MEM, design.target))
-    for produces, fifos in ((False, inputs), (True, outputs)):
-        for part, fifo in enumerate(fifos):
-            require_open(fifo._design, f"FIFO {fifo.name!r}")
-            design.add_end(End(fifo.name, produces, MEM, name, part, link.loc))
-    # The link's buffers are an end of every FIFO that it touches.
-    depth = max(design.fifo_depths[fifo.name] or 0 for fifo in (*inputs, *outputs))
-    design.depths[name, 0] = Depth(depth, pinned=True) if depth else Depth()
+    for fifo in fifos:
+        require_open(fifo._design, f"FIFO {fifo.name!r}")
+    return design

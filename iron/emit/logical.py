@@ -149,7 +149,7 @@ class _Module:
             depths=sum(depths) if home else [depths[0] if e.kind is SHIM else graph.depths[e.ring].count for e in ends],
             type=memref_type(fifo.nbytes, fifo.dtype),
             via_dma=not home and all(end.kind is CORE for end in ends),
-            repeat=link.repeat if link else 1,
+            repeat=graph.objects_per_buffer(ends[0]),
             pad=pad,
             pad_word=link.pad_word if link and pad else 0,
             pins=pins,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Channel, Coord
+from iron.ir import pattern
 from iron.ir.connection import Terminal
 from iron.ir.dtypes import INT32
 from iron.ir.graph import End, Graph
@@ -19,7 +20,11 @@ from iron.ir.kernel import Acquire, Kernel, Loop, Release, walk
 from iron.ir.pattern import Dims
 from iron.ir.physical import Binding, PhysicalDesign, Storage
 from iron.lowering.fit.budget import aligned
-from iron.lowering.fit.rings import LARGEST_SIZE, Margins, accesses, ring_program
+from iron.lowering.fit.loads import LARGEST_SIZE, Loads, loads_of, uses_relay
+from iron.lowering.fit.rings import ring_program
+
+Margins = tuple[tuple[int, int], ...]
+"""The padding before and after each dimension."""
 
 _LARGEST_STRIDE = (1 << 19) - 1
 """What aiecc takes in a dimension of an on-chip descriptor, in elements."""
@@ -36,10 +41,14 @@ def in_elements(dims: Dims, per_word: int) -> Dims:
 
 def stream_order(graph: Graph, end: End) -> tuple[Dims, Margins] | None:
     """The dimensions and padding of an end, in its FIFO's elements. None if they cannot be said so."""
-    orders = {(access.dims, access.pad) for access in accesses(graph, end).values()}
-    (dims, pad), per_word = orders.pop(), WORD // graph.fifos[end.fifo].dtype.itemsize
-    if orders or not dims:
-        return None if orders else ((), ())
+    loads = loads_of(graph, end)
+    assert isinstance(loads, Loads)
+    axes, *others = {load.axes for load in loads.loads}
+    if others or not axes:
+        return None if others else ((), ())
+    per_word = WORD // graph.fifos[end.fifo].dtype.itemsize
+    dims = tuple((axis.size, axis.stride) for axis in axes)
+    pad = tuple((axis.before, axis.after) for axis in axes) if any(axis.padded for axis in axes) else ()
     order = in_elements(dims, per_word)
     if len(order) > (len(dims) if pad else 4) or any(n > LARGEST_SIZE or s > _LARGEST_STRIDE for n, s in order):
         return None
@@ -99,8 +108,20 @@ class _Splitter:
             groups.remove(culprit)
 
     def _link_is_plain(self, name: str) -> bool:
-        ends = self.graph.ends_of(name)
-        return (self.graph.links[name].repeat == 1 or len(ends) == 2) and all(stream_order(self.graph, e) for e in ends)
+        """Whether every end moves each object with one descriptor, and the link sends each buffer whole."""
+        graph, link = self.graph, self.graph.links[name]
+        if link.contents or any(uses_relay(graph, e) or not stream_order(graph, e) for e in graph.ends_of(name)):
+            return False
+        if graph.part_count(name) > 1:
+            return all(len(graph.access(end).axes) <= 1 for end in graph.ends_of(name))
+        (source,), (output,) = graph.inputs(name), graph.outputs(name)
+        once, loads = graph.access(output).without_repeat()[1], loads_of(graph, output)
+        return (
+            graph.objects_per_buffer(source) == 1
+            and isinstance(loads, Loads)
+            and len(set(loads.loads)) == 1
+            and (once.offset, pattern.count(once.dims), once.length) == (0, link.size, graph.fifos[output.fifo].size)
+        )
 
     def _fifo_is_plain(self, name: str) -> bool:
         fifo, ends = self.graph.fifos[name], self._ends(name)
@@ -140,15 +161,12 @@ class _Splitter:
         locks = {lock for port in ports for lock in (port.acquire, port.release)} | {c.gate for c in cores.values()}
         locks.update(lock for step in steps for lock in (step.acquire, step.release))
         kept = {slot for port in ports for slot in port.slots} | {s for c in cores.values() for s in c.storage.values()}
-        # An iterating descriptor names only the first of its buffers.
-        reached = {
-            (step.storage.tile, step.storage.address + turn * step.iteration.step * WORD)
-            for step in steps
-            for turn in range(step.iteration.wrap)
-        }
+        # An iterating descriptor names only the first of its buffers, and a view may leave some segments out.
+        staying = {name for name in self.graph.links if self.graph.ends_of(name)[0].fifo not in chosen}
+        kept |= {storage for storage in design.storage if storage.link in staying}
         return replace(
             design,
-            storage=tuple(s for s in design.storage if s in kept or (s.tile, s.address) in reached),
+            storage=tuple(s for s in design.storage if s in kept),
             locks=tuple(lock for lock in design.locks if lock in locks),
             programs=programs,
             routes=tuple(route for route in design.routes if chosen.isdisjoint(route.fifos)),
@@ -169,7 +187,7 @@ class _Splitter:
                     bds[self.channels[end]] = len(ring_program(graph, Terminal((end,))).plain)
         for end, tile in rings.values():
             sizes[tile] += [graph.ring_bytes(end)] * graph.depths[end.ring].count
-            locks[tile] += 2 * len(graph.parts(end.owner)) if end.kind is MEM else 2 if end in self.channels else 1
+            locks[tile] += 2 * graph.part_count(end.owner) if end.kind is MEM else 2 if end in self.channels else 1
         pools, totals = Counter[tuple[Coord, int]](), Counter[Coord]()
         for (tile, _, number), count in bds.items():
             pools[tile, number % tile.kind.bd_pools] += count

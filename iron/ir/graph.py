@@ -7,17 +7,19 @@ from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from itertools import count
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord, Device, TileKind
+from iron.device.tiles import CORE, MEM, SHIM, Coord, Device, TileKind
+from iron.ir.access import Access
 from iron.ir.diagnostics import DesignError, Loc, raise_together
 from iron.ir.dtypes import DType
 from iron.ir.kernel import Kernel
 from iron.ir.layout import Tiled
 from iron.ir.sequence import RuntimeSequence
+from iron.ir.units import Bytes, Elements, Words, bytes_of, words_of
 
 HOST = "host"
 SEQUENCE_NUMBER = "iron.sequence"
@@ -28,6 +30,8 @@ Via = Literal["dma", "cascade", "packet"]
 
 
 class TensorDecl(Struct, frozen=True):
+    """A tensor in host memory: an argument of every launch."""
+
     name: str
     role: Literal["input", "output", "inout", "scratch"]
     shape: tuple[int, ...]
@@ -40,6 +44,8 @@ class TensorDecl(Struct, frozen=True):
 
 
 class ParameterDecl(Struct, frozen=True):
+    """A scalar that each launch gives."""
+
     name: str
     dtype: DType
     bounds: tuple[int, int] | None
@@ -47,6 +53,8 @@ class ParameterDecl(Struct, frozen=True):
 
 
 class Fifo(Struct, frozen=True):
+    """A queue of equal objects. Its producer and consumers are among the graph's ends."""
+
     name: str
     shape: tuple[int, ...]
     dtype: DType
@@ -64,16 +72,16 @@ class Fifo(Struct, frozen=True):
         return self.stands_for or self.name
 
     @property
-    def size(self) -> int:
-        return prod(self.shape)
+    def size(self) -> Elements:
+        return Elements(prod(self.shape))
 
     @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+    def nbytes(self) -> Bytes:
+        return bytes_of(self.size, self.dtype)
 
     @property
-    def words(self) -> int:
-        return self.nbytes // WORD
+    def words(self) -> Words:
+        return words_of(self.nbytes)
 
 
 class End(Struct, frozen=True):
@@ -90,6 +98,8 @@ class End(Struct, frozen=True):
     address: int | None = None
     tile: Coord | None = None
     """The shim of a host end."""
+    access: Access | None = None
+    """For the end of a link: how it walks each buffer."""
 
     @property
     def ring(self) -> RingId:
@@ -106,11 +116,15 @@ RingId = tuple[str, int]
 
 
 class Depth(Struct, frozen=True):
+    """The number of buffers in a ring. The compiler may change one that is not pinned."""
+
     count: int = DEFAULT_DEPTH
     pinned: bool = False
 
 
 class CoreNode(Struct, frozen=True):
+    """A core, with whatever the user has pinned."""
+
     name: str
     kernel: Kernel
     loc: Loc
@@ -120,16 +134,47 @@ class CoreNode(Struct, frozen=True):
 
 
 class Link(Struct, frozen=True):
-    """Buffers in a memory tile. With several outputs it splits each object; with several inputs it joins."""
+    """A ring of buffers in a memory tile. Each of its ends walks a buffer in an access pattern of its own.
+
+    With several outputs it is a split, and with several inputs a join. Each of those ends has a part of the buffer
+    to itself, and every part has its own pair of locks. Otherwise the whole buffer is one part.
+    """
 
     name: str
     loc: Loc
-    repeat: int = 1
-    pad: tuple[tuple[int, int], ...] = ()
+    shape: tuple[int, ...]
+    """Of a buffer, which is stored row-major."""
+    dtype: DType
+    axis: int = 0
+    """Along which the parts lie."""
     pad_word: int = 0
-    axes: tuple[int, ...] = ()
-    """The order in which the axes of an object are sent on, if it is transposed."""
     tile: Coord | None = None
+    contents: tuple[bytes, ...] = ()
+    """For a link without inputs: what its buffers hold for good. It sends them in turn, without end."""
+
+    @property
+    def size(self) -> Elements:
+        return Elements(prod(self.shape))
+
+    @property
+    def nbytes(self) -> Bytes:
+        return bytes_of(self.size, self.dtype)
+
+    @property
+    def words(self) -> Words:
+        return words_of(self.nbytes)
+
+    def end(self, fifo: str, produces: bool, access: Access, port: int = 0, loc: Loc | None = None) -> End:
+        """A new end of this link."""
+        return End(fifo, produces, MEM, self.name, port, loc or self.loc, access=access)
+
+
+class Span(NamedTuple):
+    """The words of an object during which an end holds one part of its buffer."""
+
+    part: int
+    start: Words
+    stop: Words
 
 
 class Bundle(Struct, frozen=True):
@@ -142,6 +187,8 @@ class Bundle(Struct, frozen=True):
 
 
 class Graph(Struct, frozen=True, dict=True):
+    """A whole design. Passes make a changed copy."""
+
     name: str
     device: Device
     loc: Loc
@@ -168,11 +215,6 @@ class Graph(Struct, frozen=True, dict=True):
         for end in sorted(self.ends, key=lambda end: end.port):
             index[end.owner].append(end)
         return index
-
-    @cached_property
-    def _parts(self) -> Mapping[str, list[int]]:
-        sides = {link: max(self.inputs(link), self.outputs(link), key=len) for link in self.links}
-        return {link: [self.fifos[end.fifo].words for end in side] for link, side in sides.items()}
 
     def with_kernels(self, change: Callable[[CoreNode], Kernel]) -> Graph:
         """Change each distinct kernel once, given the first core that runs it. Errors are raised together."""
@@ -209,22 +251,52 @@ class Graph(Struct, frozen=True, dict=True):
     def outputs(self, owner: str) -> list[End]:
         return [end for end in self._by_owner[owner] if end.produces]
 
-    def parts(self, link: str) -> list[int]:
-        """The words in each part of a link's buffer. Every part has its own pair of locks."""
-        return self._parts[link]
+    # Links.
 
-    def parts_at(self, end: End) -> list[tuple[int, int]]:
-        """(part, words on the stream) for each step in which an on-chip end moves one object."""
-        words = self.fifos[end.fifo].words
-        if end.kind is not MEM:
-            return [(0, words)]
-        parts = self.parts(end.owner)
-        side = self.outputs(end.owner) if end.produces else self.inputs(end.owner)
-        return [(end.port, words)] if len(side) == len(parts) else list(enumerate(parts))
+    def access(self, end: End) -> Access:
+        """How the end of a link walks each buffer, in elements."""
+        assert end.access
+        return end.access
 
-    def ring_bytes(self, end: End) -> int:
+    def part_ends(self, link: str) -> list[End]:
+        """The ends that each have a part of a link's buffer."""
+        return max(self.outputs(link), self.inputs(link), key=len)
+
+    def part_count(self, link: str) -> int:
+        return len(self.part_ends(link))
+
+    def objects_per_buffer(self, end: End) -> int:
+        """How many of its FIFO's objects an end moves for each buffer. Only one side of a link has more than 1."""
+        return end.access.length // self.fifos[end.fifo].size if end.access else 1
+
+    def initial_buffers(self, link: str, part: int) -> int:
+        """In how many of a link's buffers a part is full before the first launch."""
+        inputs = self.inputs(link)
+        return len(self.fifos[inputs[part if len(inputs) > 1 else 0].fifo].init)
+
+    def least_link_depth(self, link: str) -> int:
+        return max([1, *(len(self.fifos[end.fifo].init) for end in self.inputs(link))])
+
+    def spans(self, end: End) -> list[Span]:
+        """When an on-chip end holds which part, while one object passes.
+
+        The whole side of a split or a join holds each part from its first word to its last. Along any axis but the
+        first, those spans overlap.
+        """
+        fifo, parts = self.fifos[end.fifo], self.part_ends(end.owner) if end.kind is MEM else [end]
+        if len(parts) == 1:
+            return [Span(0, Words(0), fifo.words)]
+        if end.produces == parts[0].produces:
+            return [Span(end.port, Words(0), fifo.words)]
+
+        def word(element: int) -> Words:
+            return words_of(bytes_of(Elements(element), fifo.dtype))
+
+        return [Span(part.port, word(self.access(part).offset), word(self.access(part).stop)) for part in parts]
+
+    def ring_bytes(self, end: End) -> Bytes:
         """The size of one buffer at an on-chip end."""
-        return sum(self.parts(end.owner)) * WORD if end.kind is MEM else self.fifos[end.fifo].nbytes
+        return self.links[end.owner].nbytes if end.kind is MEM else self.fifos[end.fifo].nbytes
 
 
 def unique(name: str, taken: Container[str]) -> str:

@@ -13,6 +13,7 @@ from iron.ir.dtypes import DType
 from iron.ir.graph import Graph
 from iron.ir.kernel import Kernel
 from iron.ir.pattern import Dims
+from iron.ir.units import Words
 
 
 class Storage(Struct, frozen=True, eq=False):
@@ -23,6 +24,8 @@ class Storage(Struct, frozen=True, eq=False):
     dtype: DType
     init: bytes | None = None
     """In storage order."""
+    link: str | None = None
+    """The link that it belongs to, if it is in a memory tile."""
 
 
 class Lock(Struct, frozen=True, eq=False):
@@ -33,13 +36,13 @@ class Lock(Struct, frozen=True, eq=False):
 
 
 class Step(NamedTuple):
-    """One descriptor of an endless DMA program. Offsets, lengths and steps count words."""
+    """One descriptor of an endless DMA program. Dimensions and iteration count words too."""
 
     id: int
     next: int
     storage: Storage
-    offset: int
-    length: int
+    offset: Words
+    length: Words
     dims: Dims
     pad: tuple[tuple[int, int], ...]
     iteration: Iteration

@@ -14,7 +14,8 @@ from iron.ir.diagnostics import FitError, listed
 from iron.ir.graph import Graph
 from iron.lowering.checking import carry_over, prove_live, rebalance, with_links
 from iron.lowering.effort import STEPS, Effort
-from iron.lowering.graph import links
+from iron.lowering.graph import patterns
+from iron.lowering.graph.buffering import single_buffered
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.multiplexing import Members, Side, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
@@ -30,6 +31,8 @@ class Candidate(NamedTuple):
     """Where FIFOs cannot share a channel, one FIFO carries several and the core copies them out."""
     tiled: bool
     """FIFOs hold the operands of matrix products in the multiplier's blocks, which takes memory tiles."""
+    double_buffered: bool
+    """Links with large objects fill one buffer while they send another."""
     separations: int
     """How many times FIFOs that stall each other on one channel are parted, and paired with others."""
     own_order: bool
@@ -39,9 +42,10 @@ class Candidate(NamedTuple):
 
 
 CANDIDATES = tuple(
-    Candidate(multiplex, tiled, separations, own_order, shared_memory)
+    Candidate(multiplex, tiled, double_buffered, separations, own_order, shared_memory)
     for multiplex in (False, True)
     for tiled in (True, False)
+    for double_buffered in (True, False)
     for separations in range(5)
     for own_order in (True, False)
     for shared_memory in (True, False)
@@ -105,13 +109,15 @@ class _Sharer:
         graph = self.design.graph
         has_effect = {
             "tiled": choose_layouts(graph, for_fifos=True).fifos != graph.fifos,
+            "double_buffered": single_buffered(graph).depths != graph.depths,
             "own_order": bool(graph.cores),
             "shared_memory": bool(shareable_fifos(graph)),
         }
         return [choice for choice, matters in has_effect.items() if not matters]
 
     def _share(self, design: Balanced, candidate: Candidate, apart: frozenset[frozenset[str]]) -> _Sharing:
-        laid_out = with_links(design, links.convert_layouts(choose_layouts(design.graph, for_fifos=candidate.tiled)))
+        graph = design.graph if candidate.double_buffered else single_buffered(design.graph)
+        laid_out = with_links(design, patterns.convert_layouts(choose_layouts(graph, for_fifos=candidate.tiled)))
         strategy = Strategy(candidate.shared_memory, candidate.own_order, apart)
         shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
         return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))

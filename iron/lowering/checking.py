@@ -17,12 +17,17 @@ from iron.ir.graph import CoreNode, Graph
 from iron.ir.kernel import Kernel
 from iron.lowering.fit.budget import check_program_size
 from iron.lowering.graph.fusion import fuse
+from iron.lowering.graph.links import gather_objects, hold_constants
+from iron.lowering.graph.patterns import check_whole_words
 from iron.lowering.stages import Balanced, Live
 
 
 def check_design(graph: Graph, optimize: bool) -> Balanced:
     """Run the checks that need no depths. They are independent, so their errors are reported together."""
+    graph = hold_constants(graph)
     check_ends(graph)
+    check_whole_words(graph)
+    graph = gather_objects(graph)
     errors: list[DesignError] = []
     for check in (_check_kernels, least_depths):
         try:

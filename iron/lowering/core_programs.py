@@ -8,6 +8,7 @@ from collections.abc import Set
 
 from iron.check.launch import needs_gate
 from iron.codegen.cores import Backend, compile_core_of
+from iron.device.tiles import STACK_BYTES
 from iron.ir.graph import CoreNode, End, Graph
 from iron.ir.physical import CoreSignature, PortRing
 from iron.lowering.stages import CorePrograms, Form
@@ -20,6 +21,12 @@ def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, back
         signature = _signature(form.graph, core, in_shared_memory, loop_cores)
         programs[name] = compile_core_of(core, signature, backend)
     return programs
+
+
+def least_stacks(form: Form, backend: Backend) -> dict[str, int]:
+    """What each core's stack is at least, known without compiling it."""
+    least = STACK_BYTES if backend.kernels == "peano" else 0
+    return {name: core.stack or least for name, core in form.graph.cores.items()}
 
 
 def _signature(graph: Graph, core: CoreNode, in_shared_memory: Set[str], loop_cores: bool) -> CoreSignature:

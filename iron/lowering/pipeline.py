@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from iron.check.launch import LiveLaunch, Shape, balance, make_live
 from iron.codegen.cores import Backend, Kernels
 from iron.codegen.machine.core import Style
-from iron.ir.connection import shareable_fifos
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
 from iron.ir.diagnostics import DesignError, FitError
 from iron.ir.graph import Graph
@@ -20,15 +19,16 @@ from iron.lowering.control.flows import default_flow
 from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
 from iron.lowering.control.waits import schedule, unconfirmed_cores
-from iron.lowering.core_programs import core_programs
+from iron.lowering.core_programs import core_programs, least_stacks
 from iron.lowering.effort import Effort
 from iron.lowering.fit.allocate import allocate
 from iron.lowering.fit.netlist import Netlist
-from iron.lowering.fit.place import placements
+from iron.lowering.fit.wiring import place_and_wire
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.preparing import prepare
 from iron.lowering.stages import CorePrograms, Fitted, Form, Prepared
 
+_PASSES = 2
 _SHARE_OF_A_FORM = 0.4
 """Of the effort that is left."""
 
@@ -110,19 +110,22 @@ def _first_fit(prepared: Prepared, options: Options) -> Fitted:
 
 
 def _fit(form: Form, options: Options, effort: Effort) -> Fitted | FitError:
-    """Make the cores' programs, place, and allocate. If no placement works, the error is that of the first."""
+    """Place and wire a form, compile its cores, and allocate memory; or say why the form does not fit.
+
+    A core's code depends on which of its FIFOs lie in shared memory, and the placer needs the code's stack. So the
+    first pass places with the least stacks that there can be. Only if the real ones do not fit is there a second.
+    """
     backend = Backend(form.graph.device.generation, options.kernels, options.style)
-    try:
-        netlist = Netlist(form.graph, core_programs(form, shareable_fifos(form.graph), options.loop_cores, backend))
-    except FitError as misfit:
-        return misfit
-    misfits: list[FitError] = []
-    for placement in placements(netlist, effort):
-        if isinstance(placement, FitError):
-            return placement
+    stacks = least_stacks(form, backend)
+    for _ in range(_PASSES):
         try:
-            programs = core_programs(form, netlist.in_shared_memory(placement), options.loop_cores, backend)
-            return Fitted(form, programs, allocate(netlist, placement, programs, effort))
+            wired = place_and_wire(Netlist(form.graph, stacks), effort)
         except FitError as misfit:
-            misfits.append(misfit)
-    return misfits[0]
+            return misfit
+        programs = core_programs(form, wired.placed.in_shared_memory, options.loop_cores, backend)
+        stacks = {name: program.stack for name, program in programs.items()}
+        try:
+            return Fitted(form, programs, allocate(wired, programs))
+        except FitError as misfit:
+            last = misfit
+    return last

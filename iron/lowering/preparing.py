@@ -7,7 +7,7 @@ from iron.ir.control import ParameterPlan
 from iron.lowering.checking import prove_live, rebalance, with_links
 from iron.lowering.control.waits import unconfirmed_cores
 from iron.lowering.effort import Effort
-from iron.lowering.graph import links
+from iron.lowering.graph import links, patterns
 from iron.lowering.graph.buffering import fit_depths, tighten_windows
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.parameters import add_receipts, read_parameters
@@ -18,7 +18,8 @@ from iron.lowering.stages import Balanced, Live, Prepared
 def prepare(design: Balanced, plan: ParameterPlan, optimize: bool) -> Prepared:
     """Choose depths at which no launch hangs, find room for them, and give the cores their parameters."""
     graph = links.isolate_host(design.graph)
-    graph = links.lighten_repeats(graph)
+    graph = patterns.split_broadcasts(graph)
+    graph = patterns.lighten_rings(graph)
     graph = tighten_windows(graph)
     least_depths = graph.depths
 
@@ -31,7 +32,8 @@ def prepare(design: Balanced, plan: ParameterPlan, optimize: bool) -> Prepared:
     graph = design.graph.with_kernels(lambda core: read_parameters(core.kernel, plan, parameters))
     graph = fit_depths(graph, {**graph.depths, **least_depths})
     graph = links.narrow_fans(graph)
-    graph = links.spread_repeats(graph)
+    graph = patterns.spread_patterns(graph)
+    patterns.check_descriptors(graph)
     return Prepared(with_links(design, graph), live)
 
 
@@ -48,7 +50,7 @@ def _choose_depths(design: Balanced) -> Live:
 
 
 def _with_needed_links(design: Balanced) -> Balanced | None:
-    laid_out = with_links(design, links.convert_layouts(choose_layouts(design.graph, for_fifos=True)))
+    laid_out = with_links(design, patterns.convert_layouts(choose_layouts(design.graph, for_fifos=True)))
     shared = share_connections(
         laid_out.graph, laid_out.launches, Strategy(shared_memory=True, own_order=True), Effort()
     )

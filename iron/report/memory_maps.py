@@ -17,9 +17,9 @@ def tile_budgets(design: PhysicalDesign, shim_bds: Counter[Coord]) -> list[Row]:
     fifos = {step.storage: carried[program.channel] for program in design.programs for step in program.steps}
     fifos |= {slot: port.fifo for core in design.cores.values() for port in core.ports for slot in port.slots}
     # A descriptor that iterates names only the first buffer of a link.
-    for storage in (storage for storage in design.storage if storage not in fifos):
-        if (link := storage.name.rpartition(".")[0]) in design.links:
-            fifos[storage] = design.graph.inputs(link)[0].fifo
+    for storage in design.storage:
+        if storage.link and storage not in fifos:
+            fifos[storage] = design.graph.ends_of(storage.link)[0].fifo
     blocks = defaultdict(list)
     for core in design.cores.values():
         blocks[core.tile].append(_block(core.tile, "the stack", 0, core.stack, "#3c4450"))

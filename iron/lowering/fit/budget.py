@@ -46,7 +46,7 @@ def private_buffers(kernel: Kernel) -> list[int]:
 
 def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> list[Claim]:
     """The stack, the rings, and if asked the locals, which could also live in a neighbour's memory."""
-    claims = [Claim("the stack", aligned(stack))]
+    claims = [Claim("the stack", aligned(stack))] if stack else []
     for end in graph.ends_of(core.name):
         fifo, depth = graph.fifos[end.fifo], graph.depths[end.ring].count
         claims.append(Claim(f"FIFO {fifo.name!r}: {depth} x {fifo.nbytes}", depth * aligned(fifo.nbytes), fifo.loc))

@@ -21,6 +21,8 @@ _COLUMN = 2.0
 """A step across the columns."""
 _SPILL = 20.0
 """A memory tile that must put buffers in its neighbours."""
+_HOMELESS = 10
+"""Times `_SPILL`, for each tile's worth of buffers that the neighbours have no room for."""
 _CROWDING = 3.0
 """A stream that must go round by another column."""
 _COMPANY = 0.01
@@ -46,6 +48,7 @@ class Floorplan:
         }
         self._crowded = {node for node in netlist.nodes if _excess(node.demand, capacity(node.kind))}
         """Nodes that break a limit even alone. A core among them needs FIFOs in shared memory."""
+        self._links_may_spill = sum(node.demand.memory for node in netlist.nodes if node.kind is MEM) > MEM.memory
         self._known_faults: dict[tuple[Node, tuple[Net, ...]], int] = {}
 
     def take(self, node: Node) -> None:
@@ -65,7 +68,11 @@ class Floorplan:
         partners = [self.places[n] for net in nets if net.shareable for n in net.nodes if n in self.places]
         around = dict.fromkeys([*tiles, *partners])
         columns = {tile.col for tile in around if tile.kind is not CORE}
-        return sum(map(self.net_cost, nets)) + sum(map(self.tile_cost, around)) + sum(map(self.crowding, columns))
+        cost = sum(map(self.net_cost, nets)) + sum(map(self.tile_cost, around)) + sum(map(self._crowding, columns))
+        if self._links_may_spill:
+            memories = self.netlist.graph.device.memories
+            cost += sum(map(self._spilling, {near for t in around if t.kind is MEM for near in memories(t)}))
+        return cost
 
     def net_cost(self, net: Net) -> float:
         tiles = [self.places[node] for node in net.nodes if node in self.places]
@@ -94,14 +101,22 @@ class Floorplan:
         if len(nodes) > 1:
             pins = [pin for node in nodes for pin in self._pinned_channels[node]]
             faults += len(pins) - len(set(pins))
-        cost = FAULT * faults + _COMPANY * len(nodes) ** 2
-        if kind is MEM and load.memory > MEM.memory:
-            cost += _SPILL * (1 + 4 * load.memory / MEM.memory)
-            if load.memory > MEM.memory * len(self.netlist.graph.device.memories(tile)):
-                cost += FAULT
-        return cost
+        if load.memory > kind.memory and load.memory > kind.memory * len(self.netlist.graph.device.memories(tile)):
+            faults += 1
+        return FAULT * faults + _COMPANY * len(nodes) ** 2
 
-    def crowding(self, col: int) -> float:
+    def _spilling(self, tile: Coord) -> float:
+        """The cost of a memory tile that is overfull. It grows with what its neighbours cannot take."""
+        own, *beside = (
+            sum(node.demand.memory for node in self.occupants[each]) / MEM.memory
+            for each in self.netlist.graph.device.memories(tile)
+        )
+        if own <= 1:
+            return 0
+        room = sum(max(0, 1 - used) for used in beside)
+        return _SPILL * (1 + 4 * own + sum(beside) + _HOMELESS * max(0, own - 1 - room))
+
+    def _crowding(self, col: int) -> float:
         """The cost of streams from cores to the foot of a column, beyond what its own wires carry."""
         foot = self.occupants[Coord(col, 0)] + self.occupants[Coord(col, 1)]
         return _CROWDING * max(0, sum(self._streams_from_cores[node] for node in foot) - _WIRES_DOWN)

@@ -6,14 +6,14 @@ Building a netlist counts first. It refuses a graph whose demands no placement c
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.device.descriptor import LIMITS
 from iron.device.tiles import CORE, LOCK_MAX, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, Terminal, connections, link_groups, may_share_memory
-from iron.ir.diagnostics import DesignError, FitError, Loc, listed, raise_together
+from iron.ir.diagnostics import FitError, Loc, listed, raise_together
 from iron.ir.graph import Graph
 from iron.lowering.fit.budget import (
     LOCKS_PER_RING,
@@ -23,8 +23,8 @@ from iron.lowering.fit.budget import (
     memory_bytes,
     over_budget,
 )
+from iron.lowering.fit.loads import uses_relay
 from iron.lowering.fit.rings import RingProgram, ring_program
-from iron.lowering.stages import CorePrograms
 
 
 class Demand(NamedTuple):
@@ -83,9 +83,10 @@ class Net(Struct, eq=False):
 
 
 class Netlist:
-    def __init__(self, graph: Graph, cores: CorePrograms) -> None:
+    def __init__(self, graph: Graph, stacks: Mapping[str, int]) -> None:
+        """`stacks` are the bytes to set aside in each core."""
         self.graph, self.connections = graph, connections(graph)
-        self.stacks = {name: program.stack for name, program in cores.items()}
+        self.stacks = stacks
         _check_rings(graph)
         terminals = [terminal for connection in self.connections for terminal in connection.terminals]
         self.programs: dict[Terminal, RingProgram] = {
@@ -134,7 +135,8 @@ class Netlist:
             (name,) = node.owners
             own = Demand(memory=memory_bytes(self.graph, self.graph.cores[name], self.stacks[name]))
         elif node.kind is MEM:
-            locks = sum(LOCKS_PER_RING * len(self.graph.parts(link)) for link in node.owners)
+            locks = sum(LOCKS_PER_RING * self.graph.part_count(link) for link in node.owners)
+            locks += sum(uses_relay(self.graph, end) for link in node.owners for end in self.graph.ends_of(link))
             own = Demand(locks=locks, memory=sum(claim.amount for claim in self.link_claims(node)))
         return total([own, *map(self.terminal_demand, node.terminals)])
 
@@ -142,7 +144,7 @@ class Netlist:
         """The memory of each link of a node."""
         claims = []
         for link in node.owners:
-            depth, nbytes = self.graph.depths[link, 0].count, self.graph.ring_bytes(self.graph.ends_of(link)[0])
+            depth, nbytes = self.graph.depths[link, 0].count, self.graph.links[link].nbytes
             claims.append(Claim(f"the {link}: {depth} x {nbytes}", depth * nbytes, self.graph.links[link].loc))
         return claims
 
@@ -153,10 +155,6 @@ class Netlist:
         return self.graph.depths[end.ring].count * aligned(self.graph.ring_bytes(end))
 
     # Shared memory.
-
-    def in_shared_memory(self, places: Mapping[Node, Coord]) -> set[str]:
-        """The FIFOs that need no DMA in a placement."""
-        return {net.connection.fifos[0] for net in self.nets if net.connection and self.shares_memory(net, places)}
 
     def shares_memory(self, net: Net, places: Mapping[Node, Coord]) -> bool:
         """Whether a net needs no DMA. Its ring then has the buffers of both ends."""
@@ -210,6 +208,37 @@ class Netlist:
                     return
 
 
+class Placed(Struct, frozen=True, dict=True):
+    """A netlist whose nodes each have a tile, within the limits on channels, descriptors and locks."""
+
+    netlist: Netlist
+    places: Mapping[Node, Coord]
+
+    @property
+    def graph(self) -> Graph:
+        return self.netlist.graph
+
+    def tile_of(self, owner: str) -> Coord:
+        """The tile of a core or a link."""
+        return self.places[self.netlist.by_owner[owner]]
+
+    @cached_property
+    def in_shared_memory(self) -> Set[str]:
+        """The FIFOs that need no DMA, in the order of the nets."""
+        shared = [net.connection for net in self.netlist.nets if self.netlist.shares_memory(net, self.places)]
+        return dict.fromkeys(connection.fifos[0] for connection in shared if connection).keys()
+
+    @cached_property
+    def streams(self) -> list[Connection]:
+        """The connections that do need one."""
+        return [each for each in self.netlist.connections if each.fifos[0] not in self.in_shared_memory]
+
+    def common_memories(self, fifo: str, near: str) -> list[Coord]:
+        """The tiles that both cores of a FIFO reach, in the order that one of them prefers."""
+        reaches = [self.graph.device.memories(self.tile_of(end.owner)) for end in self.graph.ends_on(fifo)]
+        return [tile for tile in self.graph.device.memories(self.tile_of(near)) if all(tile in r for r in reaches)]
+
+
 def _check_rings(graph: Graph) -> None:
     for end in graph.ends:
         if end.kind is SHIM:
@@ -218,9 +247,6 @@ def _check_rings(graph: Graph) -> None:
         if depth > LOCK_MAX:
             message = f"FIFO {fifo.name!r} has depth {depth} at {end.describe()}, but a lock counts to {LOCK_MAX}"
             raise FitError(message, fifo.loc, hint="use larger objects, or chain forward() links")
-        if end.kind is MEM and (words := max(w for _, w in graph.parts_at(end))) > LIMITS[MEM].length:
-            message = f"objects of {fifo.name!r} are {words} words, over a memory tile's {LIMITS[MEM].length}"
-            raise DesignError(message, fifo.loc, hint="use smaller objects")
 
 
 def _on_chip_nodes(graph: Graph, terminals: Sequence[Terminal]) -> dict[str, Node]:

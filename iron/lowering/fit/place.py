@@ -13,7 +13,7 @@ from iron.device.tiles import CORE, MEM, SHIM, Coord
 from iron.ir.diagnostics import FitError
 from iron.lowering.effort import Effort
 from iron.lowering.fit.floorplan import FAULT, Floorplan, Placement
-from iron.lowering.fit.netlist import Netlist, Node
+from iron.lowering.fit.netlist import Netlist, Node, Placed
 
 _ATTEMPTS = 12
 _REPAIR_MOVES_PER_NODE = 150
@@ -26,12 +26,11 @@ _CASCADE_PULL = 100
 _HEAD_START = 0.001
 
 
-def placements(netlist: Netlist, effort: Effort) -> Iterator[Placement | FitError]:
-    """Different legal placements, for as long as the caller asks and the effort lasts; or why none was found."""
+def placements(netlist: Netlist, effort: Effort) -> Iterator[Placed]:
+    """Different legal placements, for as long as the caller asks and the effort lasts. Raises if there is none."""
     placer = _Placer(netlist, effort)
     if hopeless := placer.hopeless_core():
-        yield hopeless
-        return
+        raise hopeless
     placer.grow()
     seen: list[Placement] = []
     for _ in range(_ATTEMPTS):
@@ -41,12 +40,12 @@ def placements(netlist: Netlist, effort: Effort) -> Iterator[Placement | FitErro
             placer.anneal(_COLD)
         if placer.plan.places not in seen:
             seen.append(dict(placer.plan.places))
-            yield seen[-1]
+            yield Placed(netlist, seen[-1])
         if effort.exhausted:
             break
         placer.anneal(_HOT)
     if not seen:
-        yield placer.plan.explain()
+        raise placer.plan.explain()
 
 
 class _Placer:
@@ -103,7 +102,7 @@ class _Placer:
         for tile in sorted(wiring, key=wiring.__getitem__):
             if wiring[tile] >= least:
                 break
-            before = 0 if node.kind is CORE else plan.tile_cost(tile) + plan.crowding(tile.col)
+            before = plan.cost([], [tile])
             plan.put(node, tile)
             if (cost := plan.cost([node], [tile]) - before) < least:
                 best, least = tile, cost

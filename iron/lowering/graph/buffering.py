@@ -12,6 +12,8 @@ from iron.lowering.fit.budget import memory_bytes
 from iron.lowering.graph.links import stage
 from iron.lowering.graph.stack_guess import guessed_stack
 
+_LARGE_OBJECT = MEM.memory // 8
+
 
 def tighten_windows(graph: Graph) -> Graph:
     """A window with a free depth has a spare buffer for the DMA to fill, unless the core has no room for it."""
@@ -33,10 +35,20 @@ def fit_depths(graph: Graph, least: Mapping[RingId, Depth]) -> Graph:
                 graph = _offload(graph, end, least[end.ring].count)
     for name in [name for name in graph.links if (name, 0) in least]:
         ends = graph.inputs(name)
-        end = ends[0] if len(ends) == 1 else graph.outputs(name)[0]
+        # The new links go on a side where each object is a whole buffer.
+        end = ends[0] if len(ends) == 1 and graph.objects_per_buffer(ends[0]) == 1 else graph.outputs(name)[0]
         if graph.depths[end.ring] != least[end.ring] and graph.depths[end.ring].count > _most(graph, end):
             graph = _offload(graph, end, max(_most(graph, end), least[end.ring].count))
     return graph
+
+
+def single_buffered(graph: Graph) -> Graph:
+    """Give each link with large objects and a free depth as few buffers as it can start with."""
+    depths = dict(graph.depths)
+    for name, link in graph.links.items():
+        if link.nbytes >= _LARGE_OBJECT and not depths[name, 0].pinned:
+            depths[name, 0] = Depth(graph.least_link_depth(name))
+    return replace(graph, depths=depths)
 
 
 def _most(graph: Graph, end: End) -> int:

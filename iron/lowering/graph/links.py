@@ -1,50 +1,120 @@
-"""Adding and reshaping links, until a memory tile's DMA can do what each one asks."""
+"""Adding links to a graph, and changing them. `stage` and `divide` are what the other passes build on."""
 
 from collections.abc import Sequence
+from math import gcd, prod
 
 from msgspec.structs import replace
 
-from iron.device.tiles import CORE, LOCK_MAX, MEM, SHIM
-from iron.ir.diagnostics import DesignError
+from iron.device.tiles import CORE, MEM, SHIM
+from iron.ir.access import Access, concatenated
 from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Fifo, Graph, Link, unique
 from iron.lowering.fit.budget import Claim, over_budget
 
 _FAN = 4
-_CHEAP_REPEAT = 12
-"""A ring of several buffers needs a descriptor for every copy of an object; a single buffer needs one."""
+"""The parts of each link in a tree of splits or joins."""
 
 
-def stage(graph: Graph, end: End, depth: int = DEFAULT_DEPTH, repeat: int = 1) -> tuple[Graph, str]:
+def stage(graph: Graph, end: End, depth: int = DEFAULT_DEPTH) -> tuple[Graph, str]:
     """Put a link between an end and its FIFO. The end moves to a new FIFO, whose name is returned."""
     old = graph.fifos[end.fifo]
     new = replace(old, name=unique(f"{old.name}.staged", graph.fifos), init=(), via=None, stands_for=old.origin)
-    link = Link(unique(f"staging of {old.name}", graph.links.keys() | graph.cores.keys()), old.loc, repeat)
+    link = Link(_link_name(graph, f"staging of {old.name}"), old.loc, old.shape, old.dtype)
     inner, outer = (new, old) if end.produces else (old, new)
+    whole = Access.whole(old.size)
     ends = [replace(each, fifo=new.name) if each == end else each for each in graph.ends]
-    ends += [End(inner.name, False, MEM, link.name, 0, end.loc), End(outer.name, True, MEM, link.name, 0, end.loc)]
-    return _with_link(graph, link, new, ends, max(depth, len(inner.init))), new.name
+    ends += [link.end(inner.name, False, whole, loc=end.loc), link.end(outer.name, True, whole, loc=end.loc)]
+    return _with_link(graph, link, new, ends, Depth(max(depth, len(inner.init)))), new.name
 
 
-def _with_link(graph: Graph, link: Link, fifo: Fifo, ends: list[End], depth: int) -> Graph:
-    on_cores = {end.fifo for end in ends if end.kind is CORE}
-    fifos = {**graph.fifos, fifo.name: fifo}
-    return replace(
+def divide(graph: Graph, output: End, first: Access, size: int, held: int, second: Access, depth: int) -> Graph:
+    """Do the work of a link's output in two steps.
+
+    The link now sends `first`, as objects of `size` elements. A new link holds `held` elements, and sends `second`.
+    """
+    old, before = graph.fifos[output.fifo], graph.links[output.owner]
+    name = unique(f"{old.name}.staged", graph.fifos)
+    fifo = Fifo(name, (size,), old.dtype, old.loc, stands_for=old.origin)
+    link = Link(_link_name(graph, before.name), before.loc, (held,), old.dtype, pad_word=before.pad_word)
+    ends = [replace(end, fifo=name, access=first) if end == output else end for end in graph.ends]
+    ends += [link.end(name, False, Access.whole(held)), link.end(old.name, True, second)]
+    return _with_link(graph, link, fifo, ends, Depth(depth))
+
+
+def _link_name(graph: Graph, name: str) -> str:
+    return unique(name, graph.links.keys() | graph.cores.keys())
+
+
+def _with_link(graph: Graph, link: Link, fifo: Fifo, ends: Sequence[End], depth: Depth) -> Graph:
+    graph = replace(
         graph,
-        fifos={name: f if name in on_cores or not f.layout else replace(f, layout=None) for name, f in fifos.items()},
+        fifos={**graph.fifos, fifo.name: fifo},
         links={**graph.links, link.name: link},
         ends=tuple(ends),
-        depths={**graph.depths, (link.name, 0): Depth(depth)},
+        depths={**graph.depths, (link.name, 0): depth},
     )
+    return without_idle_layouts(graph)
+
+
+def without_idle_layouts(graph: Graph) -> Graph:
+    """A layout is the order in a core, so a FIFO that no core uses needs none."""
+    on_cores = {end.fifo for end in graph.ends if end.kind is CORE}
+    idle = {name: replace(f, layout=None) for name, f in graph.fifos.items() if f.layout and name not in on_cores}
+    return replace(graph, fifos={**graph.fifos, **idle}) if idle else graph
+
+
+# What the user wrote, as links that each move whole objects.
+
+
+def hold_constants(graph: Graph) -> Graph:
+    """A FIFO with initial objects and no producer, that only links consume, becomes the contents of a link."""
+    for name, fifo in list(graph.fifos.items()):
+        consumers = graph.consumers(name)
+        if not fifo.init or graph.producers(name) or not consumers or any(end.kind is not MEM for end in consumers):
+            continue
+        depth = Depth(len(fifo.init), pinned=True)
+        if any(len(graph.inputs(end.owner)) > 1 for end in consumers):
+            # A join's buffers also hold what changes, so the constant needs a link of its own.
+            link = Link(_link_name(graph, f"store of {name}"), fifo.loc, fifo.shape, fifo.dtype, contents=fifo.init)
+            ends = [*graph.ends, link.end(name, True, Access.whole(fifo.size))]
+            graph = _with_link(graph, link, replace(fifo, init=()), ends, depth)
+            continue
+        addresses = {end.owner: end.address for end in consumers if end.address is not None}
+        ends = [replace(e, address=addresses.get(e.owner, e.address)) for e in graph.ends if e.fifo != name]
+        graph = replace(
+            graph,
+            fifos={other: each for other, each in graph.fifos.items() if other != name},
+            links={**graph.links, **{e.owner: replace(graph.links[e.owner], contents=fifo.init) for e in consumers}},
+            ends=tuple(ends),
+            depths={**graph.depths, **{end.ring: depth for end in consumers}},
+        )
+    return graph
+
+
+def gather_objects(graph: Graph) -> Graph:
+    """Where a link sends less than whole objects for each that it takes, have a buffer gather them."""
+    for name in list(graph.links):
+        output, inputs = graph.outputs(name)[0], graph.inputs(name)
+        link, access, fifo = graph.links[name], graph.access(output), graph.fifos[output.fifo]
+        if access.length % fifo.size == 0:
+            continue
+        whole = Access.whole(fifo.size)
+        unchanged = access == Access.whole(link.size) and inputs and not graph.fifos[inputs[0].fifo].init
+        if unchanged and fifo.size % link.size == 0:
+            ends = tuple(replace(end, access=whole) if end.owner == name else end for end in graph.ends)
+            graph = replace(graph, links={**graph.links, name: replace(link, shape=fifo.shape)}, ends=ends)
+        else:
+            graph = divide(graph, output, access, gcd(access.length, fifo.size), fifo.size, whole, DEFAULT_DEPTH)
+    return graph
 
 
 def isolate_host(graph: Graph) -> Graph:
     """A drain gets a FIFO of its own, if the host also fills it, cores read it too, or it starts full."""
-    drains = [
-        end
-        for end in graph.ends
-        if end.kind is SHIM and not end.produces
-        if graph.producer(end.fifo).kind is SHIM or graph.fifos[end.fifo].init or len(graph.consumers(end.fifo)) > 1
-    ]
+    drains = []
+    for end in graph.ends:
+        if end.kind is SHIM and not end.produces:
+            shared = len(graph.consumers(end.fifo)) > 1
+            if shared or graph.producer(end.fifo).kind is SHIM or graph.fifos[end.fifo].init:
+                drains.append(end)
     _check_link_count(graph, drains)
     for end in drains:
         graph, _ = stage(graph, end)
@@ -52,7 +122,7 @@ def isolate_host(graph: Graph) -> Graph:
 
 
 def _check_link_count(graph: Graph, drains: Sequence[End]) -> None:
-    """Every end of a link takes a descriptor, whatever shares its channel. The rest of lowering is not for more."""
+    """Every end of a link takes a descriptor, whatever shares its channel. This keeps the later searches small."""
     claims = [Claim(f"the {name}", len(graph.ends_of(name)), link.loc) for name, link in graph.links.items()]
     claims += [Claim(f"the way of {end.fifo!r} to the host", 2, end.loc) for end in drains]
     if sum(claim.amount for claim in claims) > (capacity := MEM.bds * graph.device.columns):
@@ -60,78 +130,33 @@ def _check_link_count(graph: Graph, drains: Sequence[End]) -> None:
         raise over_budget(who, "memory-tile buffer descriptors", claims, capacity, claims[-1].loc, hint)
 
 
-def convert_layouts(graph: Graph) -> Graph:
-    """Only a memory tile has the four dimensions that tiling takes, and then none to spare."""
-    on_cores = {end.fifo for end in graph.ends if end.kind is CORE}
-    graph = replace(graph, fifos={n: f if n in on_cores else replace(f, layout=None) for n, f in graph.fifos.items()})
-    for end in list(graph.ends):
-        fifo = graph.fifos[end.fifo]
-        if not fifo.layout or end.kind is CORE:
-            continue
-        if end.kind is MEM:
-            link, block_row = graph.links[end.owner], fifo.layout.rows * fifo.shape[-1] * fifo.words // fifo.size
-            busy = end.produces and (link.pad or link.axes)
-            if not busy and all(words % block_row == 0 for _, words in graph.parts_at(end)):
-                continue
-        graph, _ = stage(graph, end)
-    return graph
-
-
 def narrow_fans(graph: Graph) -> Graph:
     """A split or join with more parts than a memory tile has channels becomes a tree."""
     for name in list(graph.links):
-        while len(parts := max(graph.inputs(name), graph.outputs(name), key=len)) > MEM.channels:
-            for port, first in enumerate(range(0, len(parts), _FAN)):
-                graph = _group_parts(graph, parts[first : first + _FAN], port)
+        while len(parts := graph.part_ends(name)) > MEM.channels:
+            groups = [parts[first : first + _FAN] for first in range(0, len(parts), _FAN)]
+            axis = graph.links[name].axis
+            shapes = [concatenated([graph.fifos[end.fifo].shape for end in group], axis) for group in groups]
+            for port, (group, box) in enumerate(zip(groups, Access.boxes(shapes, axis), strict=True)):
+                graph = _group_parts(graph, group, port, box)
     return graph
 
 
-def _group_parts(graph: Graph, parts: list[End], port: int) -> Graph:
-    first, fifos = parts[0], [graph.fifos[end.fifo] for end in parts]
+def _group_parts(graph: Graph, parts: Sequence[End], port: int, box: Access) -> Graph:
+    """Move some parts to a link of their own, which becomes one part of the link that they had."""
+    first, parent = parts[0], graph.links[parts[0].owner]
     if len(parts) == 1:
         return replace(graph, ends=tuple(replace(end, port=port) if end == first else end for end in graph.ends))
-    shape = (sum(fifo.shape[0] for fifo in fifos), *fifos[0].shape[1:])
-    group = Fifo(unique(f"{fifos[0].name}.group", graph.fifos), shape, fifos[0].dtype, first.loc)
-    link = Link(unique(first.owner, graph.links), first.loc)
-    ends = [replace(end, owner=link.name, port=parts.index(end)) if end in parts else end for end in graph.ends]
-    ends += [End(group.name, first.produces, MEM, first.owner, port, first.loc)]
-    ends += [End(group.name, not first.produces, MEM, link.name, 0, first.loc)]
-    return _with_link(graph, link, group, ends, graph.depths[first.ring].count)
-
-
-def lighten_repeats(graph: Graph) -> Graph:
-    """Where the depth is free, a link that repeats many times starts with one buffer."""
-    light = {
-        (name, 0): Depth(max(1, len(graph.fifos[graph.inputs(name)[0].fifo].init)))
-        for name, link in graph.links.items()
-        if link.repeat > _CHEAP_REPEAT and not graph.depths[name, 0].pinned
+    shapes = [graph.fifos[end.fifo].shape for end in parts]
+    shape = concatenated(shapes, parent.axis)
+    group = Fifo(unique(f"{first.fifo}.group", graph.fifos), shape, parent.dtype, first.loc)
+    link = Link(_link_name(graph, parent.name), first.loc, shape, parent.dtype, parent.axis)
+    moved = {
+        end: replace(end, owner=link.name, port=number, access=access)
+        for number, (end, access) in enumerate(zip(parts, Access.boxes(shapes, parent.axis), strict=True))
     }
-    return replace(graph, depths={**graph.depths, **light})
-
-
-def spread_repeats(graph: Graph) -> Graph:
-    """Move repeats that a link's locks cannot count to single-buffer links after it."""
-    for name, link in list(graph.links.items()):
-        depth = graph.depths[name, 0].count
-        if link.repeat == 1 or (depth * link.repeat <= LOCK_MAX and (depth == 1 or link.repeat <= _CHEAP_REPEAT)):
-            continue
-        factors = _factors(link)
-        kept = factors.pop() if depth == 1 else 1
-        graph = replace(graph, links={**graph.links, name: replace(link, repeat=kept)})
-        for factor in factors:
-            graph, _ = stage(graph, graph.outputs(name)[0], depth=1, repeat=factor)
-    return graph
-
-
-def _factors(link: Link) -> list[int]:
-    factors, rest = [], link.repeat
-    while rest > 1:
-        factors.append(next(f for f in range(LOCK_MAX, 0, -1) if rest % f == 0))
-        if factors[-1] == 1:
-            raise DesignError(
-                f"repeat={link.repeat} has a prime factor over {LOCK_MAX}, the most that a lock can count",
-                link.loc,
-                hint="choose another count, or repeat on the host with view.broadcast_to()",
-            )
-        rest //= factors[-1]
-    return factors
+    ends = [moved.get(end, end) for end in graph.ends]
+    ends.append(parent.end(group.name, first.produces, box, port))
+    ends.append(link.end(group.name, not first.produces, Access.whole(prod(shape))))
+    depth = DEFAULT_DEPTH if parent.contents else graph.depths[first.ring].count
+    return _with_link(graph, link, group, ends, Depth(depth))

@@ -15,6 +15,7 @@ from iron.device.switch import RULES_PER_SLAVE
 from iron.device.tiles import CORE, MEM, SHIM
 from iron.ir.connection import Connection, Terminal, connections, link_groups
 from iron.ir.graph import End, Graph
+from iron.lowering.fit.loads import moves_by_object
 
 Group = tuple[str, ...]
 """Links that must be on one memory tile, because they share channels."""
@@ -56,6 +57,7 @@ class Merges:
         self.graph, self.apart = graph, apart
         self.uses = [Use(each, terminal) for each in connections(graph) for terminal in each.terminals]
         self.groups = link_groups(graph, (use.terminal for use in self.uses))
+        self._by_object: dict[Connection, bool] = {}
         self.by_group: dict[tuple[Group, bool], list[Use]] = defaultdict(list)
         """The receiving and the sending channels of each group."""
         for use in self.uses:
@@ -74,7 +76,7 @@ class Merges:
             together = {self.graph.fifos[name].origin for use in (a, b) for name in use.terminal.fifos}
             if any(names <= together for names in self.apart):
                 return None
-        if _one_place(a.connection.source, b.connection.source):
+        if _one_place(a.connection.source, b.connection.source) and all(map(self._moves_by_object, both)):
             if not any(connection.bundle.packets for connection in both) and _same_sinks(*both):
                 return self._plan(a, b, staged=[], packets=False)
             if a.terminal.sends and _can_steer(*both):
@@ -87,7 +89,10 @@ class Merges:
 
     def _plan(self, a: Use, b: Use, staged: Sequence[Use], packets: bool) -> Merge | None:
         """The merge, if the links that it ties together can fit a memory tile."""
-        kept = [t for use in (a, b) if use not in staged for t in use.connection.terminals if t.kind is MEM]
+        direct = [use.connection for use in (a, b) if use not in staged]
+        if not all(map(self._moves_by_object, direct)):
+            return None
+        kept = [terminal for connection in direct for terminal in connection.terminals if terminal.kind is MEM]
         links = 0
         touches: set[Connection | Group] = {a.connection, b.connection}
         # Packets share only the sending channel. A circuit shares the receiving one too.
@@ -104,6 +109,12 @@ class Merges:
             touches |= groups
         ends = tuple(end for use in staged for end in use.terminal.ends)
         return Merge((a, b), links, packets, ends, frozenset(touches))
+
+    def _moves_by_object(self, connection: Connection) -> bool:
+        """A link that moves several objects with one descriptor cannot stop between them for another FIFO."""
+        if connection not in self._by_object:
+            self._by_object[connection] = all(moves_by_object(self.graph, end) for end in connection.ends)
+        return self._by_object[connection]
 
     def _places(self, groups: Iterable[Group], sends: bool) -> int:
         """Later merges can leave one channel for each place that some links exchange data with."""

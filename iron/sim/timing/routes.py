@@ -1,8 +1,9 @@
 """Routes as processes: the descriptors at all ends of a stream, taken together."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from itertools import cycle, pairwise
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import cycle, groupby, pairwise
+from math import gcd, lcm
 from typing import NamedTuple
 
 from iron.check.balance import Counts
@@ -10,6 +11,7 @@ from iron.dataflow.script import Activity, Give, Node, PortBinding, Ports, Scrip
 from iron.device.tiles import SHIM, WORD, Channel, Direction
 from iron.ir.connection import Connection, connections
 from iron.ir.diagnostics import listed
+from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign, Route, Step
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.parts import Part
@@ -21,11 +23,22 @@ class TimedRoute(NamedTuple):
     """What all that it carries in the launch takes at its full rate."""
 
 
+class _Descriptors:
+    """Where a channel stands in its ring of descriptors."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.words = sum(step.length for step in steps)
+        self.following = cycle(steps)
+        self.step = steps[0]
+        self.left = 0
+        """The words that the current descriptor has still to move."""
+
+
 def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterator[TimedRoute]:
     """One for each route whose number of objects is known."""
     graph = design.graph
     by_fifos = {tuple(connection.fifos): connection for connection in connections(graph)}
-    programs = {program.channel: cycle(program.steps) for program in design.programs}
+    programs = {program.channel: _Descriptors(program.steps) for program in design.programs}
     for route in design.routes:
         connection = by_fifos[route.fifos]
         order = connection.bundle.order
@@ -34,14 +47,36 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
         latency = round(costs.dma_start + costs.hop * _distance(route))
         rounds = (counts[order[0]] or 0) // order.count(order[0])
         ports = Ports[Hashable]()
-        body: list[Node] = []
-        for name in order:
-            body += _one_object(name, graph.fifos[name].words, _ends(name, connection, route), programs, latency, ports)
-        script = Script(repeated(rounds, body))
+        ends = {name: _ends(name, connection, route) for name in order}
+        period = _period(graph, connection, route, programs)
+        bodies = (
+            [
+                n
+                for name in order
+                for n in _one_object(name, graph.fifos[name].words, ends[name], programs, latency, ports)
+            ]
+            for _ in range(period)
+        )
+        body = [node for nodes, equal in groupby(bodies) for node in repeated(sum(1 for _ in equal), nodes)]
+        script = Script(repeated(rounds // period, body))
         part = Part(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
         at_host = any(channel.tile.kind is SHIM for channel in part.channels)
         per_word = costs.cycles_per_host_word if at_host else WORD / costs.stream
         yield TimedRoute(part, rounds * sum(graph.fifos[name].words for name in order) * per_word)
+
+
+def _period(graph: Graph, connection: Connection, route: Route, programs: Mapping[Channel, _Descriptors]) -> int:
+    """After how many rounds of a connection's order every end does the same again. A link may hold many objects."""
+    period = 1
+    for terminal, channel in zip(connection.terminals, (route.source, *route.sinks), strict=True):
+        for end in terminal.ends:
+            objects = graph.objects_per_buffer(end)
+            if objects > 1 and len(terminal.order) == 1:
+                # The ring of descriptors may come round sooner than the buffer does.
+                ring = programs[channel].words
+                objects = gcd(objects, ring // gcd(ring, graph.fifos[end.fifo].words))
+            period = lcm(period, objects // gcd(objects, connection.bundle.order.count(end.fifo)))
+    return period
 
 
 def _distance(route: Route) -> int:
@@ -59,7 +94,7 @@ def _one_object(
     fifo: str,
     words: int,
     ends: list[Channel],
-    programs: Mapping[Channel, Iterator[Step]],
+    programs: Mapping[Channel, _Descriptors],
     latency: int,
     ports: Ports[Hashable],
 ) -> Iterator[Node]:
@@ -71,15 +106,22 @@ def _one_object(
             shim = channel
             continue
         verb = "wait for data of" if channel.direction is Direction.MM2S else "wait for room in"
-        waiting, position = Activity(verb, repr(fifo), busy=False), 0
+        program, waiting, position = programs[channel], Activity(verb, repr(fifo), busy=False), 0
         while position < words:
-            step = next(programs[channel])
+            starts = not program.left
+            if starts:
+                program.step = next(program.following)
+                program.left = program.step.length
+            step, moved = program.step, min(program.left, words - position)
             locks = (step.acquire.tile, step.acquire.number), (step.release.tile, step.release.number)
             port = ports.number(PortBinding(*locks, waiting))
-            takes[position].append(Take(port, step.units))
-            position += step.length
-            gives[position].append(Give(port, step.units))
-    for start, stop in pairwise(sorted(takes.keys() | gives.keys())):
+            if starts:
+                takes[position].append(Take(port, step.units))
+            position += moved
+            program.left -= moved
+            if not program.left:
+                gives[position].append(Give(port, step.units))
+    for start, stop in pairwise(sorted({0, words, *takes, *gives})):
         yield from takes[start]
         yield Transmit(stop - start, latency, shim, Activity("move", repr(fifo)))
         yield from gives[stop]
