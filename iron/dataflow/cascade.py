@@ -5,9 +5,9 @@ it when it acquires one, and neither goes on until both are there. That is a FIF
 offers the object and waits to hear that it was taken.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from iron.dataflow.script import Action, Give, Node, Script, Spend, Take
+from iron.dataflow.script import Action, Give, Node, Script, Take
 
 
 def handshake(operation: Take | Give, produces: bool) -> list[Take | Give]:
@@ -20,15 +20,12 @@ def handshake(operation: Take | Give, produces: bool) -> list[Take | Give]:
     return []
 
 
-def with_handshakes(script: Script, produces: Mapping[int, bool], passing: Mapping[int, Spend] | None = None) -> Script:
-    """A core's script, with handshakes on the ports in `produces`. Each is followed by its time in `passing`."""
+def with_handshakes(script: Script, produces: Mapping[int, bool]) -> Script:
+    """A core's script with handshakes on its cascades. `produces` says for each such port which end it is."""
 
-    def change(action: Action) -> list[Node]:
-        if not isinstance(action, Take | Give) or action.port not in produces:
-            return [action]
-        nodes: list[Node] = [*handshake(action, produces[action.port])]
-        if nodes and passing:
-            nodes.append(passing[action.port])
-        return nodes
+    def change(action: Action) -> Sequence[Node]:
+        if isinstance(action, Take | Give) and action.port in produces:
+            return handshake(action, produces[action.port])
+        return [action]
 
     return script.rewritten(change) if produces else script

@@ -9,7 +9,7 @@ from iron.device.tiles import CORE, Coord
 from iron.ir.physical import PhysicalDesign
 from iron.report.units import percent, si
 from iron.sim.timing import Estimate
-from iron.sim.timing.arithmetic import total
+from iron.sim.timing.work import total
 
 Limit = Literal["compute", "stream", "host memory", "control code", "latency", "dispatch", "loading"]
 
@@ -28,7 +28,11 @@ class CoreTime(NamedTuple):
     waits_for: str | None
     """What it is stalled on longest, such as "data of 'xs'"."""
     basis: str
-    """Where its kernel cycles come from: "schedules", "peak rates", "scalar rates", or several of those."""
+    """Where its cycles come from: "machine code", and for C++ that is not compiled also "peak rates"."""
+    cycles: int
+    """For which it is busy, as `iron.sim.replay` counts them: until it waits for the next launch."""
+    conflicts: int
+    """The part of those that it loses to bank conflicts."""
 
 
 class Utilisation(NamedTuple):
@@ -59,12 +63,14 @@ class Roofline(NamedTuple):
 
 def core_times(estimate: Estimate) -> list[CoreTime]:
     record, times = estimate.record, []
-    for part, _, bases, _ in estimate.cores:
+    for core in estimate.cores:
+        part, basis = core.part, "machine code, peak rates" if core.uses_peak_rates else "machine code"
         stalls = Counter({a: n for a, n in record.activities(part).items() if not a.busy and a != DONE})
         longest = next((str(activity).removeprefix("wait for ") for activity, _ in stalls.most_common(1)), None)
-        busy, stalled = (cycles / max(1, record.cycles) for cycles in (record.busy(part), stalls.total()))
+        ahead = min(core.ahead, record.activities(part).get(DONE, 0))
+        busy, stalled = (cycles / max(1, record.cycles) for cycles in (record.busy(part) + ahead, stalls.total()))
         tile = estimate.design.cores[part.name].tile
-        times.append(CoreTime(part.name, tile, busy, stalled, longest, ", ".join(bases)))
+        times.append(CoreTime(part.name, tile, busy, stalled, longest, basis, record.busy(part) + core.ahead, core.conflicts))
     return sorted(times, key=lambda time: time.tile)
 
 

@@ -23,4 +23,4 @@ def profile(lowered: Lowered, entry: Entry, machine: str | Costs | None, argumen
     code, launch = entry.derive(tuple(int(values[name]) for name in entry.sizes))
     costs = costs_for(lowered.design.graph.device.generation, machine)
     label = machine if isinstance(machine, str) else None
-    return Profile(estimate(lowered.design, launch, code.data, values, costs), launch, values, label)
+    return Profile(estimate(lowered, launch, code.data, values, costs), launch, values, label)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 Region = int | tuple[str, ...]
 """What an access touches: a function's pointer argument by its number, or one of some buffers by their symbols."""
-STACK: Region = ("the stack",)
+STACK = ("the stack",)
 
 
 class Meeting(Struct, frozen=True):

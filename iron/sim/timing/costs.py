@@ -46,7 +46,6 @@ class Costs:
     masked_write: float = _row(204, 204, "ns", "measured", f"{_CONTROL}; assumed for a scratchpad update")
     block_word: float = _row(12.5, 12.5, "ns", "measured", _CONTROL)
     address_patch: float = _row(2470, 2470, "ns", "fitted", f"{_TASKS}: 3050 cycles a task, less its other operations")
-    program: float = _row(4096, 4096, "bytes a core", "assumed", "mlir-aie's 16-core matmul has an xclbin of 82 KB")
 
     # Host memory.
     first_read: float = _row(1547, 1547, "ns", "fitted", f"{_TASKS}: 1654 cycles for a channel's first")
@@ -64,17 +63,13 @@ class Costs:
     dma_start: float = _row(12, 12, "cycles", "fitted", "xdna-emu's model of a tile DMA")
     hand_over: float = _row(1, 1, "cycles", "measured", f"{_TRACES}: 513 cycles for each 512 words")
 
-    # Cores.
-    lock: float = _row(8, 8, "cycles", "measured", f"{_TRACES}: 5 to 14 between lock requests")
-    statement: float = _row(8, 8, "cycles", "fitted", f"{_TRACES}: 72 cycles to scale 1024 int16")
-    memory_port: float = _row(32, 64, "bytes a cycle", "documented", f"AM020: two load, one stores; npu2: {_GEMM}")
+    # Cores take their cycles from their code. These rates give the roofline, and time C++ that is not compiled.
     vector: float = _row(64, 64, "bytes a cycle", "documented", "AM020, chapter 4")
     macs_int8: float = _row(256, 512, "a cycle", "documented", "AM020; npu2: xdna-driver")
     macs_int16: float = _row(64, 128, "a cycle", "documented", "AM020; npu2: from the shape of its multiply")
-    macs_bfloat16: float = _row(128, 128, "a cycle", "documented", "AM020; npu2: from the shape of its multiply")
-    wide_multiply: float = _row(5, 5, "cycles a vector", "fitted", "mlir-aie guide 4c: 339 to scale 1024 int32")
-    function: float = _row(24, 24, "cycles a vector", "assumed", "divide, sqrt, exp...; also steps of a scalar float")
-    scalar: float = _row(4, 4, "cycles a step", "fitted", "mlir-aie guide 4c: 12297 to scale 1024 int32 one by one")
+    macs_bfloat16: float = _row(128, 64, "a cycle", "documented", "AM020; npu2 multiplies exactly only lane by lane")
+    memory_port: float = _row(32, 64, "bytes a cycle", "documented", f"AM020: two load, one stores; npu2: {_GEMM}")
+    call: float = _row(8, 8, "cycles", "fitted", f"{_TRACES}: 72 cycles to scale 1024 int16")
 
     @classmethod
     def of(cls, generation: Generation) -> Self:

@@ -14,7 +14,8 @@ from iron.emit.configuration import configuration_ops
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import SimulationError, here, listed
 from iron.ir.physical import PhysicalDesign
-from iron.sim.timing.cores import Core, cores
+from iron.lowering.pipeline import Lowered
+from iron.sim.timing.core_time import TimedCore, timed_cores
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.host import Host, loading_nanoseconds
 from iron.sim.timing.parts import Part
@@ -29,20 +30,25 @@ EXACT_TURNS = 5_000
 class Estimate(Struct, frozen=True, dict=True):
     """How one launch goes by the timing model."""
 
-    design: PhysicalDesign
+    lowered: Lowered
     costs: Costs
     host: Host
-    cores: Sequence[Core]
+    cores: Sequence[TimedCore]
     streams: Sequence[TimedRoute]
     shims: Sequence[Part]
     record: Record
     """From the first operation of the control code until every part is done."""
     assumptions: Sequence[str]
 
+    @property
+    def design(self) -> PhysicalDesign:
+        return self.lowered.design
+
     @cached_property
     def loading_seconds(self) -> float:
         """Configuring the array and loading the cores."""
-        return loading_nanoseconds(configuration_ops(self.design), len(self.cores), self.costs) / 1e9
+        program_bytes = sum(core.code.size for core in self.lowered.cores.values())
+        return loading_nanoseconds(configuration_ops(self.design), program_bytes, self.costs) / 1e9
 
     @property
     def reloads(self) -> bool:
@@ -77,33 +83,35 @@ class Estimate(Struct, frozen=True, dict=True):
 
 
 def estimate(
-    design: PhysicalDesign,
+    lowered: Lowered,
     launch: Launch,
     control_code: bytes,
     parameters: Mapping[str, float],
     costs: Costs | None = None,
     *,
-    schedules: bool = True,
+    external_cycles: Mapping[str, int] | None = None,
     skip: bool = True,
 ) -> Estimate:
-    """`parameters` are those whose values are known.
+    """Time one launch. `parameters` are those whose values are known.
 
-    `schedules=False` takes kernel cycles from `costs` on npu1 too. `skip=False` runs every event.
+    `external_cycles` gives, by name, the cycles of a call to those C++ kernels that someone has measured.
+    `skip=False` runs every event.
     """
+    design = lowered.design
     costs = costs or Costs.of(design.graph.device.generation)
     values = {PARAMETER + name: value for name, value in parameters.items()} | dict(launch.shape.values)
     host = Host(design, control_code, costs)
-    running, moving = (
-        list(cores(design, launch, values, costs, schedules)),
-        list(timed_routes(design, launch.counts, costs)),
-    )
+    running = list(timed_cores(design, lowered.cores, launch, values, costs, external_cycles or {}))
+    moving = list(timed_routes(design, launch.counts, costs))
     shims = list(host.shims(host.tasks.keys() - {channel for stream in moving for channel in stream.part.channels}))
     parts = [*(core.part for core in running), *(stream.part for stream in moving), *shims, host.control]
     record = run_parts(parts, {(lock.tile, lock.number): lock.initial for lock in design.locks}, costs, skip)
     assumptions = [text for core in running for text in core.assumptions]
+    if lowered.options.kernels == "peano" and running:
+        assumptions.append("Peano compiles these cores, and iron's own machine code stands in for its code")
     if untimed := [name for name, count in launch.counts.items() if count is None]:
         assumptions.append(f"how much passes through {listed(untimed)} depends on data, so nothing waits for it")
-    return Estimate(design, costs, host, running, moving, shims, record, list(dict.fromkeys(assumptions)))
+    return Estimate(lowered, costs, host, running, moving, shims, record, list(dict.fromkeys(assumptions)))
 
 
 def run_parts(parts: Sequence[Part], locks: Mapping[Hashable, int], costs: Costs, skip: bool = True) -> Record:

@@ -62,9 +62,9 @@ def nanoseconds(op: txn.Op, costs: Costs) -> float:
             return costs.write
 
 
-def loading_nanoseconds(configuration: Iterable[txn.Op], cores: int, costs: Costs) -> float:
-    """Setting the array up. The configuration holds no core programs, so those get an assumed size."""
-    return sum(nanoseconds(op, costs) for op in configuration) + cores * costs.program / WORD * costs.block_word
+def loading_nanoseconds(configuration: Iterable[txn.Op], program_bytes: int, costs: Costs) -> float:
+    """Setting the array up: its configuration, and the programs of all its cores."""
+    return sum(nanoseconds(op, costs) for op in configuration) + program_bytes / WORD * costs.block_word
 
 
 class _Listener(RegisterFile):

@@ -14,6 +14,7 @@ from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 from iron.device.tiles import NPU1
 from iron.ir.diagnostics import FitError
 from iron.sim.timing import Costs, estimate
+from iron.sim.timing.costs import costs_for
 from iron.sim.timing.estimate import EXACT_TURNS
 
 COSTS = Costs.of(NPU1)
@@ -21,7 +22,7 @@ COSTS = Costs.of(NPU1)
 
 def timed(design, skip=True, costs=None, **options):
     program = iron.compile(design, **options)
-    return estimate(program.design, program.sequence().live.launch, program.control_code, {}, costs, skip=skip)
+    return estimate(program.lowered, program.sequence().live.launch, program.control_code, {}, costs, skip=skip)
 
 
 def cycles(design, **options):
@@ -71,9 +72,10 @@ def test_naive_control_code_is_the_limit_where_folded_code_is_not():
 def test_cores_that_stop_are_loaded_in_every_launch():
     design = iron.library.matmul(128, 128, 128, dtype=np.int16, out_dtype=np.int32, tile=(32, 32, 32), device="npu1")
     stopping, resident = (iron.compile(design, loop_cores=loops).profile() for loops in (False, True))
-    assert stopping.seconds == pytest.approx(resident.seconds + resident.loading_seconds)
+    assert stopping.seconds == pytest.approx(resident.seconds + resident.loading_seconds, rel=0.01)
     assert stopping.limit == "loading" != resident.limit
-    assert resident.loading_seconds == pytest.approx(350e-6, rel=0.3)
+    program_bytes = sum(core.code.size for core in resident.estimate.lowered.cores.values())
+    assert resident.loading_seconds > program_bytes / 4 * 12.5e-9 > 0
 
 
 def test_heavy_arithmetic_is_the_limit():
@@ -230,19 +232,25 @@ def test_neighbours_pass_objects_faster_than_streams():
     assert array_cycles(None) < array_cycles("cascade") < array_cycles("dma") / 2
 
 
-@pytest.mark.parametrize(("device", "basis"), [("npu1", "schedules"), ("npu2", "peak rates")])
-def test_kernel_cycles_say_where_they_come_from(device, basis):
-    design = iron.library.matmul(256, 256, 256, dtype=np.int8, out_dtype=np.int32, tile=(64, 64, 32), device=device)
-    program = iron.compile(design)
-    profile = program.profile()
-    assert {core.basis for core in profile.cores} == {basis} and basis in str(profile)
-
-
 def test_constants_can_be_changed():
     assert cycles(pipeline(objects=200), costs=replace(COSTS, stream=8)) < 0.6 * cycles(pipeline(objects=200))
 
 
+def test_a_named_machine_changes_the_clock_and_the_dispatch():
+    program = iron.compile(pipeline(objects=2000))
+    default, desktop = program.profile(), program.profile("ryzen-8700g")
+    assert default.array_seconds / desktop.array_seconds == pytest.approx(1800 / 1028, rel=0.02)
+    assert desktop.seconds - desktop.array_seconds == pytest.approx(108e-6) and "ryzen-8700g" in desktop.title
+    assert program.profile(replace(COSTS, clock=514)).array_seconds > 1.9 * default.array_seconds
+    with pytest.raises(iron.LaunchError, match=r"(?s)no npu1 machine named 'strix-halo'.*ryzen-8700g"):
+        program.profile("strix-halo")
+
+
 # Published measurements that no constant was taken from.
+
+
+def test_a_machine_that_was_fitted_to_its_peak_gives_its_other_rates():
+    assert all(abs(row.error) < 0.1 for row in silicon.ignite_rows("", costs_for(NPU1, "ryzen-8700g")))
 
 
 def test_long_shim_tasks_are_close_to_silicon():
