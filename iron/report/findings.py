@@ -70,7 +70,9 @@ def core_times(estimate: Estimate) -> list[CoreTime]:
         ahead = min(core.ahead, record.activities(part).get(DONE, 0))
         busy, stalled = (cycles / max(1, record.cycles) for cycles in (record.busy(part) + ahead, stalls.total()))
         tile = estimate.design.cores[part.name].tile
-        times.append(CoreTime(part.name, tile, busy, stalled, longest, basis, record.busy(part) + core.ahead, core.conflicts))
+        times.append(
+            CoreTime(part.name, tile, busy, stalled, longest, basis, record.busy(part) + core.ahead, core.conflicts)
+        )
     return sorted(times, key=lambda time: time.tile)
 
 
