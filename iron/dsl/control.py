@@ -8,7 +8,6 @@ from types import FrameType, TracebackType
 from typing import SupportsIndex
 
 from iron.dsl.arguments import as_int, refuse
-from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, in_core
 from iron.dsl.elementwise import as_value, cast
 from iron.dsl.index import Index
@@ -17,8 +16,9 @@ from iron.dsl.sequence import SequenceTracer
 from iron.dsl.tile import Operand
 from iron.dsl.traced import Integer, as_integer, distance
 from iron.dsl.tracer import Block, active
-from iron.dsl.traps import Watch
 from iron.dsl.values import define
+from iron.dsl.watch.block import Watch
+from iron.dsl.watch.bytecode import listing_of, position_of
 from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import DesignError, caller_frame, here
@@ -28,10 +28,13 @@ from iron.ir.sequence import HostLoop
 
 
 def _block_frame(what: str) -> FrameType:
+    """The frame whose code holds a block. An ExitStack may stand between."""
     frame = caller_frame()
-    if frame.f_code.co_flags & inspect.CO_GENERATOR:
+    while frame.f_back and frame.f_globals.get("__name__") == "contextlib":
+        frame = frame.f_back
+    if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise refuse(
-            f"{what} cannot be used in a generator, whose caller would run as part of the block",
+            f"{what} cannot be used in a generator or a coroutine, whose caller would run as part of the block",
             "pass the body to the helper as a function instead",
         )
     return frame
@@ -51,7 +54,7 @@ class range:
         frame = _block_frame("iron.range")
         listing, position = listing_of(frame.f_code), position_of(frame)
         head = listing.after(position)
-        if (listing.ops[position].opname, listing.ops[head].opname) != ("GET_ITER", "FOR_ITER"):
+        if not listing.is_for_statement(position):
             raise refuse(
                 "iron.range must stand directly in a `for` statement",
                 "enumerate, zip, list and comprehensions would see one trip only; use Python's range() there",
@@ -89,14 +92,14 @@ class _Trips:
         tracer = self._tracer
         if self._block is None:
             self._block = tracer.open("iron.range")
-            self._watch = Watch(self._frame, self._head + 1, "iron.range", self._block.loc)
+            self._watch = Watch(tracer, self._frame, self._head)
             tracer.loops[self._variable] = Affine(), self._last
             return Index(Integer(self._start + Affine.of(self._variable) * self._step, self._block))
         block, self._block = self._block, None
         body = tracer.close(block)
         del tracer.loops[self._variable]
         end = max(self._watch.listing.successors(self._head))
-        self._watch.check(end, self._head, always_runs=tracer.bounds(self._trips)[0] > 0)
+        self._watch.check(end, repeats=True, always_runs=tracer.bounds(self._trips)[0] > 0)
         node = Loop if isinstance(tracer, CoreTracer) else HostLoop
         tracer.emit(node(self._variable, self._trips, body, block.loc))
         raise StopIteration
@@ -124,19 +127,25 @@ class when:
     def __enter__(self) -> None:
         frame = _block_frame("iron.when")
         self._block = self._tracer.open("iron.when")
-        self._watch = Watch(frame, position_of(frame), "iron.when", self._block.loc)
+        self._watch = Watch(self._tracer, frame, position_of(frame))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error:
             return
         watch, end = self._watch, position_of(self._watch.frame)
         body = self._tracer.close(self._block)
-        if not watch.listing.leaves_normally(watch.start, end):
+        if _block_frame("iron.when") is not watch.frame:
+            raise DesignError(
+                "this iron.when ends in another function than it starts in, so what it guards cannot be checked",
+                self._block.loc,
+                hint="have the helper return iron.when(condition), and write the `with` in its caller",
+            )
+        if not watch.listing.leaves_normally(watch.entry, end):
             raise DesignError(
                 "`break`, `continue` and `return` cannot leave an iron.when: Python would always take them",
-                watch.listing.leaving_statement(watch.start, end),
+                watch.listing.leaving_statement(watch.entry, end),
                 [(self._block.loc, "the iron.when starts here")],
                 "put the statements to skip under `with iron.when(~condition):`",
             )
-        watch.check(end, None, always_runs=False)
+        watch.check(end, repeats=False, always_runs=False)
         self._tracer.emit(When(self._condition, body, self._block.loc))

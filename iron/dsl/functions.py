@@ -12,13 +12,14 @@ import numpy.typing as npt
 from typing_extensions import TypeVar
 
 from iron.device.tiles import CORE
-from iron.dsl import bytecode, elementwise, reductions
+from iron.dsl import elementwise, reductions
 from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
 from iron.dsl.elementwise import apply, as_value
 from iron.dsl.index import Index, combine
 from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Weak, as_tile
 from iron.dsl.traced import IndexLike, implements
 from iron.dsl.values import allocate, table
+from iron.dsl.watch.bytecode import result_is_dropped
 from iron.ir.arithmetic import UFUNCS
 from iron.ir.diagnostics import caller_frame
 from iron.ir.dtypes import is_float, is_integer, limits_of
@@ -197,7 +198,7 @@ def matmul(a: object, b: object, acc: object = None, *, dtype: object = None) ->
     """
     addend = None if acc is None else as_value(acc)
     product = reductions.matmul(as_value(a), as_value(b), addend, None if dtype is None else as_value_dtype(dtype))
-    if addend is not None and bytecode.result_is_dropped(caller_frame()):
+    if addend is not None and result_is_dropped(caller_frame()):
         Tile(addend)[...] = Tile(product)
     return Tile(product)
 

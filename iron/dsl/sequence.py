@@ -58,8 +58,10 @@ class runtime_sequence:
         self._scope: AbstractContextManager[None] = tracing(self._tracer)
         self._scope.__enter__()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._scope.__exit__(None, None, None)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._scope.__exit__(kind, error, traceback)
         if error:
             return
         tracer, loc = self._tracer, self._tracer.blocks[0].loc

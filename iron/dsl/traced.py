@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
@@ -121,13 +122,16 @@ class TracedInteger(Traced):
 IndexLike: TypeAlias = "TracedInteger | int"
 
 
+_signature = cache(inspect.signature)
+
+
 def _call_numpy_function(name: str, args: Sequence[object], given: Mapping[str, Any]) -> object:
     if (function := NUMPY_FUNCTIONS.get(name)) is None:
         raise no_numpy_function(name, NUMPY_FUNCTIONS)
     options = dict(given)
     out = options.pop("out", None)
     if options or not isinstance(getattr(np, name, None), np.ufunc) or out is not None:
-        signature = inspect.signature(function)
+        signature = _signature(function)
         try:
             signature.bind(*args, **options)
         except TypeError as error:

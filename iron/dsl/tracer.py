@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import count
 from typing import Any
@@ -37,6 +37,8 @@ class Tracer:
         self.scalars: Ranges = {}
         self.fault: DesignError | None = None
         """An error found where none can be raised. The next operation raises it."""
+        self.on_exit = ExitStack()
+        """What must be undone when tracing ends, however it ends."""
         self._numbers = count()
         self._statements = 0
 
@@ -136,11 +138,12 @@ _ACTIVE: ContextVar[Tracer | None] = ContextVar("iron.tracer", default=None)
 
 
 @contextmanager
-def tracing(tracer: Tracer) -> Iterator[None]:
-    """Send what the user's code does to this tracer, for the length of a `with`."""
+def tracing(tracer: Tracer | None) -> Iterator[None]:
+    """Send what the user's code does to this tracer, or to none, for the length of a `with`."""
     token = _ACTIVE.set(tracer)
     try:
-        yield
+        with tracer.on_exit if tracer else ExitStack():
+            yield
     finally:
         _ACTIVE.reset(token)
 

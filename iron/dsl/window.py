@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from types import EllipsisType
 from typing import Any, Self, SupportsIndex, TypeAlias
@@ -21,7 +22,7 @@ Key: TypeAlias = "Subscript | tuple[Subscript, ...]"
 _ONE = Affine(1)
 
 
-class Window(Struct, frozen=True):
+class Window(Struct, frozen=True, dict=True):
     """Strided elements of a flat array."""
 
     name: str
@@ -35,7 +36,7 @@ class Window(Struct, frozen=True):
     def whole(name: str, shape: Sequence[int], block: Block | None = None) -> Window:
         return Window(name, Affine(), tuple(map(Affine, shape)), pattern.row_major(shape), block)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         if any(size.terms for size in self.sizes):
             raise refuse(
@@ -48,6 +49,8 @@ class Window(Struct, frozen=True):
         return replace(self, sizes=tuple(map(Affine, shape)), strides=tuple(strides))
 
     def __getitem__(self, key: object) -> Self:
+        if self.sizes and type(key) is slice and key.start is key.stop is key.step is None:
+            return self
         items = list(key) if isinstance(key, tuple) else [key]
         used = sum(item is not None and item is not ... for item in items)
         ellipses = [at for at, item in enumerate(items) if item is ...] or [len(items)]

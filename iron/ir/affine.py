@@ -57,10 +57,14 @@ class Affine(Struct, frozen=True):
         return Affine(self.const + other.const, tuple(terms))
 
     def __sub__(self, other: Affine | int) -> Affine:
+        if isinstance(other, Affine) and not other.terms:
+            return Affine(self.const - other.const, self.terms)
         return self + other * -1
 
     def __mul__(self, other: Affine | int) -> Affine:
         if isinstance(other, int):
+            if not self.terms:
+                return Affine(self.const * other)
             return Affine(self.const * other, tuple((t, c * other) for t, c in self.terms if other))
         if not other.terms:
             return self * other.const

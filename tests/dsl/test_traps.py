@@ -260,6 +260,11 @@ def comprehension(x, y):
     y[:] = sum([x[i] for i in iron.range(8)])  # here
 
 
+@trap("directly in a `for`")
+def inner_loop_of_a_comprehension(x, y):
+    y[:] = len([0 for _ in range(2) for _ in iron.range(8)])  # here
+
+
 @trap("generator")
 def generator(x, y):
     def indices():

@@ -1,0 +1,211 @@
+"""Watching one traced block: what it can reach when it begins, and whether that is the same when it ends."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from functools import lru_cache, partial
+from types import CodeType, FrameType, TracebackType
+
+from iron.dsl.tensor import Tensor
+from iron.dsl.traced import TracedInteger
+from iron.dsl.tracer import Tracer
+from iron.dsl.values import Stored, TracedValue
+from iron.dsl.watch import arrays
+from iron.dsl.watch.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
+from iron.dsl.watch.contents import UNSET, keeps_caches, same
+from iron.dsl.watch.reach import OutOfSight, Reach, Scope
+from iron.dsl.watch.records import Attributes, Owner, Route, State, resolved
+from iron.dsl.watch.usage import usage_of, usage_of_block
+from iron.ir.diagnostics import DesignError, Loc
+
+_CARRY_HINT = (
+    "keep the value in an iron.local() declared before the block and assign into it (acc[:] = acc + x), "
+    "work it out from the loop variable, or use Python's own range() or if"
+)
+_HOIST_HINT = (
+    "get the value before the block, and use only the result inside; for one on each trip, make them all an "
+    "iron.constant() and index it, or use Python's own range() or if"
+)
+_READS_VARIABLES = frozenset({"eval", "exec", "locals", "globals", "vars"})
+
+
+class Watch:
+    """The state that the innermost block of a tracer can reach. The block starts at position `entry` of a frame."""
+
+    def __init__(self, tracer: Tracer, frame: FrameType, entry: int) -> None:
+        self.frame, self.entry, self.listing = frame, entry, listing_of(frame.f_code)
+        self._tracer, self._block = tracer, tracer.block
+        self._body, self._usage = usage_of_block(self.listing, entry)
+        self._reach, self._frozen = Reach(), arrays.FrozenArrays()
+        scope = self._scope()
+        # pytest rewrites an `assert` to use variables whose names start with @.
+        names = [name for name in self._usage.variables | self._usage.globals if not name.startswith("@")]
+        self._before = {name: _value_of(name, scope) for name in names}
+        self._reach.add_block(self._usage, scope, self._inputs())
+        self._reach.add(tracer.design, Route("design", "design"), handled=False)
+        try:
+            self._reach.search()
+        except OutOfSight as unseen:
+            raise self._unseen(unseen.route, unseen.reason) from None
+        self._stale = {id(value) for value in self._values_before() if self._cannot_be_used(value)}
+        self._guard_arrays()
+
+    def _scope(self) -> Scope:
+        return Scope(self.frame.f_locals, self.frame.f_globals, self.frame.f_builtins)
+
+    def _inputs(self) -> list[str]:
+        """The variables whose values from before the block may be read in it."""
+        return [name for name in self._before if self.listing.reads_first(name, self.entry + 1, self.entry)]
+
+    def _values_before(self) -> list[object]:
+        return [*self._before.values(), *(binding.before for binding in self._reach.bindings.values())]
+
+    def _guard_arrays(self) -> None:
+        reach = self._reach
+        # Code that could get round the read-only flag, or swallow the error that it causes, needs a comparison.
+        may_freeze = not reach.may_catch(ValueError) and reach.names.isdisjoint(arrays.IGNORES_READ_ONLY)
+        large = {}
+        if may_freeze:
+            large = {key: array for key, (array, _) in reach.arrays.items() if arrays.is_large(array)}
+            for array in self._frozen.freeze(large.values()):
+                del large[id(array)]
+        may_reshape = reach.is_reflective or not reach.stored_names.isdisjoint(arrays.LAYOUT)
+        for key, (array, route) in reach.arrays.items():
+            if key not in large:
+                reach.states.append(State(array, arrays.array_state, route))
+            elif may_reshape:
+                reach.states.append(State(array, arrays.array_layout, route))
+        if self._frozen:
+            self._tracer.on_exit.push(self._abandon)
+
+    def _abandon(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        """Tracing is over. If the block never came to its end, a write to a frozen array may be why."""
+        was_open = bool(self._frozen)
+        self._frozen.thaw()
+        if was_open and (place := arrays.place_of_write(error, traceback)):
+            raise self._error("a NumPy array is changed", place, _CARRY_HINT) from None
+
+    def check(self, end: int, *, repeats: bool, always_runs: bool) -> None:
+        """Refuse the block if it changed something that another trip, or the code from position `end` on, may read."""
+        reach, scope = self._reach, self._scope()
+        now = {name: _value_of(name, scope) for name in self._before}
+        self._frozen.thaw(value for name, value in now.items() if value is not self._before[name])
+        for name, before in sorted(self._before.items()):
+            if same(before, now[name]):
+                continue
+            is_carried = repeats and self._is_carried(name, now[name])
+            if is_carried or (not always_runs and self._is_read_later(name, now[name], end)):
+                raise self._error(f"Python variable {name!r} is changed", self._place(name, name, "STORE"), _CARRY_HINT)
+        for binding in reach.bindings.values():
+            after = binding.value()
+            if not same(binding.before, after) and not self._was_not_read(binding.before, after):
+                raise self._changed(binding.route)
+        for record in reach.attributes.values():
+            if changed := record.changed_name(partial(self._matters, record)):
+                raise self._changed(Route(record.route.variable, changed))
+        for state in reach.states:
+            if state.has_changed():
+                raise self._changed(state.route)
+        for cache, route in reach.caches:
+            if not cache.new_results_are_intact():
+                raise self._changed(Route(route.variable, f"a result of {route.name}"))
+        for package, route in reach.unloaded.items():
+            if package in sys.modules:
+                raise self._unseen(route, f"{package}, which was not imported when the block began")
+
+    def _is_carried(self, name: str, value: object) -> bool:
+        """Whether the next trip might read the value that this one left in a variable."""
+        is_read = name in self._reach.words or self.listing.reads_first(name, self.entry + 1, self.entry)
+        return is_read and not self._was_not_read(self._before[name], value)
+
+    def _is_read_later(self, name: str, value: object, end: int) -> bool:
+        """Whether code after the block might read a variable, and so see a value that the block may not have set."""
+        code = self.frame.f_code
+        if self._before[name] is UNSET and not usage_of(code).catches:
+            return False
+        if self.listing.reads_first(name, end):
+            return True
+        return name in _shared_variables(code) and not self._cannot_be_used(value)
+
+    def _was_not_read(self, before: object, after: object) -> bool:
+        """Whether using a variable's old value would have been an error, so that the block assigns it first."""
+        if before is UNSET and not (self._reach.may_catch(NameError) or self._reach.words):
+            return True
+        return (before is UNSET or id(before) in self._stale) and self._cannot_be_used(after)
+
+    def _cannot_be_used(self, value: object) -> bool:
+        """Whether a value is a traced one whose block has ended, or whose object has been released."""
+        kind = type(value)
+        if not issubclass(kind, TracedValue | TracedInteger | Tensor):
+            return False
+        if isinstance(value, TracedValue):
+            held = value._value
+            if isinstance(held, Stored) and held.lease and held.lease.released:
+                return True
+            block = held.window.block if isinstance(held, Stored) else held.block
+        else:
+            block = value._window.block if isinstance(value, Tensor) else value._exact.block  # type: ignore[attr-defined]
+        return block is not None and block not in self._tracer.blocks
+
+    def _matters(self, record: Attributes, name: str) -> bool:
+        """Whether the block's code can have changed an attribute. If not, a trusted library did, for its own use."""
+        reach = self._reach
+        if record.kind is not Owner.MODULE:
+            return name in reach.stored_names or not (keeps_caches(type(record.owner)) and name.startswith("_"))
+        if record.owner is self.frame.f_globals and name in self._before:
+            return False  # It is one of the block's own variables, which have their own check.
+        return name in reach.stored_names or reach.is_reflective or (name in reach.names and name in record.before)
+
+    # Errors.
+
+    def _changed(self, route: Route) -> DesignError:
+        if route.name == route.variable:
+            subject = f"Python object {route.variable!r}"
+        else:
+            subject = f"{route.name!r}, reached through {route.variable!r},"
+        return self._error(f"{subject} is changed", self._place(*route), _CARRY_HINT)
+
+    def _unseen(self, route: Route, reason: str) -> DesignError:
+        subject = (
+            repr(route.variable) if route.name == route.variable else f"{route.name!r}, through {route.variable!r},"
+        )
+        return DesignError(
+            f"{subject} leads to {reason}, inside {self._block.what}, whose body Python runs exactly once",
+            self._place(*route),
+            [(self._block.loc, f"the {self._block.what} starts here")],
+            _HOIST_HINT,
+        )
+
+    def _error(self, change: str, place: Loc, hint: str) -> DesignError:
+        what = self._block.what
+        notes = [(self._block.loc, f"the {what} starts here")]
+        return DesignError(f"{change} inside {what}, whose body Python runs exactly once", place, notes, hint)
+
+    def _place(self, variable: str, attribute: str, access: str = "LOAD") -> Loc:
+        """The line of the block that is most likely to blame: one that has both names, or else the variable."""
+        listing, body = self.listing, sorted(self._body)
+        uses = [listing.loc(at) for at in body if (access, variable) in listing.accesses[at]]
+        if not uses:  # It is used by a nested function, or it is the name of an attribute or a module.
+            targets = {at: listing.ops[at].argval for at in body}
+            uses = [listing.loc(at) for at, each in targets.items() if variable in (each, *globals_of(each))]
+        stores = [at for at in body if listing.ops[at].opname in ATTRIBUTE_STORES]
+        named = [listing.loc(at) for at in (*stores, *body) if listing.ops[at].argval == attribute]
+        return [*(loc for loc in named if loc in uses), *uses, *named, self._block.loc][0]
+
+
+def _value_of(name: str, scope: Scope) -> object:
+    return resolved(scope.locals[name] if name in scope.locals else scope.globals.get(name, UNSET))
+
+
+@lru_cache(maxsize=512)
+def _shared_variables(code: CodeType) -> frozenset[str]:
+    """The variables of some code that other code may read, at any time."""
+    usage = usage_of(code)
+    if not _READS_VARIABLES.isdisjoint(usage.globals):
+        return frozenset(usage.variables)
+    shared = {*code.co_freevars, *(usage.globals if code.co_flags & inspect.CO_OPTIMIZED else ())}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and inner.co_name not in COMPREHENSIONS:
+            shared.update(inner.co_freevars, usage_of(inner).globals)
+    return frozenset(shared)

@@ -1,0 +1,106 @@
+"""What is remembered about each thing that a block can reach, so as to tell afterwards whether it has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import cached_property, partial
+from inspect import getattr_static
+from operator import is_
+from types import CellType, ModuleType
+from typing import Any, NamedTuple
+
+from iron.dsl.watch.caches import is_intact
+from iron.dsl.watch.contents import UNSET, Reader, Unreadable, all_same, attributes_of, same
+
+
+class Route(NamedTuple):
+    """How a block gets to something: the variable that it starts from, and the last name on the way."""
+
+    variable: str
+    name: str
+
+
+class State:
+    """What a container, an array or a compiled object holds."""
+
+    def __init__(self, value: object, read: Reader, route: Route) -> None:
+        self._value, self._read, self.route = value, read, route
+        self.before = read(value)
+
+    def has_changed(self) -> bool:
+        try:
+            return not all_same(self.before, self._read(self._value))
+        except Unreadable:
+            return True
+
+
+class Binding:
+    """A variable that a function shares with others: one of its module's, or one of an enclosing function's."""
+
+    def __init__(self, home: CellType | Mapping[str, object], route: Route) -> None:
+        self._home, self.route = home, route
+        self.before = self.value()
+
+    def value(self) -> object:
+        if not isinstance(self._home, CellType):
+            return resolved(self._home.get(self.route.name, UNSET))
+        try:
+            return self._home.cell_contents
+        except ValueError:
+            return UNSET
+
+
+class Owner(Enum):
+    MODULE = "module"
+    CLASS = "class"
+    OBJECT = "object"
+
+
+class Attributes:
+    """The attributes of a module, a class or an object. They are followed as their names turn up in code."""
+
+    def __init__(self, owner: Any, kind: Owner, route: Route, implied: frozenset[str] = frozenset()) -> None:
+        self.owner, self.kind, self.route = owner, kind, route
+        self.implied = implied
+        """Names that are used by code that is not searched."""
+        self.before = self._read()
+        self.aliases: set[str | None] = set()
+        """For a module: the names by which code asks it for attributes, and None if it may go by any name."""
+        self.followed: set[tuple[str, bool]] = set()
+        """Each name, with whether it was followed as a value that is handled."""
+
+    def _read(self) -> dict[str, object]:
+        if self.kind is Owner.MODULE:
+            return dict.copy(self.owner)
+        if self.kind is Owner.CLASS:
+            return dict(vars(self.owner))
+        return attributes_of(self.owner) | {"__class__": type(self.owner)}
+
+    def changed_name(self, matters: Callable[[str], bool]) -> str | None:
+        """An attribute that `matters` and has changed, other than by a lazy import or by filling a cache."""
+        before, after = self.before, self._read()
+        if all(map(is_, before.values(), after.values())) and list(before) == list(after):
+            return None
+        for name in before | after:
+            old, new = before.get(name, UNSET), after.get(name, UNSET)
+            if not matters(name) or same(resolved(old), new):
+                continue
+            if old is UNSET and (self._was_imported(name, new) or self._was_cached(name, new)):
+                continue
+            return name
+        return None
+
+    def _was_imported(self, name: str, value: object) -> bool:
+        return self.kind is Owner.MODULE and isinstance(value, ModuleType)
+
+    def _was_cached(self, name: str, value: object) -> bool:
+        if self.kind is not Owner.OBJECT:
+            return name.startswith("__")  # Python keeps annotations, the names of slots and past warnings so.
+        maker = getattr_static(type(self.owner), name, None)
+        return isinstance(maker, cached_property) and is_intact(value, partial(maker.func, self.owner))
+
+
+def resolved(value: Any) -> object:
+    """The value, or what it stands for if it is the placeholder of a `lazy import`."""
+    return value.resolve() if type(value).__name__ == "lazy_import" else value

@@ -1,0 +1,113 @@
+"""The names that a piece of code uses. It can reach nothing but through them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from iron.dsl.watch.bytecode import ATTRIBUTE_LOADS, ATTRIBUTE_STORES, FILLERS, GLOBAL_ACCESSES, Listing, listing_of
+
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
+class Import(NamedTuple):
+    module: str
+    level: int
+    """How many dots a relative import starts with."""
+
+
+class Usage(Struct):
+    """What some instructions mention, together with the functions and classes that they define."""
+
+    variables: dict[str, None] = field(default_factory=dict)
+    """Those of the code itself that they read or write, in order."""
+    globals: dict[str, None] = field(default_factory=dict)
+    attributes: set[str] = field(default_factory=set)
+    stored_attributes: set[str] = field(default_factory=set)
+    selections: set[tuple[str, str]] = field(default_factory=set)
+    """Each variable or attribute that is asked for an attribute, with that attribute: ("np", "sum")."""
+    handled: set[str] = field(default_factory=set)
+    """Variables and attributes whose value may be called or passed on, and not only asked for an attribute."""
+    first_arguments: set[tuple[str, object]] = field(default_factory=set)
+    """Each name that is handled, with the constant that follows it, or None: the seed in `default_rng(1)`."""
+    strings: set[str] = field(default_factory=set)
+    imports: set[Import] = field(default_factory=set)
+    catches: bool = False
+    """Whether any of them is in a `try`."""
+    catches_all: bool = False
+
+
+@lru_cache(maxsize=1024)
+def usage_of(code: CodeType) -> Usage:
+    """The usage of a whole function."""
+    listing = listing_of(code)
+    return _usage(listing, range(len(listing.ops)))
+
+
+@lru_cache(maxsize=512)
+def usage_of_block(listing: Listing, entry: int) -> tuple[frozenset[int], Usage]:
+    """The instructions of the block that starts at a position, and their usage."""
+    body = listing.body_of(entry)
+    return body, _usage(listing, sorted(body))
+
+
+def _usage(listing: Listing, positions: Iterable[int]) -> Usage:
+    usage = Usage()
+    for position in positions:
+        op, accesses = listing.ops[position], listing.accesses[position]
+        usage.catches |= listing.catches(position)
+        usage.catches_all |= listing.catches_all(position)
+        for number, (kind, name) in enumerate(accesses, 1):
+            usage.variables[name] = None
+            if op.opname.endswith(GLOBAL_ACCESSES):
+                usage.globals[name] = None
+            if kind == "LOAD":
+                _note_load(usage, name, listing, position if number == len(accesses) else None)
+        if op.opname in ATTRIBUTE_LOADS:
+            usage.attributes.add(op.argval)
+            _note_load(usage, op.argval, listing, position)
+        elif op.opname in ATTRIBUTE_STORES:
+            usage.attributes.add(op.argval)
+            usage.stored_attributes.add(op.argval)
+        elif op.opname == "IMPORT_NAME":
+            earlier = [each for each in listing.ops[max(position - 6, 0) : position] if each.opname not in FILLERS]
+            usage.imports.add(Import(op.argval, earlier[-2].argval))
+        elif op.opname == "MATCH_CLASS":
+            usage.attributes.add("__dict__")  # A class pattern reads attributes that no instruction names.
+        elif op.opname in _CONSTANTS:
+            _note_constant(usage, op.argval)
+    return usage
+
+
+def _note_load(usage: Usage, name: str, listing: Listing, position: int | None) -> None:
+    """Note what happens to a value next. Without a position, the same instruction goes on to load another."""
+    following = [] if position is None else listing.ops[position + 1 : position + 6]
+    following = [op for op in following if op.opname not in (*FILLERS, "PUSH_NULL")]
+    if following and following[0].opname in ("LOAD_ATTR", "LOAD_METHOD", *ATTRIBUTE_STORES):
+        usage.selections.add((name, following[0].argval))
+        return
+    usage.handled.add(name)
+    argument = following[0].argval if following and following[0].opname in _CONSTANTS else None
+    usage.first_arguments.add((name, argument if isinstance(argument, int | str) else None))
+
+
+def _note_constant(usage: Usage, constant: object) -> None:
+    if isinstance(constant, str):
+        usage.strings.add(constant)
+    elif isinstance(constant, tuple | frozenset):
+        for item in constant:
+            _note_constant(usage, item)
+    elif isinstance(constant, CodeType):
+        inner = usage_of(constant)
+        usage.globals |= inner.globals
+        usage.attributes |= inner.attributes
+        usage.stored_attributes |= inner.stored_attributes
+        usage.selections |= inner.selections
+        usage.handled |= inner.handled
+        usage.first_arguments |= inner.first_arguments
+        usage.strings |= inner.strings
+        usage.imports |= inner.imports
+        usage.catches |= inner.catches
+        usage.catches_all |= inner.catches_all
