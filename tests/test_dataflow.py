@@ -399,8 +399,8 @@ def test_everything_can_be_pinned():
 
 
 def test_a_pin_that_cannot_be_met_is_refused():
-    with pytest.raises(iron.DesignError, match="'staged' cannot have 768 bytes at address 512"):
-        pinned(address=512)
+    with pytest.raises(iron.DesignError, match="'staged' cannot have 768 bytes at address 0"):
+        pinned(address=0)
     with pytest.raises(iron.DesignError, match=r"tile \(4, 2\) is not a core tile of npu1"):
         pinned(tile=(4, 2))
     with Design("twice") as design:

@@ -366,7 +366,7 @@ def memory_full(width):
     with Design("p15") as design:
         xs, ys = ObjectFifo("xs", (64, width), I32, 2), ObjectFifo("ys", (64, width), I32, 2)
 
-        @core  # here
+        @core(stack=1024)  # here
         def copy():
             for _ in iron.range(3):
                 with xs.consume() as x, ys.produce() as y:

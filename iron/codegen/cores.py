@@ -27,6 +27,8 @@ from iron.ir.program import CoreProgram, Function
 Kernels = Literal["aie2", "peano"]
 """Whose machine code an image holds: ours, for both AIE2 and AIE2P, or Peano's."""
 
+LEAST_STACK = 64
+"""aiecc refuses a core without one, even if its code uses none."""
 CALLER_STACK = 256
 """What a main function may need around a function whose own need is known."""
 _PEANO_MARGIN = 1.5
@@ -119,7 +121,8 @@ def _with_stack(
     declared = [(function.stack or 0) + CALLER_STACK for function in externals(signature.kernel)]
     spilled = max(code.stack, *map(stack_needed, [program.main, *program.functions.values()]))
     for_peano = max(STACK_BYTES, ceil(_PEANO_MARGIN * spilled), *declared)
-    return CompiledCore(signature, program, code, code.stack if backend.kernels == "aie2" else for_peano, for_peano)
+    needed = max(code.stack, LEAST_STACK) if backend.kernels == "aie2" else for_peano
+    return CompiledCore(signature, program, code, needed, for_peano)
 
 
 def _too_much_code(core: CoreNode, compiled: CompiledCore) -> DesignError:

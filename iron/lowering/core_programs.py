@@ -7,7 +7,7 @@ placement: a FIFO between two cores has one ring for both if they can share memo
 from collections.abc import Set
 
 from iron.check.launch import needs_gate
-from iron.codegen.cores import Backend, compile_core_of
+from iron.codegen.cores import LEAST_STACK, Backend, compile_core_of
 from iron.device.tiles import STACK_BYTES
 from iron.ir.graph import CoreNode, End, Graph
 from iron.ir.physical import CoreSignature, PortRing
@@ -25,7 +25,7 @@ def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, back
 
 def least_stacks(form: Form, backend: Backend) -> dict[str, int]:
     """What each core's stack is at least, known without compiling it."""
-    least = STACK_BYTES if backend.kernels == "peano" else 0
+    least = STACK_BYTES if backend.kernels == "peano" else LEAST_STACK
     return {name: core.stack or least for name, core in form.graph.cores.items()}
 
 
