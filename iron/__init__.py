@@ -34,7 +34,7 @@ from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
 from iron.dsl.shaping import concatenate, stack
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Tile
-from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError
+from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, UncheckedWarning
 from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ __all__ = [
     "Tile",
     "Timings",
     "Transfer",
+    "UncheckedWarning",
     "bfloat16",
     "ceil",
     "clip",

@@ -17,7 +17,8 @@ def saturating_add(a: NDArray[np.int16], b: NDArray[np.int16], out: NDArray[np.i
 def external_kernel(n: int = 16384, device: str = "npu2") -> Design:
     with Design("external_kernel", device=device) as design:
         arguments = iron.In((TILE,), np.int16), iron.In((TILE,), np.int16), iron.Out((TILE,), np.int16), np.int32
-        kernel = iron.ExternalKernel("saturating_add", "kernels/saturating_add.cc", arguments, twin=saturating_add)
+        source = "kernels/saturating_add.cc"
+        kernel = iron.ExternalKernel("saturating_add", source, arguments, stack=512, twin=saturating_add)
         lefts, rights, sums = (ObjectFifo(name, (TILE,), np.int16) for name in ("lefts", "rights", "sums"))
 
         @core

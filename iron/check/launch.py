@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import product
+from math import isqrt
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,6 +28,8 @@ from iron.ir.runs import Dependence, Run
 from iron.ir.sequence import RuntimeSequence, SendParameters
 
 _MOST_CORNER_PARAMETERS = 3
+_NEXT_SIZES = 8
+_MOST_SIZES_TRIED = 128
 
 
 class Shape(Struct, frozen=True):
@@ -96,7 +100,8 @@ def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> 
     """The launches at the bounds of the shaping parameters, largest first.
 
     Where the sequence's sizes depend on a parameter, only some values may suit it, such as multiples of an
-    object. The others are refused when they are launched, and one that suits is enough here.
+    object. The others are refused when they are launched, and one that suits is enough here. If the upper bounds do
+    not suit, the largest launch is looked for below them.
     """
     names = shaping_parameters(graph, sequence)
     bounds = [sorted(set(graph.parameters[n.removeprefix(PARAMETER)].bounds or ()), reverse=True) for n in names]
@@ -110,7 +115,32 @@ def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> 
             errors.append(error)
     if errors and not (sized and launches):
         raise errors[0]
+    upper = {name: bound[0] for name, bound in zip(names, bounds, strict=True)}
+    if launches[0].shape != shape_of(sequence, upper):
+        for values in _just_below(graph, upper, launches[0].shape):
+            with suppress(DesignError):
+                return [balance(graph, shape_of(sequence, values), subsume), *launches]
     return launches
+
+
+def _just_below(graph: Graph, upper: Mapping[str, int], known: Shape) -> list[dict[str, int]]:
+    """Sizes to try where the upper bounds do not suit a sequence, largest first, down to a shape that does.
+
+    A size mostly has to make whole objects or whole words, so these are the next few below each bound, and each bound
+    rounded down to the divisors of the objects' sizes. One parameter is lowered at a time, or all by the same rule.
+    """
+    objects = {fifo.size for fifo in graph.fifos.values()}
+    divisors = {d for size in objects for n in range(1, isqrt(size) + 1) if size % n == 0 for d in (n, size // n)}
+    lower = {name: min(graph.parameters[name.removeprefix(PARAMETER)].bounds or ()) for name in upper}
+    choices = [{name: high - less for name, high in upper.items()} for less in range(1, _NEXT_SIZES + 1)]
+    for divisor in divisors:
+        choices.append({name: high - high % divisor for name, high in upper.items()})
+        choices.append({name: high - (high - lower[name]) % divisor for name, high in upper.items()})
+    choices += [{**upper, name: choice[name]} for choice in choices for name in upper]
+    least, most = tuple(known.values[name] for name in upper), tuple(upper.values())
+    points = {tuple(max(choice[name], lower[name]) for name in upper) for choice in choices}
+    ranked = sorted((point for point in points if least < point < most), reverse=True)
+    return [dict(zip(upper, point, strict=True)) for point in ranked[:_MOST_SIZES_TRIED]]
 
 
 def balance(graph: Graph, shape: Shape, subsume: bool) -> Launch:

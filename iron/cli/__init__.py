@@ -6,36 +6,26 @@ import gc
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
 from iron.cli import build, check, compare, disasm, doctor, profile, replay, run, tune
 from iron.formats.txn import FormatError
-from iron.ir.diagnostics import IronError, Loc, is_users
+from iron.ir.diagnostics import IronError, Loc, UncheckedWarning, is_users
 
 COMMANDS = (build, run, replay, check, profile, tune, disasm, doctor, compare)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="iron", description="Compile and simulate designs for AMD Ryzen AI NPUs.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for command in COMMANDS:
-        summary, _, examples = (command.__doc__ or "").partition("\n\n")
-        name = command.__name__.rpartition(".")[2]
-        sub = commands.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            epilog=examples,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        command.configure(sub)
-        sub.set_defaults(execute=command.execute)
-    arguments = parser.parse_args(argv)
+    """Run one command, and give its exit status. A failure is printed as one error, with no traceback."""
+    arguments = _parser().parse_args(argv)
     # Compiling makes many small objects and few cycles, and none is worth collecting on the way out.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        arguments.execute(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            arguments.execute(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -50,9 +40,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="iron", description="Compile and simulate designs for AMD Ryzen AI NPUs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        summary, _, examples = (command.__doc__ or "").partition("\n\n")
+        name = command.__name__.rpartition(".")[2]
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=examples,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.configure(sub)
+        sub.set_defaults(execute=command.execute)
+    return parser
+
+
+def _show_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: object = None,
+    line: object = None,
+) -> None:
+    """Ours names the user's lines itself."""
+    place = "" if issubclass(category, UncheckedWarning) else f"{filename}:{lineno}: "
+    print(f"warning: {place}{message}", file=sys.stderr)
+
+
 def _explain(error: Exception) -> object:
     frames = traceback.extract_tb(error.__traceback__)
-    if isinstance(error, IronError | FormatError):
+    if isinstance(error, IronError | FormatError | UncheckedWarning):
         return error
     if isinstance(error, SyntaxError) and error.filename:
         return IronError(f"{type(error).__name__}: {error.msg}", Loc(error.filename, error.lineno or 1))

@@ -7,20 +7,18 @@ examples:
 """
 
 import argparse
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import iron
 from iron.cli.designs import add_design_arguments, compile_design
-from iron.cli.files import write_all
+from iron.cli.files import replace_build
 from iron.cli.launching import add_parameter_option, parse_parameters
 from iron.ir.diagnostics import IronError
 
-_OPTIONAL = (
-    *("params.txt", "parameters.h", "kernels.ll", "kernels.aie2.s", "insts.bin", "insts_*.bin"),
-    *("logical.mlir", "config.cdo", "insts.elf", "insts_*.elf", "aie.xclbin", "aie.elf"),
-)
-"""What an earlier build may have left, and would no longer match the rest."""
+_LOADABLE = ("aie.xclbin", "aie.elf", "insts.bin", "insts.elf", "insts_*.bin", "insts_*.elf", "parameters.h")
+"""Files that a host could take for part of this build."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.image and arguments.flow not in (None, arguments.image):
         raise IronError(f"--{arguments.image} cannot be built for --flow {arguments.flow}", hint="leave --flow out")
     arguments.flow = arguments.flow or arguments.image or ("xclbin" if arguments.insts_elf else None)
-    program = compile_design(arguments)
+    program = compile_design(arguments, warn=not arguments.explain)
     parameters, full_elf = parse_parameters(program, arguments.parameters) or None, program.lowered.plan.scratchpad
     files = program.files(parameters)
     if arguments.logical:
@@ -65,13 +63,22 @@ def execute(arguments: argparse.Namespace) -> None:
         files |= _instruction_elfs(program, files)
     if arguments.image:
         files |= _image(program, parameters)
-    write_all(arguments.output, files, stale=_OPTIONAL)
+    removed = replace_build(arguments.output, files)
     if arguments.explain:
         print(program.report, program.explain(), sep="\n")
-    else:
-        for note in program.unchecked:
-            print(f"note: {note}")
-    print(f"wrote {', '.join(f'{name} ({len(data)} bytes)' for name, data in files.items())} to {arguments.output}")
+    _print_summary(arguments.output, files, removed)
+    for name, entry in program.sequences.items():
+        if sizes := entry.sizes_of(parameters):
+            values = ", ".join(f"{size} = {value}" for size, value in sizes.items())
+            print(f"the control code of {name!r} is for {values}")
+
+
+def _print_summary(directory: Path, files: Mapping[str, bytes], removed: Sequence[str]) -> None:
+    print(f"wrote {', '.join(f'{name} ({len(data)} bytes)' for name, data in files.items())} to {directory}")
+    if removed:
+        print(f"removed {', '.join(removed)}, left from the last build")
+    if others := sorted({path.name for pattern in _LOADABLE for path in directory.glob(pattern)} - files.keys()):
+        print(f"warning: kept {', '.join(others)}, which this build did not write and may not match", file=sys.stderr)
 
 
 def _instruction_elfs(program: "iron.Program", files: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -17,14 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    program = compile_design(arguments)
-    if parameters := parse_parameters(program, arguments.parameters):
-        for entry in program.sequences.values():
-            entry.control_code_for(**parameters)
+    program = compile_design(arguments, warn=not arguments.report)
+    program.files(parse_parameters(program, arguments.parameters) or None)  # All that `iron build` does but write.
     if arguments.report:
         print(program.report)
-    else:
-        for note in program.unchecked:
-            print(f"note: {note}")
     verdict = "no fault was found" if program.unchecked else "its FIFOs balance, and no launch can deadlock"
     print(f"ok: {program.name} fits {program.device}; {verdict}")

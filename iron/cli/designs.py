@@ -16,6 +16,7 @@ _MODULE = "__iron_design__"
 
 
 def add_design_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of every command that compiles a design."""
     parser.add_argument(
         "design",
         metavar="FILE[:function]",
@@ -46,44 +47,52 @@ def add_design_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-hardware-loops", action="store_true", help="close every loop in a core with a branch")
 
 
-def compile_design(arguments: argparse.Namespace) -> "iron.Program":
+def compile_design(arguments: argparse.Namespace, warn: bool = True) -> "iron.Program":
+    """The program that the options of `add_design_arguments` describe. `warn` is whether to say what is unproved."""
+    from iron.runtime.unchecked import warn_unchecked, without_unchecked_warnings
+
+    # The file may compile the design itself as it is loaded, and the warning is to come once.
+    with without_unchecked_warnings():
+        program = iron.compile(
+            _make_design(arguments),
+            not arguments.run_once,
+            arguments.flow,
+            optimize=not arguments.no_optimize,
+            repeat_chains=arguments.repeat_chains,
+            kernels=arguments.kernels,
+            interleave=not arguments.no_interleave,
+            hardware_loops=not arguments.no_hardware_loops,
+        )
+    if warn:
+        warn_unchecked(f"design {program.name!r}", program.unchecked)
+    return program
+
+
+def _make_design(arguments: argparse.Namespace) -> iron.Design:
     function = find_function(arguments.design)
     design = function(**bind_defines(function, assignments(arguments.defines, "-D")))
     if not isinstance(design, iron.Design):
         raise IronError(
-            f"{function.__name__}() returned {design!r}, not a Design",
-            _loc(function),
-            hint="end it with `return design`",
+            f"{_name(function)}() returned {design!r}, not a Design", _loc(function), hint="end it with `return design`"
         )
-    return iron.compile(
-        design,
-        not arguments.run_once,
-        arguments.flow,
-        optimize=not arguments.no_optimize,
-        repeat_chains=arguments.repeat_chains,
-        kernels=arguments.kernels,
-        interleave=not arguments.no_interleave,
-        hardware_loops=not arguments.no_hardware_loops,
-    )
+    return design
 
 
 def find_function(spec: str) -> Callable[..., object]:
+    """The function that `FILE:function` names, or the only one of `FILE` that is annotated to return a Design."""
     source, _, name = spec.rpartition(":")
     if not (source and name.isidentifier()):
         source, name = spec, ""
     module = _load(source)
     if name:
-        if not callable(function := getattr(module, name, None)):
+        function: Callable[..., object] | None = getattr(module, name, None)
+        if not callable(function):
             raise IronError(f"{source} has no function {name!r}")
-        return function  # type: ignore[no-any-return]
-    own = [f for f in vars(module).values() if inspect.isfunction(f) and f.__module__.startswith(module.__name__)]
-    found = [
-        f
-        for f in own
-        if (r := f.__annotations__.get("return")) is iron.Design or str(r).strip("'").split(".")[-1] == "Design"
-    ]
+        return function
+    functions = dict.fromkeys(value for value in vars(module).values() if inspect.isfunction(value))
+    found = [each for each in functions if each.__module__.startswith(module.__name__) and _returns_design(each)]
     if len(found) != 1:
-        have = f"several, {listed(f.__name__ for f in found)}" if found else "none"
+        have = f"several, {listed(each.__name__ for each in found)}" if found else "none"
         raise IronError(
             f"{source} must have one function annotated -> Design, and has {have}",
             hint=f"name one, as {source}:function",
@@ -91,42 +100,71 @@ def find_function(spec: str) -> Callable[..., object]:
     return found[0]
 
 
+def _returns_design(function: Callable[..., object]) -> bool:
+    annotation = function.__annotations__.get("return")
+    return annotation is iron.Design or str(annotation).strip("'").split(".")[-1] == "Design"
+
+
 def _load(source: str) -> ModuleType:
     path = Path(source)
     if not path.exists() and path.suffix != ".py" and all(part.isidentifier() for part in source.split(".")):
         try:
             return importlib.import_module(source)
-        except ModuleNotFoundError:
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise  # The module is there, and imports one that is not.
             raise IronError(f"there is no file or module {source!r}") from None
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = source
     sys.path.insert(0, str(path.resolve().parent))
     if b"\0" in (text := path.read_bytes()):
         raise IronError(f"{source} is not Python source: it holds NUL bytes", hint="save it as UTF-8 text")
-    exec(compile(text, source, "exec"), vars(module))
+    try:
+        exec(compile(text, source, "exec"), vars(module))
+    except SystemExit:
+        hint = 'put what it does as a script under `if __name__ == "__main__":`'
+        raise IronError(f"{source} exits while it is being loaded", hint=hint) from None
     return module
+
+
+def _name(function: Callable[..., object]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _loc(function: Callable[..., object]) -> Loc | None:
     code = getattr(function, "__code__", None)
-    return code and Loc(code.co_filename, code.co_firstlineno)
+    return Loc(code.co_filename, code.co_firstlineno) if code else None
 
 
 def bind_defines(function: Callable[..., object], texts: dict[str, str]) -> dict[str, object]:
     """The function's arguments, parsed by their annotations or else by the types of their defaults."""
-    parameters = inspect.signature(function, eval_str=True).parameters
+    try:
+        parameters = inspect.signature(function, eval_str=True).parameters
+    except (NameError, AttributeError):
+        parameters = inspect.signature(function).parameters  # An annotation names what only a type checker imports.
     if unknown := texts.keys() - parameters.keys():
         raise IronError(
-            f"{function.__name__}() has no argument {listed(sorted(unknown))}",
+            f"{_name(function)}() has no argument {listed(sorted(unknown))}",
             _loc(function),
             hint=f"it takes {listed(parameters)}",
         )
-    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    if missing := [
-        n for n, p in parameters.items() if p.default is p.empty and p.kind not in variadic and n not in texts
-    ]:
+    missing = [name for name, parameter in parameters.items() if _is_required(parameter) and name not in texts]
+    if missing:
         raise IronError(
-            f"{function.__name__}() needs {listed(missing)}", _loc(function), hint=f"add -D {missing[0]}=VALUE"
+            f"{_name(function)}() needs {listed(missing)}", _loc(function), hint=f"add -D {missing[0]}=VALUE"
         )
-    kinds = {n: type(p.default) if p.annotation is p.empty else p.annotation for n, p in parameters.items()}
-    return {name: parse_value(f"-D {name}", text, kinds[name]) for name, text in texts.items()}
+    return {name: parse_value(f"-D {name}", text, _kind_of(parameters[name])) for name, text in texts.items()}
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic
+
+
+def _kind_of(parameter: inspect.Parameter) -> object:
+    """With no type to go by, a value is a Python literal."""
+    if parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    if parameter.default is parameter.empty or parameter.default is None:
+        return object
+    return type(parameter.default)

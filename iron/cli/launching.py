@@ -11,10 +11,12 @@ from iron.ir.graph import SEQUENCE_NUMBER
 
 
 def add_parameter_option(parser: argparse.ArgumentParser, help: str) -> None:
+    """Add `-P NAME=VALUE`."""
     parser.add_argument("-P", dest="parameters", metavar="NAME=VALUE", action="append", default=[], help=help)
 
 
 def parse_parameters(program: "iron.Program", options: Sequence[str]) -> dict[str, object]:
+    """The values of the `-P` options, as numbers. A launch checks their ranges."""
     declared = {name: decl for name, decl in program.design.graph.parameters.items() if name != SEQUENCE_NUMBER}
     texts = assignments(options, "-P")
     if unknown := texts.keys() - declared.keys():

@@ -13,11 +13,14 @@ from iron.ir.diagnostics import IronError
 from iron.ir.dtypes import STREAMED
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_NOT_A_VALUE = (ValueError, KeyError, SyntaxError, TypeError, RecursionError)
+"""What the conversions and `ast.literal_eval` raise."""
 _DTYPES = {dtype.name: dtype.type for dtype in STREAMED}
 _DTYPES |= {"bf16": _DTYPES["bfloat16"], "f32": np.float32}
 
 
 def assignments(options: Sequence[str], flag: str) -> dict[str, str]:
+    """Values by name, out of the `NAME=VALUE` options of one flag. The last one for a name counts."""
     for option in options:
         if "=" not in option:
             raise IronError(f"{flag} takes NAME=VALUE, not {option!r}")
@@ -25,9 +28,10 @@ def assignments(options: Sequence[str], flag: str) -> dict[str, str]:
 
 
 def parse_value(what: str, text: str, kind: Any) -> object:
+    """Text as a value of the type or annotation `kind`. `what` names the option in an error."""
     try:
         return _parse(text.strip(), kind)
-    except (ValueError, KeyError, SyntaxError):
+    except _NOT_A_VALUE:
         raise IronError(f"{what}: {text!r} is not {_describe(kind)}") from None
 
 
@@ -38,6 +42,8 @@ def _is_dtype(kind: Any) -> bool:
 def _describe(kind: Any) -> str:
     if _is_dtype(kind):
         return f"an element type: {', '.join(_DTYPES)}"
+    if kind is object:
+        return "a Python literal"
     return f"a valid {kind.__name__ if isinstance(kind, type) else kind}"
 
 
@@ -47,7 +53,7 @@ def _parse(text: str, kind: Any) -> object:
         for option in sorted(args, key=lambda option: (option is not NoneType, option is str)):
             try:
                 return _parse(text, option)
-            except (ValueError, KeyError, SyntaxError):
+            except _NOT_A_VALUE:
                 continue
         raise ValueError
     if origin is Literal:

@@ -35,6 +35,13 @@ class ControlCode:
         ]
         """(byte, slot, multiplier): add that multiple of the slot to the word at that byte."""
 
+    def patched_words(self) -> list[tuple[int, int, list[tuple[int, int]]]]:
+        """For each word that a launch patches: its index, its value in `data`, and its (slot, multiplier) pairs."""
+        terms: dict[int, list[tuple[int, int]]] = {}
+        for byte, slot, multiplier in self.places:
+            terms.setdefault(byte, []).append((slot, multiplier))
+        return [(byte // WORD, struct.unpack_from("<I", self.data, byte)[0], each) for byte, each in terms.items()]
+
     def patched(self, slots: Sequence[int]) -> bytes:
         if not self.places:
             return self.data

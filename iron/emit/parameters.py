@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from types import SimpleNamespace as Row
 
-import numpy as np
-
 from iron.codegen.mlir.types import element_type
 from iron.emit.control_code import ControlCode
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir.control import ParameterPlan, Slot
-from iron.ir.dtypes import BF16, F32, is_integer
-from iron.ir.graph import Graph
+from iron.ir.dtypes import BF16, F32, limits_of
+from iron.ir.graph import Graph, ParameterDecl
 
 
 def params_txt(plan: ParameterPlan) -> str:
@@ -26,24 +24,49 @@ def params_txt(plan: ParameterPlan) -> str:
     return render("params.txt.j2", slots=[row(slot) for slot in plan.slots])
 
 
-def cpp_header(graph: Graph, plan: ParameterPlan, codes: Mapping[str, ControlCode]) -> str:
-    # The prefix keeps a parameter's name from being a keyword.
-    names, fields = Identifiers(), {}
-    for decl in dict.fromkeys(slot.parameter for slot in plan.slots):
-        limits = np.iinfo(decl.dtype) if is_integer(decl.dtype) else None
-        fields[decl] = Row(
-            name=names.new(f"p_{decl.name}"),
-            title=one_line(repr(decl.name)) + ", as the bits of a bfloat16" * (decl.dtype == BF16),
-            type="float" if decl.dtype == F32 else "std::uint16_t" if decl.dtype == BF16 else f"std::{decl.dtype}_t",
-            bounds=decl.bounds if limits and decl.bounds != (limits.min, limits.max) else None,
-            granule=plan.granules.get(decl.name),
+def cpp_header(
+    graph: Graph, plan: ParameterPlan, codes: Mapping[str, ControlCode], sizes: Mapping[str, Mapping[str, int]]
+) -> str:
+    """C++ that checks parameters, and puts them into the scratchpad or the control code.
+
+    `codes` is the control code of each sequence, and `sizes` the run-time sizes for which each was derived. The header
+    sets words and does not add to them, so it does not matter whether the code was patched before.
+    """
+    names = Identifiers()
+    declared = dict.fromkeys(slot.parameter for slot in plan.slots)
+    fields = {decl.name: _field(decl, plan, names) for decl in declared}
+    sequences = [
+        Row(
+            title=one_line(repr(name)),
+            function=names.new(f"patch_{name}"),
+            sizes=[(one_line(repr(size)), value) for size, value in sizes[name].items()],
+            fixed=[(fields[size].name, value) for size, value in sizes[name].items() if size in fields],
+            words=code.patched_words(),
         )
+        for name, code in codes.items()
+    ]
     return render(
         "parameters.h.j2",
         title=one_line(repr(graph.name)),
         namespace=names.new(f"iron_{graph.name}"),
         fields=fields.values(),
-        slots=[(fields[slot.parameter].name, slot, (1 << slot.bits) - 1) for slot in plan.slots],
+        slots=[(fields[slot.parameter.name].name, slot, (1 << slot.bits) - 1) for slot in plan.slots],
+        fixed=[pair for pair in sequences[0].fixed if all(pair in each.fixed for each in sequences)],
         scratchpad=plan.scratchpad,
-        sequences=[(names.new(f"patch_{name}"), code.places) for name, code in codes.items()],
+        sequences=sequences,
+    )
+
+
+def _field(decl: ParameterDecl, plan: ParameterPlan, names: Identifiers) -> Row:
+    title, c_type = one_line(repr(decl.name)), f"std::{decl.dtype}_t"
+    if decl.dtype == BF16:
+        title, c_type = f"{title}, as the bits of a bfloat16", "std::uint16_t"
+    elif decl.dtype == F32:
+        c_type = "float"
+    return Row(
+        name=names.new(f"p_{decl.name}"),  # The prefix keeps a name from being a keyword.
+        title=title,
+        type=c_type,
+        bounds=decl.bounds if decl.bounds and decl.bounds != limits_of(decl.dtype) else None,
+        granule=plan.granules.get(decl.name),
     )

@@ -14,6 +14,7 @@ from iron.lowering.pipeline import Lowered
 
 
 def unchecked(lowered: Lowered) -> list[str]:
+    """What the compiler could not prove, each with its line and with what happens if it does not hold."""
     graph, notes = lowered.design.graph, []
     for live in lowered.launches.values():
         for name, traffic in live.launch.traffic.items():
@@ -25,12 +26,14 @@ def unchecked(lowered: Lowered) -> list[str]:
                 )
         if not live.proved:
             notes.append(
-                "the dataflow has no short period, so the deadlock check gave up; the simulator checks each launch"
+                f"{live.launch.shape.sequence.loc}: the dataflow has no short period, so the deadlock check gave up; "
+                "the simulator checks each launch"
             )
     for kernel in dict.fromkeys(core.kernel for core in graph.cores.values()):
         for stmt in (stmt for stmt in walk(kernel.body) if isinstance(stmt, Require)):
             notes.append(
-                f"{stmt.loc}: this index is not known until the core runs; only the simulator checks its range"
+                f"{stmt.loc}: this {'index' if stmt.lowest is None else 'value'} could not be proved to be in range, "
+                "so the core tests it; if it is not, the core stops there and the launch fails"
             )
         for number in sorted(kernel.unproven):
             notes.append(f"{kernel.buffers[number].loc}: only the simulator checks that this object is written whole")

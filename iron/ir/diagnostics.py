@@ -105,6 +105,10 @@ class Hang(SimulationError):
     """Nothing can move, and the launch is not over."""
 
 
+class UncheckedWarning(UserWarning):
+    """The design compiled, but something about it could not be proved. `program.unchecked` lists the same."""
+
+
 MAX_REPORTED = 10
 
 

@@ -58,6 +58,19 @@ class Entry:
         job = self.job(parameters)
         return job.code.patched(job.slots)
 
+    def sizes_of(self, parameters: Mapping[str, object] | None = None) -> dict[str, int]:
+        """The run-time sizes of a launch with these parameters, or else those of `control_code`."""
+        if parameters is None:
+            return {name: self.live.launch.shape.values[PARAMETER + name] for name in self.sizes}
+        values = self._values(parameters)
+        return {name: int(values[name]) for name in self.sizes}
+
+    def _values(self, arguments: Mapping[str, object]) -> dict[str, float]:
+        declared = {name: decl for name, decl in self.required.items() if isinstance(decl, ParameterDecl)}
+        check_names({name: value for name, value in arguments.items() if name in declared}, declared, self.known)
+        granules = self._lowered.plan.granules
+        return {name: as_parameter(decl, arguments[name], granules.get(name, 1)) for name, decl in declared.items()}
+
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
         return self._program.session(str(backend)).launch(self.name, arguments)
 
@@ -67,10 +80,7 @@ class Entry:
         return profile(self._lowered, self, machine, parameters)
 
     def job(self, arguments: Mapping[str, object]) -> Job:
-        plan, declared = self._lowered.plan, self._lowered.design.graph.parameters
-        values = {
-            n: as_parameter(d, arguments[n], plan.granules.get(n, 1)) for n, d in declared.items() if n in self.required
-        }
+        plan, values = self._lowered.plan, self._values(arguments)
         code, launch = self.derive(tuple(int(values[name]) for name in self.sizes))
         slots = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
         moves = tuple(word for word, slot in zip(slots, plan.slots, strict=True) if slot.use == "addr")

@@ -15,12 +15,14 @@ from iron.emit.configuration import configuration_ops
 from iron.formats import txn
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, here, listed
-from iron.ir.graph import ParameterDecl
+from iron.ir.graph import SEQUENCE_NUMBER
+from iron.ir.kernel import externals
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.runtime.backend import Backend
 from iron.runtime.entry import Entry
 from iron.runtime.hardware import HARDWARE_BACKENDS
 from iron.runtime.session import Outputs, Session, Timings
+from iron.runtime.unchecked import warn_unchecked
 
 if TYPE_CHECKING:
     from iron.emit.cores import CoreTexts
@@ -49,6 +51,7 @@ def compile(
     `kernels="peano"` has AMD's tools build the image from the MLIR, as a design with C++ kernels always does.
     In our own machine code, `interleave=False` keeps other code out of a loop's prologue and epilogue, and
     `hardware_loops=False` closes every loop with a branch.
+    Whatever could not be proved is reported in one `UncheckedWarning`.
     """
     if not isinstance(design, Design):
         raise DesignError(f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it")
@@ -57,7 +60,9 @@ def compile(
     if kernels not in get_args(Kernels):
         raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
     style = Style(interleave=interleave, hardware_loops=hardware_loops)
-    return Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
+    program = Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
+    warn_unchecked(f"design {program.name!r}", program.unchecked)
+    return program
 
 
 class Program:
@@ -69,6 +74,10 @@ class Program:
         names = (sequence.name for sequence in self.design.graph.sequences)
         self.sequences: Mapping[str, Entry] = {name: Entry(self, lowered, lowered.launches[name]) for name in names}
         self._sessions: dict[str, Session] = {}
+        if kernels := [core.kernel for core in self.design.cores.values() if externals(core.kernel)]:
+            from iron.emit.cores import functions_of
+
+            functions_of(kernels)  # It refuses a C function that is declared in two ways, as no linker could take it.
 
     def __repr__(self) -> str:
         return f"<program {self.name!r} for {self.device}>"
@@ -195,16 +204,17 @@ class Program:
             files["aie.xclbin"] = self.xclbin
         if self.kernels == "aie2" and self.design.cores:
             files[LISTING_FILE] = listing(self.design, self.lowered.cores).encode()
+        codes, sizes = {}, {}
         for name, entry in self.sequences.items():
-            code = entry.control_code if parameters is None else entry.control_code_for(**parameters)
+            sizes[name] = entry.sizes_of(parameters)
+            codes[name] = entry.derive(tuple(sizes[name].values()))[0]
             only = len(self.sequences) == 1 or name == "main"
-            files["insts.bin" if only else f"insts_{names.new(name)}.bin"] = code
+            file = "insts.bin" if only else f"insts_{names.new(name)}.bin"
+            files[file] = entry.control_code if parameters is None else entry.control_code_for(**parameters)
         plan, graph = self.lowered.plan, self.design.graph
-        if any(
-            isinstance(decl, ParameterDecl) for entry in self.sequences.values() for decl in entry.required.values()
-        ):
+        if graph.parameters.keys() - {SEQUENCE_NUMBER}:
             files["params.txt"] = params_txt(plan).encode()
-            files["parameters.h"] = cpp_header(graph, plan, {n: e.code for n, e in self.sequences.items()}).encode()
+            files["parameters.h"] = cpp_header(graph, plan, codes, sizes).encode()
         return files
 
     def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:

@@ -18,6 +18,7 @@ from iron.ir.diagnostics import DesignError, IronError, LaunchError, Loc, Simula
 from iron.report.findings import Limit
 from iron.report.units import si
 from iron.runtime.program import Program, compile
+from iron.runtime.unchecked import warn_unchecked, without_unchecked_warnings
 
 MOST_POINTS = 100_000
 _REFUSALS = (DesignError, LaunchError, SimulationError, ValueError, AssertionError)
@@ -35,6 +36,8 @@ class Trial(NamedTuple):
     limit: Limit
     bottleneck: str
     cores: int
+    unchecked: Sequence[str] = ()
+    """What the compiler could not prove of this point."""
 
 
 class Skipped(NamedTuple):
@@ -87,6 +90,7 @@ def tune(
     `space` gives the values of each argument, or lists the points. The function returns a design, or a program if
     it wants to choose the options of `compile`. Without an executor, there is a process for each processor.
     `parameters` and `sequence` say which launch is timed. By default `progress` shows on a terminal or in a notebook.
+    Only the best point gets an `UncheckedWarning`.
     """
     points = _points(function, space)
     attempt = partial(_attempt, function, sequence, dict(parameters or {}))
@@ -107,7 +111,9 @@ def tune(
     if len(skipped) == len(points):
         notes = [(None, reason) for reason in _reasons(skipped, list(points[0]))]
         raise DesignError(f"none of the {plural(len(points), 'point')} of the space fits", here(), notes)
-    return Tuning(sorted((o for o in outcomes if isinstance(o, Trial)), key=lambda trial: trial.seconds), skipped)
+    ranked = sorted((outcome for outcome in outcomes if isinstance(outcome, Trial)), key=lambda trial: trial.seconds)
+    warn_unchecked("the best point", ranked[0].unchecked)
+    return Tuning(ranked, skipped)
 
 
 def local_processes(count: int | None = None) -> Executor:
@@ -143,6 +149,7 @@ def _points(function: Function, space: Space) -> list[Point]:
     return [dict(point) for point in points]
 
 
+@without_unchecked_warnings()
 def _attempt(
     function: Function, sequence: str | None, parameters: Mapping[str, object], point: Point
 ) -> Trial | Skipped:
@@ -150,12 +157,13 @@ def _attempt(
         made = function(**point)
         if not isinstance(made, Design | Program):
             raise IronError(f"the function returned {made!r}, not a Design", here(), hint="end it with `return design`")
-        profile = (compile(made) if isinstance(made, Design) else made).sequence(sequence).profile(**parameters)
+        program = compile(made) if isinstance(made, Design) else made
+        profile = program.sequence(sequence).profile(**parameters)
     except _REFUSALS as error:
         if isinstance(error, IronError):
             return Skipped(point, error.message, error.at)
         return Skipped(point, f"{type(error).__name__}: {error}".removesuffix(": "), None)
-    return Trial(point, profile.seconds, profile.limit, profile.bottleneck, len(profile.cores))
+    return Trial(point, profile.seconds, profile.limit, profile.bottleneck, len(profile.cores), program.unchecked)
 
 
 def _text(value: object) -> str:

@@ -11,7 +11,7 @@ import iron
 from benchmarks.timing_effects import pipeline
 from iron.cli import main
 
-SCALE = str(Path(__file__).parent.parent / "programming_examples" / "scale.py")
+SCALE = str(Path(__file__).parents[2] / "programming_examples" / "scale.py")
 SPACE = {"size": [64, 1024, 32768], "depth": [1, 2]}
 
 

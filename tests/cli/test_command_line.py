@@ -108,6 +108,7 @@ def test_bad_input_gets_one_error_and_leaves_nothing(iron, arguments, words):
         ("from iron import Design\ndef f() -> Design: pass\n", "returned None"),
         ("from iron import Design\ndef f() -> Design: pass\ndef g() -> Design: pass\n", "several, 'f' and 'g'"),
         ("", "has none"),
+        ("import sys\nsys.exit(0)\n", "exits while it is being loaded"),
         ("\0", "not Python source"),
     ],
 )
@@ -126,7 +127,30 @@ def test_a_cut_off_binary_is_refused(iron):
 
 def test_the_bytes_do_not_depend_on_the_process(tmp_path):
     script = "import iron, random_designs as r; print(iron.compile(r.random_design(21, 'npu1').design).files())"
-    path = os.pathsep.join([str(Path(__file__).parent), str(Path(__file__).parent.parent)])
+    path = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
     environments = [os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": path} for seed in "12"]
     first, second = (subprocess.check_output([sys.executable, "-c", script], env=env) for env in environments)
     assert first == second
+
+
+@pytest.mark.parametrize(
+    "header",
+    [b"(2, 8, , }", b"(99999999999999999999999,), }", b"(4294967296, 4294967296), }", b"(-2, 8), }", b"(2, 8), []: 1}"],
+)
+def test_a_damaged_npy_file_is_named(iron, header):
+    np.save("in.npy", np.zeros((2, 8), np.int16))
+    whole = b"(2, 8), }".ljust(40)
+    Path("in.npy").write_bytes(Path("in.npy").read_bytes().replace(whole, header.ljust(40)))
+    status, text = iron("run", "-P", "gain=1", "-i", "src=in.npy")
+    assert (status, text.startswith("error: in.npy is not a whole .npy file")) == (1, True), text
+
+
+def test_big_endian_floats_stand_for_bfloat16(iron):
+    np.save("in.npy", np.arange(16, dtype=">f4").reshape(2, 8))
+    assert iron("run", "-D", "dtype=bf16", "-P", "gain=2", "-i", "src=in.npy", "-o", "out")[0] == 0
+    np.testing.assert_array_equal(np.load("out/dst.npy"), np.load("in.npy") * 2)
+
+
+def test_an_annotation_that_only_a_type_checker_knows_is_no_fault(iron):
+    Path("typed.py").write_text(DESIGN.replace("negate: bool", "negate: Flag"), encoding="utf-8")
+    assert iron("check", "-D", "negate=true", "-D", "extra=0", file="typed.py")[0] == 0
