@@ -26,6 +26,7 @@ each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: scri
 
 
 @each_script
+@pytest.mark.filterwarnings("error::iron.UncheckedWarning")
 def test_script_checks_itself_on_both_devices(script, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")

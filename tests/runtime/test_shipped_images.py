@@ -34,6 +34,7 @@ def test_an_example_equals_its_numpy_reference(script, device):
 
 @devices
 @pytest.mark.parametrize("name", LIBRARY)
+@pytest.mark.filterwarnings("error::iron.UncheckedWarning")
 def test_a_library_design_equals_its_run_in_numpy(name, device):
     design = LIBRARY[name](device=device)
     program = iron.compile(design)
