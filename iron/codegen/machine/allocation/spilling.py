@@ -87,7 +87,9 @@ class _Spiller:
         register = old.register
         part_bytes = CHUNK if register.file in WIDE_FILES else WORD
         # Of a padded register only the lower half is kept. Its stand-in has zeros in the upper.
-        kept = 1 if register.padded or register.zero_top else register.size
+        # Nor is there room for an upper half that nothing writes.
+        last = max((n for n, part in enumerate(register.parts) if part in self.stored), default=0)
+        kept = 1 if register.padded or register.zero_top else 1 << last.bit_length()
         if register not in self.slots:
             self.slots[register] = StackSlot(kept * part_bytes)
         count = min(old.size, kept - old.start)
