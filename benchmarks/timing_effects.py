@@ -15,7 +15,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, core, runtime_sequence
-from iron.report.units import si
+from iron.report.quantities import si
 
 
 def pipeline(objects: int, size: int = 1024, depth: int = 2, passes: int = 1) -> Design:

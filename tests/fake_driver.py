@@ -20,7 +20,7 @@ from loaded_images import array_with
 
 import iron
 from iron.runtime.hardware import node
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 
 HEAP, HEAP_BASE, NO_ADDRESS = 64 << 20, 0x400_0000, 2**64 - 1
 SHMEM, DEV_HEAP, DEV, CMD = 1, 2, 3, 4

@@ -16,7 +16,7 @@ import iron
 from iron.formats import elf as elf_format
 from iron.formats import elf_file, txn
 from iron.formats import xclbin as xclbin_format
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 
 xclBOSyncDirection = enum.Enum("xclBOSyncDirection", "XCL_BO_SYNC_BO_TO_DEVICE XCL_BO_SYNC_BO_FROM_DEVICE")
 ert_cmd_state = enum.Enum("ert_cmd_state", "ERT_CMD_STATE_COMPLETED ERT_CMD_STATE_TIMEOUT ERT_CMD_STATE_ERROR")

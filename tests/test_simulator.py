@@ -10,7 +10,7 @@ from iron import Design, ObjectFifo, core
 from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, register_address
 from iron.device.tiles import DEVICES, MEM, Coord
 from iron.formats import txn
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 
 DEVICE, HOST, LINK = DEVICES["npu1_1col"], Coord(0, 0), Coord(0, 1)
 FILL, DRAIN = (register_address(HOST, f"{direction}_queue") for direction in ("mm2s", "s2mm"))

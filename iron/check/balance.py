@@ -17,14 +17,14 @@ Counts = dict[str, int | None]
 
 def count_objects(graph: Graph, traffic: Mapping[str, Traffic], streams: Mapping[int, Sequence[Run]]) -> Counts:
     """Count each FIFO's objects from the cores' traffic and the host's runs, and refuse ends that disagree."""
-    counter = _Counter(graph, traffic, streams)
+    counter = _ObjectCounter(graph, traffic, streams)
     for name in in_link_order(graph):
         counter.count(name)
     raise_together(counter.errors)
     return _spread_doubt(graph, traffic, counter.given)
 
 
-class _Counter:
+class _ObjectCounter:
     def __init__(self, graph: Graph, traffic: Mapping[str, Traffic], streams: Mapping[int, Sequence[Run]]) -> None:
         self.graph, self.traffic, self.streams = graph, traffic, streams
         self.given: Counts = {}

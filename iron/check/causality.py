@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from math import gcd
 
 from iron.check.network import HostChannel, Network
-from iron.dataflow.script import Repeat, units_given, units_taken
+from iron.dataflow.script import CountedLoop, units_given, units_taken
 
 _MOST_OBJECTS = 50_000
 """How many objects are followed one by one through a dataflow that has no short period."""
@@ -97,7 +97,7 @@ class Causality:
                 if any(units_taken(node, port) for port in takes) or any(units_given(node, port) for port in gives)
             ]
             one_loop = on_path[0] if len(on_path) == 1 else None
-            times = gcd(times, one_loop.trips if isinstance(one_loop, Repeat) else 1)
+            times = gcd(times, one_loop.trips if isinstance(one_loop, CountedLoop) else 1)
         return sink.words // times if times and source.words == sink.words else max(source.words, sink.words)
 
     def _between(self, first: int, last: int) -> set[int]:

@@ -32,7 +32,7 @@ _NEXT_SIZES = 8
 _MOST_SIZES_TRIED = 128
 
 
-class Shape(Struct, frozen=True):
+class LaunchShape(Struct, frozen=True):
     """Which sequence runs, and the values of the parameters that set its sizes and trip counts."""
 
     sequence: RuntimeSequence
@@ -47,7 +47,7 @@ class Shape(Struct, frozen=True):
 class Launch(Struct, frozen=True):
     """A launch whose FIFOs balance."""
 
-    shape: Shape
+    shape: LaunchShape
     traffic: Mapping[str, Traffic]
     steps: Sequence[Step]
     streams: Mapping[int, Sequence[Run]]
@@ -92,8 +92,8 @@ def shaping_parameters(graph: Graph, sequence: RuntimeSequence) -> list[str]:
     return sorted(name for name in names if name.startswith(PARAMETER) and name != PARAMETER + SEQUENCE_NUMBER)
 
 
-def shape_of(sequence: RuntimeSequence, values: Mapping[str, int]) -> Shape:
-    return Shape(sequence, {**values, PARAMETER + SEQUENCE_NUMBER: sequence.number})
+def shape_of(sequence: RuntimeSequence, values: Mapping[str, int]) -> LaunchShape:
+    return LaunchShape(sequence, {**values, PARAMETER + SEQUENCE_NUMBER: sequence.number})
 
 
 def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> list[Launch]:
@@ -123,7 +123,7 @@ def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> 
     return launches
 
 
-def _just_below(graph: Graph, upper: Mapping[str, int], known: Shape) -> list[dict[str, int]]:
+def _just_below(graph: Graph, upper: Mapping[str, int], known: LaunchShape) -> list[dict[str, int]]:
     """Sizes to try where the upper bounds do not suit a sequence, largest first, down to a shape that does.
 
     A size mostly has to make whole objects or whole words, so these are the next few below each bound, and each bound
@@ -143,7 +143,7 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: Shape) -> list[di
     return [dict(zip(upper, point, strict=True)) for point in ranked[:_MOST_SIZES_TRIED]]
 
 
-def balance(graph: Graph, shape: Shape, subsume: bool) -> Launch:
+def balance(graph: Graph, shape: LaunchShape, subsume: bool) -> Launch:
     try:
         traffic = _traffic(graph, shape)
         steps = Expansion(graph, subsume=subsume).steps(shape.sequence, shape.values)
@@ -168,7 +168,7 @@ def recount(graph: Graph, launch: Launch) -> Launch:
     return replace(launch, counts=count_objects(graph, launch.traffic, launch.streams))
 
 
-def _in_launch(error: DesignError, graph: Graph, shape: Shape) -> DesignError:
+def _in_launch(error: DesignError, graph: Graph, shape: LaunchShape) -> DesignError:
     if values := shape.describe():
         error.notes += ((None, f"this is with {values}"),)
     if len(graph.sequences) > 1:
@@ -176,7 +176,7 @@ def _in_launch(error: DesignError, graph: Graph, shape: Shape) -> DesignError:
     return error
 
 
-def _traffic(graph: Graph, shape: Shape) -> dict[str, Traffic]:
+def _traffic(graph: Graph, shape: LaunchShape) -> dict[str, Traffic]:
     by_kernel: dict[Kernel, Traffic] = {}
     errors = []
     for name, core in {core.kernel: (name, core) for name, core in reversed(list(graph.cores.items()))}.values():

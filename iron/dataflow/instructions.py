@@ -15,7 +15,7 @@ from typing import Any, assert_never, final
 from msgspec import Struct
 
 from iron.dataflow.record import Account
-from iron.dataflow.script import Activity, Give, Process, Repeat, Script, Serve, Spend, Take, Transmit
+from iron.dataflow.script import Activity, CountedLoop, Give, Process, Script, Serve, Spend, Take, Transmit
 from iron.ir.diagnostics import Loc
 
 DONE = Activity("done", busy=False)
@@ -160,7 +160,7 @@ class Flattener:
                     code.append(Down(self._semaphore(process.source(node.port)), node.units, waiting, node.loc))
                 case Give():
                     code.append(Up(self._semaphore(process.target(node.port)), node.units))
-                case Repeat():
+                case CountedLoop():
                     counter = self._counter()
                     code.append(EnterLoop(counter, node.trips))
                     top = len(code)

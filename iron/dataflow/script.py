@@ -76,14 +76,14 @@ class Serve(Struct, frozen=True):
     activity: Activity
 
 
-class Repeat(Struct, frozen=True):
+class CountedLoop(Struct, frozen=True):
     trips: int
     body: Script
 
 
 Action = Take | Give | Spend | Transmit | Serve
 """Only a network with a clock may use the last three."""
-Node = Action | Repeat
+Node = Action | CountedLoop
 
 
 class Script:
@@ -99,7 +99,7 @@ class Script:
                 self.taken[node.port] = self.taken.get(node.port, 0) + node.units
             elif isinstance(node, Give):
                 self.given[node.port] = self.given.get(node.port, 0) + node.units
-            elif isinstance(node, Repeat):
+            elif isinstance(node, CountedLoop):
                 for port, units in node.body.taken.items():
                     self.taken[port] = self.taken.get(port, 0) + node.trips * units
                 for port, units in node.body.given.items():
@@ -112,7 +112,7 @@ class Script:
             return known
         at = bisect_left(self._given_so_far[port], units) - 1
         taken = {other: so_far[at] for other, so_far in self._taken_so_far.items()}
-        if isinstance(loop := self.nodes[at], Repeat):
+        if isinstance(loop := self.nodes[at], CountedLoop):
             whole_trips, rest = divmod(units - self._given_so_far[port][at] - 1, loop.body.given[port])
             for other, in_last_trip in loop.body.taken_before(port, rest + 1).items():
                 taken[other] += whole_trips * loop.body.taken[other] + in_last_trip
@@ -132,7 +132,7 @@ class Script:
         """The same loops with each action replaced. Loops that are left empty are dropped."""
         nodes: list[Node] = []
         for node in self.nodes:
-            if isinstance(node, Repeat):
+            if isinstance(node, CountedLoop):
                 nodes += repeated(node.trips, node.body.rewritten(change).nodes)
             else:
                 nodes += change(node)
@@ -155,7 +155,7 @@ class Script:
         for node in self.nodes:
             if isinstance(node, Take | Give):
                 yield node
-            elif isinstance(node, Repeat):
+            elif isinstance(node, CountedLoop):
                 for _ in range(node.trips):
                     yield from node.body.exchanges()
 
@@ -163,7 +163,7 @@ class Script:
         """How often each action is executed."""
         counts: Counter[Action] = Counter()
         for node in self.nodes:
-            if isinstance(node, Repeat):
+            if isinstance(node, CountedLoop):
                 for action, times in node.body.executions().items():
                     counts[action] += node.trips * times
             else:
@@ -172,13 +172,13 @@ class Script:
 
 
 def units_taken(node: Node, port: int) -> int:
-    if isinstance(node, Repeat):
+    if isinstance(node, CountedLoop):
         return node.trips * node.body.taken.get(port, 0)
     return node.units if isinstance(node, Take) and node.port == port else 0
 
 
 def units_given(node: Node, port: int) -> int:
-    if isinstance(node, Repeat):
+    if isinstance(node, CountedLoop):
         return node.trips * node.body.given.get(port, 0)
     return node.units if isinstance(node, Give) and node.port == port else 0
 
@@ -190,9 +190,9 @@ def repeated(trips: int, body: Iterable[Node]) -> list[Node]:
         return []
     if trips == 1:
         return nodes
-    if len(nodes) == 1 and isinstance(inner := nodes[0], Repeat):
-        return [Repeat(trips * inner.trips, inner.body)]
-    return [Repeat(trips, Script(nodes))]
+    if len(nodes) == 1 and isinstance(inner := nodes[0], CountedLoop):
+        return [CountedLoop(trips * inner.trips, inner.body)]
+    return [CountedLoop(trips, Script(nodes))]
 
 
 class PortBinding(Struct, Generic[Key], frozen=True):

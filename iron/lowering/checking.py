@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from iron.check.coverage import check_coverage
 from iron.check.deadlock import Deadlock
-from iron.check.indices import check_indices
+from iron.check.index_bounds import check_indices
 from iron.check.launch import Launch, LiveLaunch, extreme_launches, make_live, recount, with_more_room
 from iron.check.structure import check_ends, least_depths
 from iron.ir.diagnostics import DesignError, raise_together

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iron.check.launch import LiveLaunch, Shape, balance, make_live
+from iron.check.launch import LaunchShape, LiveLaunch, balance, make_live
 from iron.codegen.cores import Backend, Kernels
 from iron.codegen.machine.core import Style
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
@@ -61,7 +61,7 @@ class Lowered(Struct, frozen=True):
         events = schedule(live, lanes, reuse=optimize)
         return control_program(self.design, self.plan, live.launch.shape.sequence, lanes, events, optimize)
 
-    def check(self, shape: Shape) -> LiveLaunch:
+    def check(self, shape: LaunchShape) -> LiveLaunch:
         """Check a launch with other sizes against the configuration as it stands."""
         graph = self.design.graph
         live = make_live(graph, balance(graph, shape, self.options.optimize), may_grow=False)

@@ -14,7 +14,7 @@ from iron.device.tiles import SHIM
 from iron.ir.graph import End, Graph
 from iron.report.colours import GREY, fifo_colours, host_ends, tensor_colour
 from iron.report.markup import markup
-from iron.report.units import shortened
+from iron.report.quantities import shortened
 
 _HEIGHT, _PITCH, _LETTER, _MARGIN = 20, 28, 6.6, 16
 _LINE, _NAME = 11, 24

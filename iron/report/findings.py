@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from iron.dataflow.instructions import DONE
 from iron.device.tiles import CORE, Coord
 from iron.ir.physical import PhysicalDesign
-from iron.report.units import percent, si
+from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
 from iron.sim.timing.work import total
 

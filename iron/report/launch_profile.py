@@ -7,7 +7,7 @@ from pathlib import Path
 from iron.check.launch import Launch
 from iron.emit.text import render
 from iron.report import findings
-from iron.report.units import percent, si
+from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
 
 

@@ -8,10 +8,10 @@ from iron.ir.physical import PhysicalDesign
 from iron.report import memory_maps
 from iron.report.dataflow import dataflow_svg
 from iron.report.markup import markup
-from iron.report.patterns import access_patterns
 from iron.report.placement import placement_svg
+from iron.report.quantities import percent, si
+from iron.report.tensor_maps import access_patterns
 from iron.report.timeline import timeline_svg
-from iron.report.units import percent, si
 from iron.sim.timing.costs import TABLE
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from iron.ir.diagnostics import listed, plural
 from iron.ir.physical import Hop, PhysicalDesign, Route
 from iron.report.colours import fifo_colours
 from iron.report.markup import markup
-from iron.report.units import percent, shortened
+from iron.report.quantities import percent, shortened
 
 _CELL = 142, 84
 _GAP, _MARGIN, _LANE = 6, 6, 4

@@ -8,9 +8,9 @@ import numpy as np
 
 from iron.report.colours import fifo_colours
 from iron.report.markup import markup
-from iron.report.units import percent, shortened, si
+from iron.report.quantities import percent, shortened, si
 from iron.sim.timing import Estimate
-from iron.sim.timing.parts import Part
+from iron.sim.timing.parts import TimedPart
 
 _BINS, _BIN, _LEVELS = 300, 3, 10
 _LEFT, _TOP, _RIGHT, _PITCH = 170, 24, 48, 13
@@ -41,7 +41,7 @@ def timeline_svg(estimate: Estimate) -> str:
     )
 
 
-def _lane(estimate: Estimate, y: int, part: Part, label: str, colour: str) -> Row:
+def _lane(estimate: Estimate, y: int, part: TimedPart, label: str, colour: str) -> Row:
     record, paths, at = estimate.record, dict[float, str](), _LEFT
     # Rounding up keeps the shortest bursts visible.
     for level, bins in groupby(np.ceil(record.busy_shares(part, _BINS) * _LEVELS - 1e-6).tolist()):

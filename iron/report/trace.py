@@ -10,7 +10,7 @@ import numpy as np
 from iron.dataflow.instructions import DONE
 from iron.device.tiles import ROWS, SHIM, Coord
 from iron.sim.timing import Estimate
-from iron.sim.timing.parts import Part
+from iron.sim.timing.parts import TimedPart
 
 MOST_SPANS = 100_000
 """Spans of the record that are written out."""
@@ -36,7 +36,7 @@ def _events(estimate: Estimate) -> Iterator[_Event]:
         yield from [event | track for event in slices(part)]
 
 
-def _tracks(estimate: Estimate) -> Iterator[tuple[Coord | None, str, Part]]:
+def _tracks(estimate: Estimate) -> Iterator[tuple[Coord | None, str, TimedPart]]:
     yield None, "control code", estimate.host.control
     for core in estimate.cores:
         yield estimate.design.cores[core.part.name].tile, f"core {core.part.name!r}", core.part
@@ -46,7 +46,7 @@ def _tracks(estimate: Estimate) -> Iterator[tuple[Coord | None, str, Part]]:
                 yield tile, f"{direction.name} {number}: {part.name}", part
 
 
-def _slices(estimate: Estimate, part: Part) -> list[_Event]:
+def _slices(estimate: Estimate, part: TimedPart) -> list[_Event]:
     """Cores and the control code also show what they wait for. An idle channel is a gap."""
     record, stalls = estimate.record, part.kind in ("core", "control")
     horizon = record.spans[3 * MOST_SPANS - 1] if len(record.spans) > 3 * MOST_SPANS else record.cycles

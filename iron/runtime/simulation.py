@@ -7,8 +7,8 @@ import numpy as np
 from iron.ir.diagnostics import SimulationError, listed
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
+from iron.sim.host_memory import HostMemory
 from iron.sim.machine import Machine, Progress
-from iron.sim.memory import HostMemory
 
 
 class Simulation:

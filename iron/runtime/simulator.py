@@ -14,8 +14,8 @@ import numpy as np
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
 from iron.runtime.simulation import Simulation
-from iron.sim.engine import Action
 from iron.sim.machine import LONGEST_TAPE, Machine, Progress
+from iron.sim.scheduler import Action
 
 _TAPES = 8
 _PROGRESS_STEPS = 100
@@ -54,13 +54,13 @@ class SimulatorBackend(Simulation):
         if tape := self._tapes.get(key):
             self._play(tape, job, machine.progress)
             return
-        machine.array.engine.tape = [] if tapeable else None
+        machine.array.scheduler.tape = [] if tapeable else None
         super()._launch(job)
-        if (actions := machine.array.engine.tape) is not None and all(core.image.loops for core in machine.cores):
-            self._tapes[key] = _Tape(actions, machine.array.engine.host_words, self._state())
+        if (actions := machine.array.scheduler.tape) is not None and all(core.image.loops for core in machine.cores):
+            self._tapes[key] = _Tape(actions, machine.array.scheduler.host_words, self._state())
             while len(self._tapes) > _TAPES or sum(len(t.actions) for t in self._tapes.values()) > LONGEST_TAPE:
                 del self._tapes[next(iter(self._tapes))]
-        machine.array.engine.tape = None
+        machine.array.scheduler.tape = None
 
     def _state(self) -> _State:
         return _State(

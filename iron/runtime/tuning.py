@@ -16,7 +16,7 @@ from iron.design import Design
 from iron.emit.text import render
 from iron.ir.diagnostics import DesignError, IronError, LaunchError, Loc, SimulationError, here, plural
 from iron.report.findings import Limit
-from iron.report.units import si
+from iron.report.quantities import si
 from iron.runtime.program import Program, compile
 from iron.runtime.unchecked import warn_unchecked, without_unchecked_warnings
 

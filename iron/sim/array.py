@@ -10,20 +10,20 @@ from iron.device.registers import registers_of, split_address
 from iron.device.tiles import CORE, MEM, NPU1, SHIM, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import Array
-from iron.sim import streams
+from iron.sim import switches
+from iron.sim.address_space import AddressSpace
 from iron.sim.core_ports import CoreInput, CoreOutput
 from iron.sim.dma import DmaChannel, Receiver, Sender, may_reach_neighbours
-from iron.sim.engine import Actor, Engine, Lock
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 from iron.sim.races import Races
-from iron.sim.register_file import RegisterFile
+from iron.sim.scheduler import Actor, LockState, Scheduler
 
 
 class Arbiter:
     """Passes one packet at a time."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.waiters = engine, list[Actor]()
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.waiters = scheduler, list[Actor]()
         self.owner: Actor | None = None
 
     def claim(self, sender: Actor) -> bool:
@@ -35,18 +35,18 @@ class Arbiter:
     def free(self) -> None:
         self.owner = None
         while self.waiters:
-            self.engine.wake(self.waiters.pop())
+            self.scheduler.wake(self.waiters.pop())
 
 
-class Route:
-    def __init__(self, array: ArrayState, path: streams.Path) -> None:
+class TracedRoute:
+    def __init__(self, array: ArrayState, path: switches.Path) -> None:
         self.receivers = [array.receiver(channel) for channel, _ in path.sinks]
         self.header_receivers = [array.receiver(channel) for channel, header in path.sinks if header]
-        self.arbiters = [array.arbiters.setdefault(key, Arbiter(array.engine)) for key in path.arbiters]
+        self.arbiters = [array.arbiters.setdefault(key, Arbiter(array.scheduler)) for key in path.arbiters]
         self.dead_end = next(iter(path.dead_ends), None if path.sinks else "it reaches no DMA")
 
 
-class ArrayState(RegisterFile):
+class ArrayState(AddressSpace):
     """The registers and memories, with the locks, DMA channels and routes that they describe."""
 
     def __init__(
@@ -54,10 +54,10 @@ class ArrayState(RegisterFile):
     ) -> None:
         """`names` gives the user's words for a `Channel`, or for a lock by (tile, number)."""
         super().__init__(columns)
-        self.names, self.engine = names, Engine(seed)
+        self.names, self.scheduler = names, Scheduler(seed)
         self.host, self.races = HostMemory(), races
         self._mirrors_west = races.tolerated and generation == NPU1.code
-        self.locks: dict[tuple[Coord, int], Lock] = {}
+        self.locks: dict[tuple[Coord, int], LockState] = {}
         self.channels: dict[Channel, DmaChannel] = {}
         self.arbiters: dict[tuple[Coord, int], Arbiter] = {}
         self._channels_of: dict[Coord, list[DmaChannel]] = defaultdict(list)
@@ -71,14 +71,14 @@ class ArrayState(RegisterFile):
         for state in self.tiles.values():
             for part in (state.registers, state.iterations, state.program):
                 part.clear()
-        for table in (self.locks, self.channels, self.arbiters, self._channels_of, self.engine.ready):
+        for table in (self.locks, self.channels, self.arbiters, self._channels_of, self.scheduler.ready):
             table.clear()
         self.on_switch_write()
 
-    def lock(self, tile: Coord, number: int) -> Lock:
+    def lock(self, tile: Coord, number: int) -> LockState:
         if (tile, number) not in self.locks:
             name = self.names.get((tile, number)) or f"lock {number} of {tile.kind.name} {tile}"
-            self.locks[tile, number] = Lock(self.engine, name)
+            self.locks[tile, number] = LockState(self.scheduler, name)
         return self.locks[tile, number]
 
     def channel(self, channel: Channel) -> DmaChannel:
@@ -126,9 +126,9 @@ class ArrayState(RegisterFile):
         tile = channel.tile if window == 0 and self._mirrors_west and not has_west else self.reached(channel, window)
         return self.tile(tile).memory, offset, f"the memory of tile {tile}"
 
-    def route(self, sender: Sender, packet: int | None) -> Route:
+    def route(self, sender: Sender, packet: int | None) -> TracedRoute:
         self._routed.append(sender)
-        sender.routes[packet] = Route(self, streams.trace_channel(self.read, self.columns, sender.id, packet))
+        sender.routes[packet] = TracedRoute(self, switches.trace_channel(self.read, self.columns, sender.id, packet))
         return sender.routes[packet]
 
     def token_fault(self, channel: Channel) -> str | None:
@@ -136,7 +136,7 @@ class ArrayState(RegisterFile):
         control = self.read(channel.tile, f"{channel.direction.name.lower()}_control", channel.number)
         key = channel.tile, registers.CHANNEL_CONTROL["controller_id"].decode(control)
         if key not in self._token_faults:
-            arrives = streams.trace(self.read, self.columns, key[0], switch.TOKEN_SLAVE, key[1]).reaches_controller
+            arrives = switches.trace(self.read, self.columns, key[0], switch.TOKEN_SLAVE, key[1]).reaches_controller
             self._token_faults[key] = (
                 None if arrives else f"no packet route carries controller id {key[1]} from tile {key[0]}"
             )

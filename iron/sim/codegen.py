@@ -1,7 +1,7 @@
 """A kernel as Python source, so that no tree is walked while it runs.
 
 Lock operations, and the loops and branches around them, become a generator. Each stretch of arithmetic
-between them becomes a plain function, which the engine can put on its tape.
+between them becomes a plain function, which the scheduler can put on its tape.
 """
 
 from collections import Counter, defaultdict
@@ -42,8 +42,8 @@ from iron.ir.kernel import (
     walk,
     writes,
 )
-from iron.sim import tiles
-from iron.sim.tiles import View
+from iron.sim import tile_views
+from iron.sim.tile_views import View
 
 _INDEX_OPS = {
     "mul": "({} * {})",
@@ -224,7 +224,7 @@ class _Writer:
     def _product(self, product: MatMul) -> str:
         (a, a_key), (b, b_key) = self._place(product.a.ref), self._place(product.b.ref)
         operands = (view if key == "..." else f"{view}[{key}]" for view, key in ((a, a_key), (b, b_key)))
-        return f"{self._constant(tiles.multiplier(product))}({', '.join(operands)})"
+        return f"{self._constant(tile_views.multiplier(product))}({', '.join(operands)})"
 
     def _value(self, expr: Expr) -> str:
         match expr:
@@ -243,7 +243,7 @@ class _Writer:
                     return f"({values[0]} {symbol} {values[1]})"
                 return f"{self._constant(arithmetic.function_of(op, dtype))}({', '.join(values)})"
             case Reduce(_, arg):
-                return f"{self._constant(tiles.reducer(expr))}({self._value(arg)})"
+                return f"{self._constant(tile_views.reducer(expr))}({self._value(arg)})"
             case MatMul(acc=acc, dtype=dtype):
                 addend = f" + {self._value(acc)}.astype({self._constant(expr.wide)})" if acc else ""
                 return f"({self._product(expr)}{addend}).astype({self._constant(dtype)}, copy=False)"

@@ -10,8 +10,8 @@ from typing import Protocol, assert_never
 from iron.device.tiles import DDR_WINDOW, SCRATCHPAD_SLOTS, TRANSLATED_ARGUMENTS, WORD, Channel, Coord, Direction
 from iron.formats import txn
 from iron.ir.diagnostics import LaunchError, SimulationError
-from iron.sim.memory import HostMemory
-from iron.sim.register_file import RegisterFile
+from iron.sim.address_space import AddressSpace
+from iron.sim.host_memory import HostMemory
 
 _ADDRESS_BITS = 48
 _WITHOUT_EFFECT = ("noop", "preempt", "record_timer")
@@ -29,7 +29,7 @@ class Waiter(Protocol):
 class CommandProcessor:
     """Runs the operations of one launch, or of one configuration."""
 
-    def __init__(self, array: RegisterFile, waiter: Waiter, arguments: int = 0, scratchpad: Sequence[int] = ()) -> None:
+    def __init__(self, array: AddressSpace, waiter: Waiter, arguments: int = 0, scratchpad: Sequence[int] = ()) -> None:
         """`arguments` is how many host buffers the launch has. `scratchpad` is the table that the host has filled."""
         self._array, self._waiter, self._arguments, self._scratchpad = array, waiter, arguments, scratchpad
         self._table: list[int] = []

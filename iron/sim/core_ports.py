@@ -13,15 +13,16 @@ import numpy as np
 from iron.device import registers, switch
 from iron.device.tiles import Channel
 from iron.ir.dtypes import UINT32
-from iron.sim.dma import STREAM_WORDS, Block, Burst, Receiver, Sender
-from iron.sim.engine import Actor
+from iron.sim.copies import Payload
+from iron.sim.dma import STREAM_WORDS, Burst, Receiver, Sender
+from iron.sim.scheduler import Actor
 
 if TYPE_CHECKING:
     from iron.sim.array import ArrayState
 
 
-def _one_word(word: int) -> Block:
-    return Block(np.array([word], UINT32), 0, ((1, 1),), 1)
+def _one_word(word: int) -> Payload:
+    return Payload(np.array([word], UINT32), 0, ((1, 1),), 1)
 
 
 class CoreInput(Receiver):
@@ -40,7 +41,7 @@ class CoreInput(Receiver):
         self._reader = reader
         if not self._words:
             return None
-        self.engine.wake(self)
+        self.scheduler.wake(self)
         return self._words.popleft()
 
     def begin(self) -> bool:
@@ -52,7 +53,7 @@ class CoreInput(Receiver):
         self._words.append((int(self.block.memory[0]), self.at_packet_end))
         self.moving, self.position = False, 0
         if self._reader:
-            self.engine.wake(self._reader)
+            self.scheduler.wake(self._reader)
 
 
 class CoreOutput(Sender):
@@ -75,14 +76,14 @@ class CoreOutput(Sender):
         self.bursts.append(
             Burst(_one_word(word), route, route.header_receivers if is_header else route.receivers, last)
         )
-        self.engine.wake(self)
+        self.scheduler.wake(self)
         return True
 
     def step(self) -> None:
         while self.bursts and self._deliver(self.bursts[0]):
             self.bursts.popleft()
         if self._writer and len(self.bursts) < STREAM_WORDS:
-            self.engine.wake(self._writer)
+            self.scheduler.wake(self._writer)
             self._writer = None
 
     def _routes_packets(self) -> bool:

@@ -19,8 +19,8 @@ from iron.ir.kernel import Call, Operand, Ref, Require
 from iron.ir.physical import Binding, CoreImage, Storage
 from iron.sim.array import ArrayState
 from iron.sim.codegen import compile_kernel
-from iron.sim.engine import Actor, Lock
-from iron.sim.tiles import View
+from iron.sim.scheduler import Actor, LockState
+from iron.sim.tile_views import View
 
 
 class RingPort:
@@ -107,7 +107,7 @@ class CascadeWire:
     """What the two ends of a cascade share."""
 
     def __init__(self, array: ArrayState) -> None:
-        self.offered, self.taken = Lock(array.engine, "a cascade"), Lock(array.engine, "a cascade")
+        self.offered, self.taken = LockState(array.scheduler, "a cascade"), LockState(array.scheduler, "a cascade")
         self.data: Array | None = None
         """The producer's buffer."""
 
@@ -119,7 +119,7 @@ class CoreActor(Actor):
     """Runs its body once for each launch that it is told of."""
 
     def __init__(self, array: ArrayState, image: CoreImage, cascades: Cascades) -> None:
-        self.array, self.image, self.cascades, self.do = array, image, cascades, array.engine.do
+        self.array, self.image, self.cascades, self.do = array, image, cascades, array.scheduler.do
         self.compiled = compiled = compile_kernel(image.kernel)
         self.views = [view.of(self.flat(image.storage[number])) for number, view in compiled.own_views]
         self.scalars: dict[int, object] = {}
@@ -141,7 +141,7 @@ class CoreActor(Actor):
         return memory[storage.address : storage.address + storage.nbytes].view(storage.dtype)
 
     def step(self) -> None:
-        self.array.engine.core_steps += 1
+        self.array.scheduler.core_steps += 1
         if self.body is None:
             if not self.enabled or self.finished or not (self.gate.acquire(-1, self) if self.gate else self.owed):
                 return
@@ -152,7 +152,7 @@ class CoreActor(Actor):
         self.site = next(self.body, None)
         if self.site is None:
             self.body, self.finished = None, not self.image.loops
-            self.array.engine.wake(self)
+            self.array.scheduler.wake(self)
             for port in (port for port in self.ports if port.holding):
                 message = (
                     f"core {self.image.name!r} ends still holding {plural(port.holding, 'object')} of {port.fifo!r}"

@@ -12,45 +12,15 @@ from iron.device.switch import packet_header
 from iron.device.tiles import MEM, NEIGHBOUR_CHANNELS, QUEUE_DEPTH, SHIM, Channel
 from iron.ir import pattern
 from iron.ir.diagnostics import SimulationError
-from iron.ir.dtypes import UINT32, Array
-from iron.sim.engine import Action, Actor, Lock
-from iron.sim.memory import copying, strided
+from iron.ir.dtypes import UINT32
+from iron.sim.copies import Payload, copying, strided
+from iron.sim.scheduler import Actor, LockState
 
 if TYPE_CHECKING:
-    from iron.sim.array import ArrayState, Route
+    from iron.sim.array import ArrayState, TracedRoute
 
 STREAM_WORDS = 6
 """What a stream holds when nothing receives: the FIFO of one switch port."""
-
-
-class Block:
-    """The words of one run of a descriptor."""
-
-    __slots__ = ("actions", "dims", "length", "memory", "offset", "overlapping", "refill", "whole")
-
-    def __init__(self, memory: Array, offset: int, dims: pattern.Dims, length: int, written: bool = False) -> None:
-        self.memory, self.offset, self.dims, self.length = memory, offset, dims, length
-        self.overlapping = written and not pattern.is_injective(dims)
-        self.refill: Action | None = None
-        """Copies the data into `memory`, where that is a padded copy."""
-        self.whole: list[Array] | None = None
-        self.actions: dict[Block, Action] = {}
-        """How to copy all of this into each block of the same length that has taken it."""
-
-    def pieces(self, start: int, length: int) -> list[Array]:
-        if length == self.length and self.whole:
-            return self.whole
-        if len(self.dims) == 1 and length < self.length:
-            step = self.dims[0][1]
-            return [self.memory[self.offset + start * step : self.offset + (start + length) * step : step]]
-        parts = [(self.offset + at, pattern.normalise(dims)) for at, dims in pattern.cut(self.dims, start, length)]
-        if self.overlapping:
-            # NumPy does not say which of two writes to one address wins, so write a row at a time.
-            parts = [(int(at), dims[-1:]) for first, dims in parts for at in pattern.addresses(dims[:-1], first)]
-        pieces = [strided(self.memory, at, dims) for at, dims in parts]
-        if length == self.length:
-            self.whole = pieces
-        return pieces
 
 
 class Loaded:
@@ -58,11 +28,11 @@ class Loaded:
 
     def __init__(self, channel: DmaChannel, number: int, descriptor: Descriptor) -> None:
         self.channel, self.number, self.descriptor = channel, number, descriptor
-        self.blocks: dict[int, Block] = {}
+        self.blocks: dict[int, Payload] = {}
         self.acquire = channel.lock(descriptor.acquire[0]) if descriptor.acquire else None
         self.release = channel.lock(descriptor.release[0]) if descriptor.release else None
 
-    def block(self, iteration: int) -> Block:
+    def block(self, iteration: int) -> Payload:
         bd, channel = self.descriptor, self.channel
         memory, offset, name = channel.array.locate(channel.id, bd.address + iteration * bd.iteration.step)
         dims = bd.dims if bd.pad else pattern.normalise(bd.dims)
@@ -71,20 +41,20 @@ class Loaded:
             raise SimulationError(
                 f"{channel} descriptor {self.number} reaches byte {4 * end} of {name}, which has {memory.nbytes}"
             )
-        block = Block(memory, offset, dims, bd.length, written=not channel.sends)
+        block = Payload(memory, offset, dims, bd.length, written=not channel.sends)
         if bd.pad and channel.sends:
             shape = [before + size + after for (size, _), (before, after) in zip(dims, bd.pad, strict=True)]
             padded = np.full(shape, channel.array.read(channel.id.tile, "pad_value", channel.id.number), UINT32)
             if padded.size < bd.length:
                 raise SimulationError(f"{channel} descriptor {self.number} is longer than its padded pattern")
             inside = tuple(slice(before, before + size) for (size, _), (before, _) in zip(dims, bd.pad, strict=True))
-            block = Block(padded.reshape(-1), 0, ((padded.size, 1),), bd.length)
+            block = Payload(padded.reshape(-1), 0, ((padded.size, 1),), bd.length)
             block.refill = padded.__setitem__, (inside, strided(memory, offset, dims))
         self.blocks[iteration] = block
         return block
 
 
-class Task(NamedTuple):
+class QueuedTask(NamedTuple):
     first: int
     repeat: int
     token: bool
@@ -95,10 +65,10 @@ class DmaChannel(Actor):
     """Walks its queue. A subclass moves the data while `moving` is set."""
 
     def __init__(self, array: ArrayState, channel: Channel) -> None:
-        self.array, self.engine, self.id = array, array.engine, channel
+        self.array, self.scheduler, self.id = array, array.scheduler, channel
         self.sends, self.at_host = bool(channel.direction), channel.tile.kind is SHIM
         self.tile = array.tile(channel.tile)
-        self.tasks: deque[Task] = deque()
+        self.tasks: deque[QueuedTask] = deque()
         self.cache: dict[int, Loaded] = {}
         self.compresses = False
         self.tokens = 0
@@ -107,13 +77,13 @@ class DmaChannel(Actor):
         self.bd: int | None = None
         self.rounds = self.position = 0
         self.loaded: Loaded | None = None
-        self.block: Block | None = None
+        self.block: Payload | None = None
         self.moving = False
 
     def __str__(self) -> str:
         return self.array.names.get(self.id) or str(self.id)
 
-    def lock(self, number: int) -> Lock:
+    def lock(self, number: int) -> LockState:
         window, own = divmod(number, self.id.tile.kind.locks)
         return self.array.lock(self.array.reached(self.id, window), own)
 
@@ -130,8 +100,8 @@ class DmaChannel(Actor):
         while following is not None and following not in chain:
             chain.append(following)
             following = self._load(following).descriptor.next
-        self.tasks.append(Task(first, repeat, token, frozenset(chain)))
-        self.engine.wake(self)
+        self.tasks.append(QueuedTask(first, repeat, token, frozenset(chain)))
+        self.scheduler.wake(self)
 
     def forget(self, number: int) -> None:
         """A descriptor is being rewritten, so the channel must load it afresh."""
@@ -195,7 +165,7 @@ class DmaChannel(Actor):
 
     def restore(self, state: tuple[object, ...]) -> None:
         self.bd, self.rounds, self.position, self.loaded, self.block, self.moving = state  # type: ignore[assignment]
-        self.engine.wake(self)
+        self.scheduler.wake(self)
 
 
 class Receiver(DmaChannel):
@@ -211,9 +181,9 @@ class Receiver(DmaChannel):
             assert self.block
             if not self.block.length:
                 self.finish()
-                self.engine.wake(self)
+                self.scheduler.wake(self)
             while self.senders:
-                self.engine.wake(self.senders.pop())
+                self.scheduler.wake(self.senders.pop())
 
 
 class Burst:
@@ -221,7 +191,7 @@ class Burst:
 
     __slots__ = ("block", "ends_packet", "position", "receivers", "route")
 
-    def __init__(self, block: Block, route: Route, receivers: list[Receiver], ends_packet: bool) -> None:
+    def __init__(self, block: Payload, route: TracedRoute, receivers: list[Receiver], ends_packet: bool) -> None:
         self.block, self.route, self.receivers, self.ends_packet = block, route, receivers, ends_packet
         self.position = 0
 
@@ -230,7 +200,7 @@ class Sender(DmaChannel):
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
         self.bursts: deque[Burst] = deque()
-        self.routes: dict[int | None, Route] = {}
+        self.routes: dict[int | None, TracedRoute] = {}
         """By packet id, until a switch is written."""
         self.open_packet: int | None = None
         self.obstacle: object = None
@@ -243,7 +213,7 @@ class Sender(DmaChannel):
             self.bursts.popleft()
         if self.moving and not self.bursts:
             self.finish()
-            self.engine.wake(self)
+            self.scheduler.wake(self)
 
     def reset(self) -> None:
         super().reset()
@@ -261,15 +231,15 @@ class Sender(DmaChannel):
         route = self.routes.get(packet) or self.array.route(self, packet)
         self.open_packet = None if descriptor.ends_packet else packet
         if block.refill:
-            self.engine.do(block.refill[0], *block.refill[1])
+            self.scheduler.do(block.refill[0], *block.refill[1])
         if descriptor.packet and route.header_receivers:
             header = np.array([packet_header(self.id.tile, *descriptor.packet)], UINT32)
-            self.bursts.append(Burst(Block(header, 0, (), 1), route, route.header_receivers, False))
+            self.bursts.append(Burst(Payload(header, 0, (), 1), route, route.header_receivers, False))
         self.bursts.append(Burst(block, route, route.receivers, descriptor.ends_packet))
 
     def _deliver(self, burst: Burst) -> bool:
         """Move as much as the receivers take. Returns whether that was all."""
-        route, block, receivers, do = burst.route, burst.block, burst.receivers, self.engine.do
+        route, block, receivers, do = burst.route, burst.block, burst.receivers, self.scheduler.do
         if route.dead_end:
             self.obstacle = route.dead_end
             return False
@@ -295,12 +265,12 @@ class Sender(DmaChannel):
                 do(action[0], *action[1])
                 receiver.position += words
                 receiver.at_packet_end = burst.ends_packet and burst.position + words == block.length
-                self.engine.host_words += words * receiver.at_host
+                self.scheduler.host_words += words * receiver.at_host
                 if receiver.position == target.length:
                     receiver.finish()
-                    self.engine.wake(receiver) if self.engine.rng else receiver.step()
+                    self.scheduler.wake(receiver) if self.scheduler.rng else receiver.step()
             burst.position += words
-            self.engine.host_words += words * self.at_host
+            self.scheduler.host_words += words * self.at_host
         for arbiter in route.arbiters if burst.ends_packet else ():
             arbiter.free()
         return True
@@ -316,9 +286,9 @@ class Sender(DmaChannel):
         burst = self.bursts[-1]
         pieces = burst.block.pieces(burst.position, burst.block.length - burst.position)
         words = np.concatenate([piece.reshape(-1) for piece in pieces] or [np.zeros(0, UINT32)])
-        burst.block, burst.position = Block(words, 0, ((len(words), 1),), len(words)), 0
+        burst.block, burst.position = Payload(words, 0, ((len(words), 1),), len(words)), 0
         self.finish()
-        self.engine.wake(self)
+        self.scheduler.wake(self)
         return True
 
     def state(self) -> tuple[object, ...]:

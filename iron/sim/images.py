@@ -15,8 +15,8 @@ from iron.formats.image import Image
 from iron.ir.diagnostics import Hang, LaunchError, Note, SimulationError
 from iron.ir.physical import PhysicalDesign
 from iron.sim.hangs import hang
+from iron.sim.host_memory import HostMemory
 from iron.sim.machine import Machine
-from iron.sim.memory import HostMemory
 from iron.sim.vliw.errors import CoreFault
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class ImageMachine(Machine):
                 if not self._paused:
                     return False
                 while self._paused:
-                    self.array.engine.wake(self._paused.pop(0))
+                    self.array.scheduler.wake(self._paused.pop(0))
         except CoreFault as fault:
             raise self._explain(fault) from None
         return True
@@ -126,13 +126,13 @@ class ImageMachine(Machine):
             self._reset_core(tile)
         elif tile in self.running:
             self.running[tile].enabled = bool(control["enable"])
-            self.array.engine.wake(self.running[tile])
+            self.array.scheduler.wake(self.running[tile])
         elif control["enable"] and self.array.tile(tile).program:
             from iron.sim.vliw.actor import CoreActor
 
             isa = instruction_set(self._architecture)
             self.running[tile] = CoreActor(self.array, tile, isa, self._strict, self._links, self._count_turn)
-            self.array.engine.wake(self.running[tile])
+            self.array.scheduler.wake(self.running[tile])
 
     def _reset_core(self, tile: Coord) -> None:
         if actor := self.running.pop(tile, None):

@@ -18,7 +18,7 @@ from iron.sim.array import ArrayState
 from iron.sim.commands import CommandProcessor
 from iron.sim.cores import Cascades, CoreActor
 from iron.sim.hangs import core_notes, hang, names_of
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 from iron.sim.races import Races, ToleratedRaces
 
 Progress = Callable[[int], object]
@@ -93,10 +93,10 @@ class Machine:
         stream, array = decode_stream(bytes(control_code), "control code"), self.array
         if stream.generation != self.generation:
             raise LaunchError("the control code and the configuration are for different devices")
-        array.host, array.engine.host_words = host, 0
+        array.host, array.scheduler.host_words = host, 0
         for core in self.cores:
             core.owed += not core.gate
-            array.engine.wake(core)
+            array.scheduler.wake(core)
         with np.errstate(all="ignore"):
             self._execute(stream.ops, scratchpad)
         for channel in list(array.channels.values()):
@@ -120,23 +120,23 @@ class Machine:
             self._run_until(lambda: False)
 
     def _run_until(self, done: Callable[[], object]) -> bool:
-        engine, idle = self.array.engine, 0
-        while not done() and engine.ready and idle < _IDLE_BATCHES:
-            before = engine.host_words, engine.core_steps
-            engine.run(_BATCH, done)
-            idle = idle + 1 if before == (engine.host_words, engine.core_steps) else 0
-            if engine.tape and len(engine.tape) > LONGEST_TAPE:
-                engine.tape = None
+        scheduler, idle = self.array.scheduler, 0
+        while not done() and scheduler.ready and idle < _IDLE_BATCHES:
+            before = scheduler.host_words, scheduler.core_steps
+            scheduler.run(_BATCH, done)
+            idle = idle + 1 if before == (scheduler.host_words, scheduler.core_steps) else 0
+            if scheduler.tape and len(scheduler.tape) > LONGEST_TAPE:
+                scheduler.tape = None
             if self.progress:
-                self.progress(engine.host_words)
+                self.progress(scheduler.host_words)
         return bool(done())
 
     def wait_until(self, done: Callable[[], object], what: str) -> None:
         """Run the array just as far as a wait of the control code needs."""
         while not self._run_until(done):
-            if self.array.engine.ready or not any([sender.leave_in_stream() for sender in self.array.senders()]):  # noqa: C419
+            if self.array.scheduler.ready or not any([sender.leave_in_stream() for sender in self.array.senders()]):  # noqa: C419
                 raise self.hang(f"the control code waits for {what}, and nothing can move")
-            self.array.engine.tape = None
+            self.array.scheduler.tape = None
 
     def take_token(self, channel: Channel) -> None:
         """Run the array until a channel has a task-completion token, and use that up."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from iron.dataflow.components import cyclic_components
 from iron.dataflow.engine import Clock, Engine, TooLong
-from iron.dataflow.script import Activity, Give, PortBinding, Process, Repeat, Script, Serve, Spend, Take, Transmit
+from iron.dataflow.script import Activity, CountedLoop, Give, PortBinding, Process, Script, Serve, Spend, Take, Transmit
 
 CLOCK = Clock(cycles_per_word=1, cycles_per_host_word=1, hand_over=1)
 WORK = Activity("work")
@@ -21,7 +21,7 @@ def process(*nodes, ports=()):
 
 
 def loop(trips, *nodes):
-    return Repeat(trips, Script(nodes))
+    return CountedLoop(trips, Script(nodes))
 
 
 def timed(processes, initial, exact_turns=0, clock=CLOCK):

@@ -25,8 +25,8 @@ from iron.ir.graph import TensorDecl
 from iron.ir.runs import Run
 from iron.library import Example
 from iron.report import trace
-from iron.report.patterns import Sheet
-from iron.report.units import si
+from iron.report.quantities import si
+from iron.report.tensor_maps import Sheet
 
 EXAMPLES = Path(__file__).parents[2] / "programming_examples"
 

@@ -12,7 +12,7 @@ import pytest
 from peer import derive_all, needs_aiecc
 
 from iron.sim import Machine, RaceWarning
-from iron.sim.memory import HostMemory
+from iron.sim.host_memory import HostMemory
 
 TESTS = Path(os.environ.get("IRON_MLIR_AIE", "absent")) / "test" / "npu-xrt"
 pytestmark = [needs_aiecc, pytest.mark.skipif(not TESTS.is_dir(), reason="IRON_MLIR_AIE names no checkout of mlir-aie")]

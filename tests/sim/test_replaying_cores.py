@@ -13,8 +13,8 @@ from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
 from iron.device.switch import Port
 from iron.device.tiles import DEVICES, NPU1, Coord
 from iron.formats import cdo, image, pdi, txn
+from iron.sim.host_memory import POISON, HostMemory
 from iron.sim.images import ImageMachine
-from iron.sim.memory import POISON, HostMemory
 
 DEVICE = DEVICES["npu1_2col"]
 SHIM, MEMORY, LOWER, UPPER = (Coord(0, row) for row in range(4))

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from iron.check.launch import Launch, shaping_parameters
-from iron.dataflow.script import Give, Repeat, Script, Take
+from iron.dataflow.script import CountedLoop, Give, Script, Take
 from iron.device.tiles import SHIM, WORD
 from iron.ir import limits
 from iron.ir.affine import Affine
@@ -163,9 +163,9 @@ def _bursts(script: Script) -> Iterator[tuple[int, int]]:
     for node in script.nodes:
         if isinstance(node, Take | Give):
             yield node.port, node.units
-        elif isinstance(node, Repeat) and len(_totals(node.body)) == 1:
+        elif isinstance(node, CountedLoop) and len(_totals(node.body)) == 1:
             yield from ((port, node.trips * objects) for port, objects in _totals(node.body).items())
-        elif isinstance(node, Repeat):
+        elif isinstance(node, CountedLoop):
             for _ in range(node.trips):
                 yield from _bursts(node.body)
 
@@ -175,7 +175,7 @@ def _count_bursts(script: Script, port: int) -> int:
     for node in script.nodes:
         if isinstance(node, Take | Give) and node.port == port:
             count += 1
-        elif isinstance(node, Repeat) and port in _totals(node.body):
+        elif isinstance(node, CountedLoop) and port in _totals(node.body):
             count += 1 if len(_totals(node.body)) == 1 else node.trips * _count_bursts(node.body, port)
     return count
 

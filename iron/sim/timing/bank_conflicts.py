@@ -11,7 +11,7 @@ from math import gcd, lcm, prod
 
 from iron.codegen.machine.cycles import STACK
 from iron.codegen.main_function import symbols
-from iron.dataflow.script import Give, Repeat, Script
+from iron.dataflow.script import CountedLoop, Give, Script
 from iron.device.tiles import CORE, Coord
 from iron.ir.physical import CoreImage, Storage
 from iron.sim.timing.issue import Accesses, Issue
@@ -66,7 +66,7 @@ class _StallCounter:
                 stalls[node] += sum(cycles * self._in_cycle(accesses, heads) for accesses, cycles in node.meetings)
             elif isinstance(node, Give):
                 heads = self._moved(heads, {node.port: node.units}, 1)
-            elif isinstance(node, Repeat):
+            elif isinstance(node, CountedLoop):
                 steps = node.body.given
                 period = lcm(*(self._depths[port] // gcd(self._depths[port], step) for port, step in steps.items()))
                 for trip in range(min(period, node.trips)):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from iron.check.launch import Launch
 from iron.codegen.cores import CompiledCore
 from iron.dataflow.cascade import with_handshakes
-from iron.dataflow.script import Action, Activity, Node, PortBinding, Repeat, Script, Spend, Take
+from iron.dataflow.script import Action, Activity, CountedLoop, Node, PortBinding, Script, Spend, Take
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.sim.timing.bank_conflicts import bank_layout, mean_stalls
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.issue import COMPUTE, Issue, IssuedCode
-from iron.sim.timing.parts import Part
+from iron.sim.timing.parts import TimedPart
 from iron.sim.timing.work import Work, total
 
 _GATE = Activity("wait for", "its parameters", busy=False)
@@ -21,7 +21,7 @@ _SHORT = 48
 
 
 class TimedCore(NamedTuple):
-    part: Part
+    part: TimedPart
     work: Work
     conflicts: int
     """The cycles that it loses to bank conflicts."""
@@ -53,7 +53,7 @@ def timed_cores(
     scripts: dict[object, _PlacedCode] = {}
     for name, core in design.cores.items():
         if core.gate and name not in launch.gated:
-            yield TimedCore(Part(Script([]), (), "core", name), Work(), 0, 0, False, ())
+            yield TimedCore(TimedPart(Script([]), (), "core", name), Work(), 0, 0, False, ())
             continue
         ports = frozenset(port for port, binding in enumerate(core.ports) if launch.counts[binding.fifo] is not None)
         if (compiled[name], ports) not in codes:
@@ -63,7 +63,7 @@ def timed_cores(
         if key not in scripts:
             scripts[key] = _placed(code, core)
         script, work, conflicts, ahead = scripts[key]
-        part = Part(script, _ports(core), "core", name)
+        part = TimedPart(script, _ports(core), "core", name)
         yield TimedCore(part, work, conflicts, ahead, code.uses_peak_rates, code.assumptions)
 
 
@@ -90,10 +90,10 @@ def _with_fewer_events(script: Script) -> Script:
     """The same cycles and lock operations. In each block, short pieces are charged with the longest."""
     nodes: list[Node] = []
     for node in script.nodes:
-        if not isinstance(node, Repeat):
+        if not isinstance(node, CountedLoop):
             nodes.append(node)
         elif node.body.taken or node.body.given:
-            nodes.append(Repeat(node.trips, _with_fewer_events(node.body)))
+            nodes.append(CountedLoop(node.trips, _with_fewer_events(node.body)))
         else:
             nodes.append(Spend(node.trips * _cycles(node.body), COMPUTE))
     pieces = {at: node.cycles for at, node in enumerate(nodes) if isinstance(node, Spend)}
@@ -127,7 +127,7 @@ def _cycles_before_blocking(body: Script, core: CoreImage) -> int:
 def _in_order(script: Script) -> Iterator[Action]:
     """The actions in the order of execution. A loop that takes nothing is one piece."""
     for node in script.nodes:
-        if not isinstance(node, Repeat):
+        if not isinstance(node, CountedLoop):
             yield node
         elif node.body.taken:
             for _ in range(node.trips):

@@ -18,7 +18,7 @@ from iron.lowering.pipeline import Lowered
 from iron.sim.timing.core_time import TimedCore, timed_cores
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.host import Host, loading_nanoseconds
-from iron.sim.timing.parts import Part
+from iron.sim.timing.parts import TimedPart
 from iron.sim.timing.routes import TimedRoute, timed_routes
 
 STEPS = 12_000_000
@@ -35,7 +35,7 @@ class Estimate(Struct, frozen=True, dict=True):
     host: Host
     cores: Sequence[TimedCore]
     streams: Sequence[TimedRoute]
-    shims: Sequence[Part]
+    shims: Sequence[TimedPart]
     record: Record
     """From the first operation of the control code until every part is done."""
     assumptions: Sequence[str]
@@ -114,7 +114,7 @@ def estimate(
     return Estimate(lowered, costs, host, running, moving, shims, record, list(dict.fromkeys(assumptions)))
 
 
-def run_parts(parts: Sequence[Part], locks: Mapping[Hashable, int], costs: Costs, skip: bool = True) -> Record:
+def run_parts(parts: Sequence[TimedPart], locks: Mapping[Hashable, int], costs: Costs, skip: bool = True) -> Record:
     """Run parts against the clock, from these values of the locks. `skip=False` runs every event."""
     clock = Clock(WORD / costs.stream, costs.cycles_per_host_word, round(costs.hand_over), costs.duplex)
     engine = Engine(parts, locks, clock)

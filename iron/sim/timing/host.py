@@ -11,11 +11,11 @@ from iron.formats import txn
 from iron.ir import pattern
 from iron.ir.diagnostics import listed
 from iron.ir.physical import PhysicalDesign
+from iron.sim.address_space import AddressSpace
 from iron.sim.commands import CommandProcessor
-from iron.sim.memory import HostMemory
-from iron.sim.register_file import RegisterFile
+from iron.sim.host_memory import HostMemory
 from iron.sim.timing.costs import Costs
-from iron.sim.timing.parts import Part, rolled
+from iron.sim.timing.parts import TimedPart, rolled
 
 _START_UP = Activity("start a task")
 _IDLE = Activity("wait for a push", busy=False)
@@ -67,7 +67,7 @@ def loading_nanoseconds(configuration: Iterable[txn.Op], program_bytes: int, cos
     return sum(nanoseconds(op, costs) for op in configuration) + program_bytes / WORD * costs.block_word
 
 
-class _Listener(RegisterFile):
+class _Listener(AddressSpace):
     """Stands in for the array while control code runs, and notes what the command processor takes and gives."""
 
     def __init__(self, columns: int, fifos: Mapping[Channel, str]) -> None:
@@ -117,13 +117,13 @@ class Host:
             duration = Spend(costs.cycles(nanoseconds(op, costs)), _ACTIVITIES.get(type(op), _WRITING))
             nodes += [*listener.takes, duration, *listener.gives]
             listener.takes, listener.gives = [], []
-        self.control = Part(rolled(nodes), listener.ports.bindings(), "control", "the control code")
+        self.control = TimedPart(rolled(nodes), listener.ports.bindings(), "control", "the control code")
         self.tasks = listener.tasks
         self.charges = _charges(self.tasks, costs)
         self.descriptors = Counter(tile for tile, _ in listener.descriptors)
         """How many each shim uses."""
 
-    def shims(self, untimed: Collection[Channel]) -> Iterator[Part]:
+    def shims(self, untimed: Collection[Channel]) -> Iterator[TimedPart]:
         """The tasks of `untimed` channels run as if the array were always ready for them."""
         costs = self._costs
         for channel, tasks in sorted(self.tasks.items()):
@@ -143,7 +143,7 @@ class Host:
                     nodes.append(Give(0))
             queue = PortBinding[Hashable]((channel, "pushed"), (channel, "tokens"), _IDLE)
             name = f"the host's {'fill' if reads else 'drain'} of {self._fifos[channel]}"
-            yield Part(rolled(nodes), [queue], "shim", name, [channel])
+            yield TimedPart(rolled(nodes), [queue], "shim", name, [channel])
 
 
 def _charges(tasks: Mapping[Channel, Sequence[ShimTask]], costs: Costs) -> dict[Channel, list[float]]:

@@ -12,7 +12,7 @@ _LONGEST_PERIOD = 64
 """In waits."""
 
 
-class Part(Process[Hashable], frozen=True, eq=False):
+class TimedPart(Process[Hashable], frozen=True, eq=False):
     """A part of the array that has a timeline of its own. A hardware lock's key is (tile, number)."""
 
     kind: Literal["core", "stream", "shim", "control"]

@@ -14,11 +14,11 @@ from iron.ir.diagnostics import listed
 from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign, Route, Step
 from iron.sim.timing.costs import Costs
-from iron.sim.timing.parts import Part
+from iron.sim.timing.parts import TimedPart
 
 
 class TimedRoute(NamedTuple):
-    part: Part
+    part: TimedPart
     cycles: float
     """What all that it carries in the launch takes at its full rate."""
 
@@ -59,7 +59,7 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
         )
         body = [node for nodes, equal in groupby(bodies) for node in repeated(sum(1 for _ in equal), nodes)]
         script = Script(repeated(rounds // period, body))
-        part = Part(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
+        part = TimedPart(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
         at_host = any(channel.tile.kind is SHIM for channel in part.channels)
         per_word = costs.cycles_per_host_word if at_host else WORD / costs.stream
         yield TimedRoute(part, rounds * sum(graph.fifos[name].words for name in order) * per_word)

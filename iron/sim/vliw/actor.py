@@ -11,7 +11,7 @@ from iron.device.tiles import CORE, CORE_DATA_BASE, CORE_NEIGHBOURS, ROWS, WORD,
 from iron.ir import pattern
 from iron.sim.array import ArrayState
 from iron.sim.core_ports import CoreInput, CoreOutput
-from iron.sim.engine import Actor, Lock
+from iron.sim.scheduler import Actor, LockState
 from iron.sim.vliw.core import TURN, Core
 from iron.sim.vliw.errors import CoreFault, Fault
 from iron.sim.vliw.surroundings import Surroundings
@@ -48,7 +48,7 @@ class CoreActor(Actor, Surroundings):
         self._neighbours = [
             self._core_tile(Coord(tile.col + east, tile.row + north)) for east, north in CORE_NEIGHBOURS
         ]
-        self._locks: dict[int, Lock] = {}
+        self._locks: dict[int, LockState] = {}
         for number, neighbour in enumerate(self._neighbours):
             if neighbour:
                 state = array.tile(neighbour)
@@ -64,7 +64,7 @@ class CoreActor(Actor, Surroundings):
         except Fault as fault:
             address = self.core.pc if fault.address is None else fault.address
             raise CoreFault(f"in {self}, {fault}", self.tile, address) from None
-        self.array.engine.core_steps += 1
+        self.array.scheduler.core_steps += 1
         self._ran(self, self.core.issued - before)
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class CoreActor(Actor, Surroundings):
         if not self.core.is_waiting:
             return f"{self} is running, at {self.core.pc:#x}"
         lock = self.obstacle
-        what = f"{lock.name}, which is {lock.value}" if isinstance(lock, Lock) else lock
+        what = f"{lock.name}, which is {lock.value}" if isinstance(lock, LockState) else lock
         return f"{self} waits at {self.core.pc:#x} for {what}"
 
     # What the core asks for.
@@ -140,7 +140,7 @@ class CoreActor(Actor, Surroundings):
         exists = 0 <= tile.col < self.array.columns and 0 <= tile.row < ROWS
         return tile if exists and tile.kind is CORE else None
 
-    def _find_lock(self, number: int) -> Lock:
+    def _find_lock(self, number: int) -> LockState:
         window, own = divmod(number, CORE.locks)
         if not (home := self._neighbours[window]):
             raise Fault(f"uses lock {number}, of a neighbour that is not there")
@@ -157,7 +157,7 @@ class CoreActor(Actor, Surroundings):
 
     def _wake(self, link: CascadeLink) -> None:
         if link.waiter:
-            self.array.engine.wake(link.waiter)
+            self.array.scheduler.wake(link.waiter)
             link.waiter = None
 
     def _register_address(self, address: int) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from iron.sim.memory import POISON
+from iron.sim.host_memory import POISON
 from iron.sim.vliw.native.lanes import (
     Lanes,
     from_scalar,

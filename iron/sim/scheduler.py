@@ -23,7 +23,7 @@ class Actor:
         raise NotImplementedError
 
 
-class Engine:
+class Scheduler:
     """Runs woken actors in turn or, given a seed, in random order."""
 
     def __init__(self, seed: int | None) -> None:
@@ -55,11 +55,11 @@ class Engine:
             steps -= 1
 
 
-class Lock:
-    __slots__ = ("engine", "name", "value", "waiters")
+class LockState:
+    __slots__ = ("name", "scheduler", "value", "waiters")
 
-    def __init__(self, engine: Engine, name: str) -> None:
-        self.engine, self.name, self.value = engine, name, 0
+    def __init__(self, scheduler: Scheduler, name: str) -> None:
+        self.scheduler, self.name, self.value = scheduler, name, 0
         self.waiters: list[Actor] = []
 
     def acquire(self, operand: int, actor: Actor) -> bool:
@@ -77,5 +77,5 @@ class Lock:
             raise SimulationError(f"{self.name} would count to {self.value}, outside 0..{LOCK_MAX}")
         if self.waiters:
             for actor in self.waiters:
-                self.engine.wake(actor)
+                self.scheduler.wake(actor)
             self.waiters.clear()

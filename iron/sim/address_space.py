@@ -16,7 +16,7 @@ from iron.device.registers import BANKS, Register, registers_of, split_address
 from iron.device.tiles import CORE, PROGRAM_BYTES, ROWS, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import UINT32, Array
-from iron.sim.memory import POISON
+from iron.sim.host_memory import POISON
 
 _SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
 _QUEUE_BANKS = {"s2mm_queue": Direction.S2MM, "mm2s_queue": Direction.MM2S}
@@ -54,7 +54,7 @@ class TileState:
         return Descriptor.decode(self.kind, self.bd_words(number))
 
 
-class RegisterFile:
+class AddressSpace:
     """Stores what is written, and calls the `on_` method that a register stands for."""
 
     def __init__(self, columns: int) -> None:

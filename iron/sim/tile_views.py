@@ -10,7 +10,7 @@ from iron.ir import pattern
 from iron.ir.dtypes import F32, INT64, Array, DType, is_float
 from iron.ir.kernel import MatMul, Reduce
 from iron.ir.layout import Tiled
-from iron.sim.memory import strided
+from iron.sim.copies import strided
 
 
 class View(NamedTuple):
