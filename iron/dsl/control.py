@@ -18,7 +18,7 @@ from iron.dsl.traced import Integer, as_integer, distance
 from iron.dsl.tracer import Block, active
 from iron.dsl.values import define
 from iron.dsl.watch.block import Watch
-from iron.dsl.watch.bytecode import listing_of, position_of
+from iron.dsl.bytecode import listing_of, position_of
 from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import DesignError, caller_frame, here

@@ -19,7 +19,7 @@ from iron.dsl.index import Index, combine
 from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Weak, as_tile
 from iron.dsl.traced import IndexLike, implements
 from iron.dsl.values import allocate, table
-from iron.dsl.watch.bytecode import result_is_dropped
+from iron.dsl.bytecode import result_is_dropped
 from iron.ir.arithmetic import UFUNCS
 from iron.ir.diagnostics import caller_frame
 from iron.ir.dtypes import is_float, is_integer, limits_of

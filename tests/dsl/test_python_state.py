@@ -463,7 +463,7 @@ def test_a_block_does_not_read_the_large_arrays_in_its_reach():
 
 
 def test_an_instruction_that_is_not_known_is_refused(monkeypatch):
-    monkeypatch.setattr("iron.dsl.watch.bytecode._FAMILIAR", set())
+    monkeypatch.setattr("iron.dsl.bytecode._FAMILIAR", set())
 
     def body(x, y):
         for i in iron.range(4):

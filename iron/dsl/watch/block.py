@@ -12,7 +12,7 @@ from iron.dsl.traced import TracedInteger
 from iron.dsl.tracer import Tracer
 from iron.dsl.values import Stored, TracedValue
 from iron.dsl.watch import arrays
-from iron.dsl.watch.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
+from iron.dsl.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
 from iron.dsl.watch.contents import UNSET, keeps_caches, same
 from iron.dsl.watch.reach import OutOfSight, Reach, Scope
 from iron.dsl.watch.records import Attributes, Owner, Route, State, resolved

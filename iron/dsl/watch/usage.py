@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from iron.dsl.watch.bytecode import ATTRIBUTE_LOADS, ATTRIBUTE_STORES, FILLERS, GLOBAL_ACCESSES, Listing, listing_of
+from iron.dsl.bytecode import ATTRIBUTE_LOADS, ATTRIBUTE_STORES, FILLERS, GLOBAL_ACCESSES, Listing, listing_of
 
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
