@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     from iron.runtime.session import Session, Timings
     from iron.runtime.tuning import tune
 else:
+    from iron.dsl.spellings import no_export
+    from iron.dsl.traced import NUMPY_FUNCTIONS
+
     # The compiler and the simulator load on first use, which keeps `import iron` quick.
     _LAZY = {
         "Program": "iron.runtime.program",
@@ -57,7 +60,7 @@ else:
         if name in ("library", "sim"):
             return import_module(f"iron.{name}")
         if name not in _LAZY:
-            raise AttributeError(f"module 'iron' has no attribute {name!r}")
+            raise no_export(name, NUMPY_FUNCTIONS)
         return getattr(import_module(_LAZY[name]), name)
 
 

@@ -16,7 +16,7 @@ from iron.dsl.arguments import as_dtype, as_name, as_shape, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import Tracer, active, tracing
-from iron.ir.diagnostics import DesignError, Loc, caller_frame, here, is_users
+from iron.ir.diagnostics import DesignError, Loc, caller_frame, ends_at_users_line, here, is_users
 from iron.ir.graph import TensorDecl
 
 T = TypeVar("T", bound=np.generic)
@@ -27,7 +27,8 @@ class Design(Declarations):
     """Collects the tensors, parameters, FIFOs, cores and runtime sequences declared inside its `with`."""
 
     def __init__(self, name: str, device: str = "npu2") -> None:
-        super().__init__(name, device)
+        with ends_at_users_line():
+            super().__init__(name, device)
         self._scopes: list[AbstractContextManager[None]] = []
 
     def __enter__(self) -> Self:
@@ -37,6 +38,7 @@ class Design(Declarations):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._scopes.pop().__exit__(None, None, None)
+        ends_at_users_line().__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
         return f"<design {self.name!r} for {self.device}>"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from iron.device.tiles import CORE, SHIM
 from iron.ir.diagnostics import DesignError, plural, raise_together
 from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Graph
-from iron.ir.kernel import Acquire, Kernel, walk
+from iron.ir.kernel import Acquire, Kernel, walk, writes
 
 
 def check_ends(graph: Graph) -> None:
@@ -29,7 +29,9 @@ def _faults(graph: Graph) -> Iterator[DesignError]:
         if not producers:
             lack = "producer" if consumers else "producer and no consumer"
             hint = "fill() it in the runtime sequence, or produce() it in a core"
-            if fifo.init:
+            if any(_writes_to_objects(graph, end) for end in consumers):
+                hint = "acquire() and consume() are for a consumer; a producer writes `with fifo.produce() as y:`"
+            elif fifo.init:
                 hint += "; to keep its initial objects for good, let only forward(), split() or join() take it"
             yield DesignError(f"FIFO {name!r} has no {lack}", fifo.loc, notes, hint)
         elif not consumers:
@@ -44,6 +46,13 @@ def _faults(graph: Graph) -> Iterator[DesignError]:
                     side = "output" if end.produces else "input"
                     message = f"{end.describe()} has one cascade {side}, not both {other.fifo!r} and {name!r}"
                     yield DesignError(message, end.loc)
+
+
+def _writes_to_objects(graph: Graph, end: End) -> bool:
+    if end.kind is not CORE:
+        return False
+    kernel = graph.cores[end.owner].kernel
+    return any(kernel.buffers[ref.buffer].port == end.port for stmt in walk(kernel.body) for ref in writes(stmt))
 
 
 @lru_cache(maxsize=256)

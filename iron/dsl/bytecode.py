@@ -171,6 +171,26 @@ class Listing:
                 pending += self.successors(position) + self._catchers(position)
         return False
 
+    def rebinding(self, entry: int) -> tuple[str, Loc] | None:
+        """The variable after the `as` of the `with` that starts here, and a line in its block that assigns it again."""
+        if entry >= len(self.ops) - 1 or self._own_handler(entry) is None:
+            return None
+        target = self.after(entry)
+        for kind, name in self.accesses[target][:1]:
+            for position in sorted(self.body_of(entry) - {target}):
+                if kind == "STORE" and (kind, name) in self.accesses[position]:
+                    return name, self.loc(position)
+        return None
+
+    def endless_loop_around(self, position: int) -> Loc | None:
+        """The line of a `for _ in range(sys.maxsize)`, or of its like with a number, that a position is in."""
+        for head in (at for at, op in enumerate(self.ops) if op.opname == "FOR_ITER" and at < position):
+            bounds = [op.argval for op in self.ops[max(head - 4, 0) : head] if op.opcode not in _JUMPS]
+            is_endless = any(each == "maxsize" or (type(each) is int and each >= 2**31 - 1) for each in bounds)
+            if is_endless and position in self.body_of(head):
+                return self.loc(head)
+        return None
+
     def leaves_normally(self, entry: int, exit_call: int) -> bool:
         """Whether a `with` ran to the end of its block, rather than being left by a jump or a return.
 

@@ -8,6 +8,7 @@ from types import FrameType, TracebackType
 from typing import SupportsIndex
 
 from iron.dsl.arguments import as_int, refuse
+from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, in_core
 from iron.dsl.elementwise import as_value, cast
 from iron.dsl.index import Index
@@ -15,10 +16,9 @@ from iron.dsl.reductions import reshape
 from iron.dsl.sequence import SequenceTracer
 from iron.dsl.tile import Operand
 from iron.dsl.traced import Integer, as_integer, distance
-from iron.dsl.tracer import Block, active
+from iron.dsl.tracer import NO_ENDLESS_LOOP, Block, active
 from iron.dsl.values import define
 from iron.dsl.watch.block import Watch
-from iron.dsl.bytecode import listing_of, position_of
 from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import DesignError, caller_frame, here
@@ -76,7 +76,8 @@ class _Trips:
         if not isinstance(tracer, CoreTracer | SequenceTracer):
             raise refuse("iron.range belongs in a core or a runtime sequence", "here, use Python's range()")
         if isinstance(tracer, CoreTracer) and not trips.terms and trips.const > limits.TRIPS:
-            raise refuse(f"a core cannot count {trips.const} trips; its limit is {limits.TRIPS}", "nest two loops")
+            hint = f"{NO_ENDLESS_LOOP}, or nest two loops if it needs that many"
+            raise refuse(f"a core cannot count {trips.const} trips; its limit is {limits.TRIPS}", hint)
         self._variable, self._last = tracer.fresh("i"), trips - 1
         tracer.require_exact(trips)
         if isinstance(tracer, CoreTracer) and tracer.bounds(trips)[1] > limits.TRIPS:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations, range_of_type
+from iron.dsl.sequence import SequenceTracer
 from iron.dsl.tracer import Block, Tracer, active
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import DesignError, Loc, here
@@ -79,6 +80,8 @@ class CoreTracer(Tracer):
         self.buffers: list[Buffer] = []
         self.ports: dict[tuple[str, bool], Port] = {}
         self._tables: dict[tuple[object, ...], int] = {}
+        self.written: set[int] = set()
+        """The buffers that some statement writes."""
         self._snapshots: list[Snapshot] = []
         self._recent: dict[tuple[Block, Expr], Scalar] = {}
         """The integers that were named since memory last changed."""
@@ -90,8 +93,9 @@ class CoreTracer(Tracer):
         super().emit(stmt)
         if not isinstance(stmt, Let | Require):
             self._recent.clear()
-        if self._snapshots:
-            for ref in writes(stmt):
+        for ref in writes(stmt):
+            self.written.add(ref.buffer)
+            if self._snapshots:
                 self._outdate_snapshots(ref)
 
     def add_buffer(self, buffer: Buffer) -> int:
@@ -227,6 +231,12 @@ def _outdated(snapshot: Snapshot, use: Loc | None, when: str = "") -> DesignErro
 def in_core(what: str) -> CoreTracer:
     """The core being traced. `what` names the operation that needs one, for the error anywhere else."""
     tracer = active(what)
+    if isinstance(tracer, SequenceTracer) and what in ("iron.when", "a comparison"):
+        raise refuse(
+            f"{what} belongs inside a @core function: a runtime sequence has no branches",
+            "use Python's `if` with Python's range(); for a parameter n that is 0 or 1, `for _ in iron.range(n):`; "
+            "or give each case a runtime_sequence(name) of its own",
+        )
     if not isinstance(tracer, CoreTracer):
         raise refuse(f"{what} belongs inside a @core function")
     return tracer

@@ -12,6 +12,7 @@ from iron.dsl import integers
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.intervals import Interval, result_interval, within
+from iron.dsl.spellings import ONE_OF_THE_LIST
 from iron.dsl.tensor import Tensor
 from iron.dsl.traced import Integer, TracedInteger, innermost
 from iron.dsl.values import Immediate, Shape, Stored, TracedValue, Value, define, named, table
@@ -53,7 +54,7 @@ def _refuse_list_of_tiles(given: object) -> None:
     if isinstance(given, list | tuple) and any(isinstance(item, TracedValue) for item in given):
         raise refuse(
             "this is a list of tiles, such as acquire() returns, and not a tile",
-            "take one out, as in (x,) = fifo.acquire(1) or window[0], or join them with np.stack()",
+            ONE_OF_THE_LIST,
         )
 
 
@@ -124,8 +125,9 @@ def expr_of(operand: Operand, dtype: DType, shape: Shape) -> Expr:
 
 def apply(op: str, *given: object) -> Value:
     """An operation of `iron.ir.arithmetic` whose operands are brought to one type."""
-    in_core("tile arithmetic and comparison")
-    operation, operands = OPERATIONS[op], [as_operand(each) for each in given]
+    operation = OPERATIONS[op]
+    in_core("a comparison" if operation.gives is Gives.BOOLEAN else "tile arithmetic")
+    operands = [as_operand(each) for each in given]
     dtype, shape = _operand_type(operation, operands), common_shape(operands)
     args = tuple(expr_of(operand, dtype, shape) for operand in operands)
     return _result(Apply(op, args, BOOL if operation.gives is Gives.BOOLEAN else dtype), shape, op, operands)

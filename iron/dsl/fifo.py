@@ -15,18 +15,21 @@ from typing_extensions import TypeVar
 from iron.device.tiles import CASCADE_BYTES, MEM, SHIM, WORD
 from iron.dsl import links
 from iron.dsl.arguments import as_dtype, as_int, as_name, as_shape, as_tile, refuse
+from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.cores import Core
 from iron.dsl.declarations import Declarations
+from iron.dsl.held import HeldObjects
 from iron.dsl.sequence import Transfer, in_sequence
+from iron.dsl.spellings import FifoSpellings
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Tile
 from iron.dsl.tracer import active, require_open
-from iron.dsl.values import Stored
+from iron.dsl.values import Stored, stored
 from iron.dsl.window import Window
 from iron.ir import sequence
 from iron.ir.access import Access, concatenated
-from iron.ir.diagnostics import DesignError, here
+from iron.ir.diagnostics import DesignError, caller_frame, here
 from iron.ir.graph import HOST, Depth, End, Fifo, Link, Via
 from iron.ir.layout import Tiled
 
@@ -41,7 +44,7 @@ def tiled(rows: int, cols: int) -> Tiled:
     return Tiled(as_int(rows, "a block's height", least=1), as_int(cols, "a block's width", least=1))
 
 
-class ObjectFifo(Generic[T, S]):
+class ObjectFifo(FifoSpellings, Generic[T, S]):
     """A queue of equal objects, from one producer to one or more consumers.
 
     `depth` is the number of buffers at each end. `init` gives objects that every consumer holds before the
@@ -102,7 +105,7 @@ class ObjectFifo(Generic[T, S]):
         """Top the held objects up to `count`, and return them, oldest first."""
         tracer, port = self._window_port("acquire")
         count = as_int(count, "the number of objects to acquire", least=1)
-        return self._tiles(tracer, port, count, count)
+        return HeldObjects(self._tiles(tracer, port, count, count))
 
     def release(self, count: int = 1) -> None:
         """Let go of the oldest held objects."""
@@ -345,15 +348,33 @@ class Hold(Generic[T, S]):
             )
         port.entered.append(tracer.block)
         port.nesting += 1
-        return self._fifo._tiles(tracer, port, len(port.entered), 1)[0]
+        (tile,) = self._fifo._tiles(tracer, port, len(port.entered), 1)
+        self._object, self._entry = stored(tile._value).buffer, position_of(caller_frame())
+        return tile
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         port = self._port
         port.nesting -= 1
+        if not error and port.produces and self._object not in self._tracer.written:
+            self._refuse_rebinding()
         # Objects leave in order, so those of nested blocks go with the outermost one.
         if not error and not port.nesting:
             self._tracer.release(port, len(port.entered), self._loc)
             port.entered.clear()
+
+    def _refuse_rebinding(self) -> None:
+        """Nothing was written to a produced object. Say so now if that is because of `y = ...` for `y[:] = ...`."""
+        frame = caller_frame()
+        if frame.f_globals.get("__name__") != "contextlib" and (
+            found := listing_of(frame.f_code).rebinding(self._entry)
+        ):
+            name, loc = found
+            raise DesignError(
+                f"this gives the name {name!r} to a new value, and leaves the object of {self._fifo.name!r} unwritten",
+                loc,
+                [(self._loc, "the object is produced here")],
+                f"write into it: {name}[:] = ...",
+            )
 
 
 def _check_declaration(fifo: Fifo) -> None:

@@ -14,12 +14,12 @@ from typing_extensions import TypeVar
 from iron.device.tiles import CORE
 from iron.dsl import elementwise, reductions
 from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
+from iron.dsl.bytecode import result_is_dropped
 from iron.dsl.elementwise import apply, as_value
 from iron.dsl.index import Index, combine
 from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Weak, as_tile
 from iron.dsl.traced import IndexLike, implements
 from iron.dsl.values import allocate, table
-from iron.dsl.bytecode import result_is_dropped
 from iron.ir.arithmetic import UFUNCS
 from iron.ir.diagnostics import caller_frame
 from iron.ir.dtypes import is_float, is_integer, limits_of

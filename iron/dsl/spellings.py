@@ -1,10 +1,11 @@
 """Errors for names that a newcomer may try, from NumPy or from AMD's IRON, each with what to write instead."""
 
-from collections.abc import Collection, Mapping
-from difflib import get_close_matches
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from iron.dsl.arguments import refuse
-from iron.ir.diagnostics import DesignError, here
+from iron.dsl.bytecode import listing_of, position_of
+from iron.ir.diagnostics import DesignError, caller_frame, here
 
 _DATA_DEPENDENT_SHAPE = "a tile's shape is fixed while the design is built; mask with np.where(condition, x, 0)"
 _ON_THE_HOST = "a value reaches Python only after a launch: send it through a FIFO, and read program.run()'s result"
@@ -23,7 +24,7 @@ _NUMPY_INSTEAD = {
     "flat": "use x.reshape(-1)",
 }
 
-UPSTREAM_NAMES = {
+_UPSTREAM_NAMES = {
     "Worker": "put @iron.core on a function without arguments, inside `with iron.Design(name):`",
     "jit": "write a function that returns a Design, and launch it with iron.compile(design).run(...)",
     "Runtime": "put the fills and drains under `with iron.runtime_sequence():`",
@@ -41,21 +42,54 @@ UPSTREAM_NAMES = {
 }
 """What to write for each name of `aie.iron` that this package lacks."""
 
-UPSTREAM_FIFO_METHODS = {
+_UPSTREAM_FIFO_METHODS = {
     "cons": "use the FIFO itself: `with fifo.consume() as x:` in a core, fifo.drain(view) in a runtime sequence",
     "prod": "use the FIFO itself: `with fifo.produce() as y:` in a core, fifo.fill(view) in a runtime sequence",
 }
+
+ONE_OF_THE_LIST = (
+    "take one out, as in (x,) = fifo.acquire(1), or write `with fifo.consume() as x:`; np.stack() joins them"
+)
 
 
 class MissingName(DesignError, AttributeError):
     """A name that the language lacks. It is an AttributeError too, so that `hasattr` works."""
 
 
-def no_name(owner: str, name: str, instead: Mapping[str, str]) -> AttributeError:
-    """The error for an attribute of `owner` that does not exist, with what to write if `instead` knows."""
-    if name not in instead:
-        return AttributeError(f"{owner} has no attribute {name!r}")
-    return MissingName(f"{owner} has no {name!r}, which is a spelling of AMD's IRON", here(), hint=instead[name])
+class MissingImport(DesignError, ImportError):
+    """The same in `from iron import name`, where Python would replace an AttributeError by its own words."""
+
+
+class FifoSpellings:
+    """The base of ObjectFifo, which answers the spellings of AMD's IRON. A type checker must not see it accept them."""
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, *args: object, **options: object) -> Self:
+            if "obj_type" in options or (args and not isinstance(args[0], str)):
+                raise refuse(
+                    "an ObjectFifo needs a name as its first argument, and then a shape and an element type",
+                    f"write ObjectFifo({options.get('name', 'name')!r}, (16,), np.int32) "
+                    "for np.ndarray[(16,), np.dtype[np.int32]]",
+                )
+            return super().__new__(cls)
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name not in _UPSTREAM_FIFO_METHODS:
+                raise AttributeError(f"'ObjectFifo' object has no attribute {name!r}", name=name, obj=self)
+            raise MissingName(
+                f"a FIFO has no .{name}(), nor handles to pass", here(), hint=_UPSTREAM_FIFO_METHODS[name]
+            )
+
+
+def no_export(name: str, numpy_functions: Collection[str]) -> Exception:
+    """The error for a name that the package `iron` lacks."""
+    hint = _UPSTREAM_NAMES.get(name) or (f"np.{name} works on tiles" if name in numpy_functions else None)
+    if hint is None:
+        return AttributeError(f"module 'iron' has no attribute {name!r}")
+    frame = caller_frame()
+    is_import = listing_of(frame.f_code).ops[position_of(frame)].opname == "IMPORT_FROM"
+    return (MissingImport if is_import else MissingName)(f"iron has no {name!r}", here(), hint=hint)
 
 
 def no_attribute(value: object, name: str, numpy_functions: Collection[str]) -> MissingName:
@@ -76,5 +110,7 @@ def _numpy_hint(name: str, known: Collection[str], prefix: str) -> str:
     if name in _NUMPY_INSTEAD:
         return _NUMPY_INSTEAD[name]
     hint = "docs/language.md lists what a core computes; anything else can be an iron.ExternalKernel"
+    from difflib import get_close_matches  # Only an error needs it.
+
     similar = get_close_matches(name, known, n=1, cutoff=0.8)
     return f"{prefix}{similar[0]} exists; {hint}" if similar else hint

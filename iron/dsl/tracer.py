@@ -6,16 +6,24 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import count
+from types import FrameType
 from typing import Any
 
 from msgspec import Struct, field
 
 from iron.dsl.arguments import refuse
+from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.declarations import Declarations
 from iron.ir import limits
 from iron.ir.affine import Affine, Ranges
-from iron.ir.diagnostics import DesignError, Loc, here
+from iron.ir.diagnostics import DesignError, Loc, caller_frame, here, is_users
 from iron.ir.kernel import Require
+
+NO_ENDLESS_LOOP = (
+    "a core's body runs once in each launch, and the compiler adds the endless loop; "
+    "write iron.range(n) with the number of trips in one launch"
+)
+_SUSPICIOUSLY_MANY = 1000
 
 
 class Block(Struct, eq=False):
@@ -55,10 +63,12 @@ class Tracer:
         if self.fault:
             raise self.fault
         self._statements += 1
+        if self._statements == _SUSPICIOUSLY_MANY:
+            _refuse_endless_loop()
         if self._statements > limits.STATEMENTS:
             raise refuse(
                 f"this {self.blocks[0].what} has over {limits.STATEMENTS} operations",
-                "Python's range() copies its body for every trip; iron.range() keeps it a loop",
+                "Python's range() and `while` copy their body for every trip; iron.range() keeps it a loop",
             )
         self.block.stmts.append(stmt)
 
@@ -132,6 +142,17 @@ class Tracer:
     def can_defer(self, index: Affine) -> bool:
         """Whether the bounds of an index may be too wide, so that a later check must decide."""
         return False
+
+
+def _refuse_endless_loop() -> None:
+    """Refuse AMD's `for _ in range(sys.maxsize)` long before it reaches the limit on operations."""
+    frame: FrameType | None = caller_frame()
+    while frame:
+        if is_users(frame.f_code.co_filename) and (
+            loc := listing_of(frame.f_code).endless_loop_around(position_of(frame))
+        ):
+            raise DesignError("Python would copy the body of this loop for ever", loc, hint=NO_ENDLESS_LOOP)
+        frame = frame.f_back
 
 
 _ACTIVE: ContextVar[Tracer | None] = ContextVar("iron.tracer", default=None)

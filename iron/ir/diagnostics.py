@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import cache
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import NamedTuple
 
 import numpy as np
@@ -107,6 +107,25 @@ class Hang(SimulationError):
 
 class UncheckedWarning(UserWarning):
     """The design compiled, but something about it could not be proved. `program.unchecked` lists the same."""
+
+
+class ends_at_users_line:
+    """A `with` that takes iron's own frames out of the traceback of a design error, unless IRON_TRACEBACK is set."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if not isinstance(error, DesignError) or os.environ.get("IRON_TRACEBACK"):
+            return
+        entries = []
+        while traceback:
+            entries.append(traceback)
+            traceback = traceback.tb_next
+        for entry in reversed(entries):
+            if not is_on_the_way(entry.tb_frame.f_code.co_filename):
+                traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        error.__traceback__ = traceback
 
 
 MAX_REPORTED = 10

@@ -14,7 +14,7 @@ from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
 from iron.ir.control import Flow
-from iron.ir.diagnostics import DesignError, LaunchError, here, listed
+from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
 from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.kernel import externals
 from iron.lowering.pipeline import Lowered, Options, lower
@@ -53,16 +53,19 @@ def compile(
     `hardware_loops=False` closes every loop with a branch.
     Whatever could not be proved is reported in one `UncheckedWarning`.
     """
-    if not isinstance(design, Design):
-        raise DesignError(f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it")
-    if flow not in (None, *get_args(Flow)):
-        raise DesignError(f"flow must be 'xclbin' or 'elf', not {flow!r}", here())
-    if kernels not in get_args(Kernels):
-        raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
-    style = Style(interleave=interleave, hardware_loops=hardware_loops)
-    program = Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
-    warn_unchecked(f"design {program.name!r}", program.unchecked)
-    return program
+    with ends_at_users_line():
+        if not isinstance(design, Design):
+            raise DesignError(
+                f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it"
+            )
+        if flow not in (None, *get_args(Flow)):
+            raise DesignError(f"flow must be 'xclbin' or 'elf', not {flow!r}", here())
+        if kernels not in get_args(Kernels):
+            raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
+        style = Style(interleave=interleave, hardware_loops=hardware_loops)
+        program = Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
+        warn_unchecked(f"design {program.name!r}", program.unchecked)
+        return program
 
 
 class Program:

@@ -7,12 +7,12 @@ import sys
 from functools import lru_cache, partial
 from types import CodeType, FrameType, TracebackType
 
+from iron.dsl.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
 from iron.dsl.tensor import Tensor
 from iron.dsl.traced import TracedInteger
 from iron.dsl.tracer import Tracer
 from iron.dsl.values import Stored, TracedValue
 from iron.dsl.watch import arrays
-from iron.dsl.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
 from iron.dsl.watch.contents import UNSET, keeps_caches, same
 from iron.dsl.watch.reach import OutOfSight, Reach, Scope
 from iron.dsl.watch.records import Attributes, Owner, Route, State, resolved
@@ -167,13 +167,11 @@ class Watch:
         return self._error(f"{subject} is changed", self._place(*route), _CARRY_HINT)
 
     def _unseen(self, route: Route, reason: str) -> DesignError:
-        subject = (
-            repr(route.variable) if route.name == route.variable else f"{route.name!r}, through {route.variable!r},"
-        )
+        what, way = self._block.what, ", then ".join(map(repr, dict.fromkeys(route)))
         return DesignError(
-            f"{subject} leads to {reason}, inside {self._block.what}, whose body Python runs exactly once",
+            f"this {what}, whose body Python runs exactly once, reaches {reason}",
             self._place(*route),
-            [(self._block.loc, f"the {self._block.what} starts here")],
+            [(self._block.loc, f"the {what} starts here, and gets there through {way}")],
             _HOIST_HINT,
         )
 

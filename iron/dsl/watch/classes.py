@@ -89,7 +89,7 @@ def irons_attributes(kind: type) -> frozenset[str]:
 
 def is_bare_part(value: object) -> bool:
     """Whether an object is one of the language's own, to which the user has added no attribute."""
-    if not type(value).__module__.startswith(_LANGUAGE):
+    if not type(value).__module__.startswith(_LANGUAGE) or isinstance(value, list):
         return False
     return irons_attributes(type(value)).issuperset(getattr(value, "__dict__", ()))
 

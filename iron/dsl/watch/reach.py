@@ -177,7 +177,7 @@ class Reach:
         try:
             self.states.append(State(value, read, route))
         except Unreadable:
-            raise OutOfSight(route, f"a {type(value).__name__}, whose state cannot be seen") from None
+            raise OutOfSight(route, f"an object of type {type(value).__name__}, whose state cannot be seen") from None
         return self.states[-1].before
 
     def _add_all(self, items: list[object], route: Route) -> None:
