@@ -91,19 +91,18 @@ class HostChannel:
     def __init__(self, graph: Graph, terminal: Terminal | None, offered: int, ready: int, words: int) -> None:
         """The sending of parameters is a channel too. It has no terminal and no semaphores, and moves one word."""
         self.terminal, self.offered, self.ready, self.words = terminal, offered, ready, words
-        order = terminal.order if terminal else ()
-        self.turns: list[tuple[int, int]] = [(end.port, graph.fifos[end.fifo].words) for end in order] or [
-            (PARAMETER_SENDER, 1)
-        ]
+        self.order: list[tuple[int, int]] = [(PARAMETER_SENDER, 1)]
         """(placeholder, words) for each object, in the order in which FIFOs take turns on the channel."""
+        if terminal:
+            self.order = [(end.port, graph.fifos[end.fifo].words) for end in terminal.order]
         self.waits: list[HostWait] = []
         """In the order of their starts."""
 
     def position(self, placeholder: int, word: int) -> int:
         """Where a word of one placeholder falls among those of all that share the channel."""
-        starts = list(accumulate((words for _, words in self.turns), initial=0))
-        own = [starts[turn] for turn, (owner, _) in enumerate(self.turns) if owner == placeholder]
-        number, within = divmod(word, dict(self.turns)[placeholder])
+        starts = list(accumulate((words for _, words in self.order), initial=0))
+        own = [starts[turn] for turn, (owner, _) in enumerate(self.order) if owner == placeholder]
+        number, within = divmod(word, dict(self.order)[placeholder])
         return number // len(own) * starts[-1] + own[number % len(own)] + within
 
 

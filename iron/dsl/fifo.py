@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
 from types import TracebackType
 from typing import Any, Generic, Literal, get_args, overload
 
@@ -149,6 +148,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
     def _transfer(self, view: Tensor, verb: str) -> Transfer:
         tracer, design, loc = in_sequence(f"{verb}()"), self._design, here()
         require_open(design, f"FIFO {self.name!r}")
+        _require_whole_words(self)
         if not isinstance(view, Tensor):
             raise refuse(f"{verb}() takes a view of a host tensor, not {type(view).__name__}", "see design.input()")
         require_open(view._design, f"tensor {view.name!r}")
@@ -242,6 +242,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         word = links.pad_word(design, self._fifo, pad_value)
         shape = result_shape if shape is None else shape
         result = ObjectFifo(name or f"{self.name}.forwarded", shape, self.dtype, depth, layout=layout)
+        _require_whole_words(result)
         link = Link(f"forward of {self.name}", here(), self.shape, self._fifo.dtype, pad_word=word)
         links.add_link(design, link, {self.name: Access.whole(link.size)}, {result.name: access}, tile)
         return result
@@ -261,6 +262,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         results = [
             ObjectFifo(f"{self.name}.{i}", shape, self.dtype, depth, layout=layout) for i, shape in enumerate(shapes)
         ]
+        _require_whole_words(*results)
         link = Link(f"split of {self.name}", here(), self.shape, self._fifo.dtype, axis)
         boxes = {part.name: box for part, box in zip(results, Access.boxes(shapes, axis), strict=True)}
         links.add_link(design, link, {self.name: Access.whole(link.size)}, boxes, tile)
@@ -377,15 +379,24 @@ class Hold(Generic[T, S]):
             )
 
 
+def _not_whole_words(fifo: Fifo, unit: int, mover: str) -> DesignError:
+    message = f"objects of FIFO {fifo.name!r} are {fifo.nbytes} bytes, but {mover} moves whole {unit}-byte words"
+    hint = f"make the {fifo.size} elements a multiple of {unit // fifo.dtype.itemsize}"
+    return DesignError(message, fifo.loc, hint=hint)
+
+
+def _require_whole_words(*fifos: ObjectFifo[Any, Any]) -> None:
+    """Only between cores can an object be padded to a word. The host and links pack objects end to end."""
+    for fifo in fifos:
+        if fifo._fifo.nbytes % WORD:
+            raise _not_whole_words(fifo._fifo, WORD, "a DMA")
+
+
 def _check_declaration(fifo: Fifo) -> None:
     if fifo.via not in (None, *get_args(Via)):
         raise refuse(f"via must be one of {get_args(Via)}, not {fifo.via!r}")
-    unit, mover = (CASCADE_BYTES, "the cascade") if fifo.via == "cascade" else (WORD, "a DMA")
-    if fifo.nbytes % unit:
-        raise refuse(
-            f"objects of FIFO {fifo.name!r} are {fifo.nbytes} bytes, but {mover} moves whole {unit}-byte words",
-            f"make the {prod(fifo.shape)} elements a multiple of {unit // fifo.dtype.itemsize}",
-        )
+    if fifo.via == "cascade" and fifo.nbytes % CASCADE_BYTES:
+        raise _not_whole_words(fifo, CASCADE_BYTES, "the cascade")
     if fifo.layout is None:
         return
     if not isinstance(fifo.layout, Tiled):
@@ -401,4 +412,5 @@ def _declarations(fifos: Sequence[ObjectFifo[Any, Any]]) -> Declarations:
     design = active("a link").design
     for fifo in fifos:
         require_open(fifo._design, f"FIFO {fifo.name!r}")
+    _require_whole_words(*fifos)
     return design

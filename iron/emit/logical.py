@@ -25,7 +25,7 @@ from iron.ir.graph import SEQUENCE_NUMBER, End
 from iron.ir.physical import CoreImage, PortRing, Route
 from iron.ir.sequence import RuntimeSequence
 from iron.lowering.control.operations import address_slots, core_slots
-from iron.lowering.control.subsumption import Link, Task
+from iron.lowering.control.subsumption import HostDescriptor, Task
 from iron.lowering.control.tasks import plan_tasks
 from iron.lowering.control.waits import Await, Event, Push, schedule
 from iron.lowering.fit.budget import aligned
@@ -39,15 +39,15 @@ def logical_mlir(lowered: Lowered) -> str:
 
 def _without_resident_counters(tasks: Sequence[Task]) -> Iterator[Task]:
     """Where a descriptor would count from one push to the next, each push gets its own offset."""
-    loads = Counter[Link]()
+    loads = Counter[HostDescriptor]()
     for task in tasks:
         if not task.alone:
             yield task
             continue
-        (link,) = task.links
+        (link,) = task.chain
         offset = link.run.offset + loads[link] % link.wrap * link.step
         loads[link] += 1
-        yield Task((Link(link.run.at(offset, link.run.dims), link.dims),))
+        yield Task((HostDescriptor(link.run.at(offset, link.run.dims), link.dims),))
 
 
 class _Module:
@@ -59,15 +59,15 @@ class _Module:
         self.cores = lowered.cores
         self.events: dict[str, list[Event]] = {}
         for name, live in lowered.launches.items():
-            lanes = plan_tasks(self.design, live, options.optimize, options.repeat_chains)
-            lanes = [replace(lane, tasks=list(_without_resident_counters(lane.tasks))) for lane in lanes]
-            self.events[name] = schedule(live, lanes, reuse=False)
+            shims = plan_tasks(self.design, live, options.optimize, options.repeat_chains)
+            shims = [replace(shim, tasks=list(_without_resident_counters(shim.tasks))) for shim in shims]
+            self.events[name] = schedule(live, shims, reuse=False)
         # aiecc's router takes packets with one id for one flow, wherever they start.
         self.packets = {name: number % TOKEN_PACKET_ID for number, name in enumerate(self.design.packets)}
         self.symbols: dict[object, Row] = {name: Row(name=self._fifo_symbol(name)) for name in self.split.fifos}
         self.dtypes = [tensor.dtype for tensor in self.graph.tensors]
         for push in (event for events in self.events.values() for event in events if isinstance(event, Push)):
-            for link in push.task.links:
+            for link in push.task.chain:
                 if len(self._dims(link)) > LIMITS[SHIM].dims:
                     self.dtypes[link.run.tensor] = INT32
         self.arguments = [
@@ -180,28 +180,28 @@ class _Module:
         live: dict[int, Push] = {}
         for number, event in enumerate(events):
             if isinstance(event, Push):
-                tile, bds = event.lane.channel.tile, set(event.bds)
-                for old in [n for n, p in live.items() if p.lane.channel.tile == tile and bds.intersection(p.bds)]:
+                tile, bds = event.shim.channel.tile, set(event.bds)
+                for old in [n for n, p in live.items() if p.shim.channel.tile == tile and bds.intersection(p.bds)]:
                     del live[old]
                     yield Row(form="free", task=old)
                 live[number] = event
                 yield from self._task(number, event)
             elif isinstance(event, Await):
-                awaited = next(n for n, push in live.items() if push.lane is event.lane and push.token)
+                awaited = next(n for n, push in live.items() if push.shim is event.shim and push.token)
                 del live[awaited]
                 yield Row(form="await", task=awaited)
             else:
                 for name in event.cores:
                     yield from self._start_core(self.design.cores[name], sequence.number)
 
-    def _dims(self, link: Link) -> tuple[tuple[int, int], ...]:
+    def _dims(self, link: HostDescriptor) -> tuple[tuple[int, int], ...]:
         per_word = WORD // self.dtypes[link.run.tensor].itemsize
         return in_elements(link.dims or ((link.run.words, 1),), per_word)
 
     def _task(self, number: int, push: Push) -> Iterator[Row]:
-        channel, descriptors, updates = push.lane.channel, [], []
+        channel, descriptors, updates = push.shim.channel, [], []
         route = next(route for route in self.design.routes if channel in (route.source, *route.sinks))
-        for bd, link in zip(push.bds, push.task.links, strict=True):
+        for bd, link in zip(push.bds, push.task.chain, strict=True):
             run, dims = link.run, list(self._dims(link))
             per_word = WORD // self.dtypes[run.tensor].itemsize
             offset, _, moves = address_slots(self.plan, run)

@@ -130,6 +130,7 @@ class _Splitter:
             name in self.bundled
             or fifo.via in ("cascade", "packet")
             or fifo.init
+            or fifo.size != fifo.padded_size
             or sum(end.kind is MEM for end in ends) > 1
             or len({end.owner for end in cores}) < len(cores)
             or any(end.address is not None for end in ends)

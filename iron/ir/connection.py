@@ -65,6 +65,7 @@ def connections(graph: Graph) -> list[Connection]:
 
 
 def connect(graph: Graph, bundle: Bundle) -> Connection:
+    """The channels of a bundle. Without packets, its FIFOs also share the receiving channel of each consumer."""
     source = Terminal(tuple(graph.producer(name) for name in bundle.order))
     if bundle.packets or len(bundle.order) == 1:
         sinks = [Terminal((end,)) for name in source.fifos for end in graph.consumers(name)]

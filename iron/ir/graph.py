@@ -19,7 +19,7 @@ from iron.ir.dtypes import DType
 from iron.ir.kernel import Kernel
 from iron.ir.layout import Tiled
 from iron.ir.sequence import RuntimeSequence
-from iron.ir.units import Bytes, Elements, Words, bytes_of, words_of
+from iron.ir.units import Bytes, Elements, Words, bytes_in, bytes_of, per_word, words_of
 
 HOST = "host"
 SEQUENCE_NUMBER = "iron.sequence"
@@ -80,8 +80,13 @@ class Fifo(Struct, frozen=True):
         return bytes_of(self.size, self.dtype)
 
     @property
+    def padded_size(self) -> Elements:
+        """Between cores an object may end inside a word. Its buffers and its DMAs then take that word whole."""
+        return Elements(self.size + -self.size % per_word(self.dtype))
+
+    @property
     def words(self) -> Words:
-        return words_of(self.nbytes)
+        return words_of(bytes_of(self.padded_size, self.dtype))
 
 
 class End(Struct, frozen=True):
@@ -267,7 +272,7 @@ class Graph(Struct, frozen=True, dict=True):
 
     def objects_per_buffer(self, end: End) -> int:
         """How many of its FIFO's objects an end moves for each buffer. Only one side of a link has more than 1."""
-        return end.access.length // self.fifos[end.fifo].size if end.access else 1
+        return end.access.length // self.fifos[end.fifo].padded_size if end.access else 1
 
     def initial_buffers(self, link: str, part: int) -> int:
         """In how many of a link's buffers a part is full before the first launch."""
@@ -296,7 +301,7 @@ class Graph(Struct, frozen=True, dict=True):
 
     def ring_bytes(self, end: End) -> Bytes:
         """The size of one buffer at an on-chip end."""
-        return self.links[end.owner].nbytes if end.kind is MEM else self.fifos[end.fifo].nbytes
+        return self.links[end.owner].nbytes if end.kind is MEM else bytes_in(self.fifos[end.fifo].words)
 
 
 def unique(name: str, taken: Container[str]) -> str:

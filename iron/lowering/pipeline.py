@@ -57,9 +57,9 @@ class Lowered(Struct, frozen=True):
     def control(self, live: LiveLaunch) -> ControlProgram:
         """The control program of a checked launch."""
         optimize = self.options.optimize
-        lanes = plan_tasks(self.design, live, optimize, self.options.repeat_chains)
-        events = schedule(live, lanes, reuse=optimize)
-        return control_program(self.design, self.plan, live.launch.shape.sequence, lanes, events, optimize)
+        shims = plan_tasks(self.design, live, optimize, self.options.repeat_chains)
+        events = schedule(live, shims, reuse=optimize)
+        return control_program(self.design, self.plan, live.launch.shape.sequence, shims, events, optimize)
 
     def check(self, shape: LaunchShape) -> LiveLaunch:
         """Check a launch with other sizes against the configuration as it stands."""

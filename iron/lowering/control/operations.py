@@ -1,13 +1,14 @@
 """From scheduled pushes and waits to the operations of a control program."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 from iron.device.descriptor import Descriptor, Iteration
 from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, address_of, register_address
 from iron.device.switch import TOKEN_PACKET_ID
-from iron.device.tiles import DDR_WINDOW, SHIM, TRANSLATED_ARGUMENTS, WORD, Channel
+from iron.device.tiles import DDR_WINDOW, SHIM, TRANSLATED_ARGUMENTS, WORD, Channel, Direction
 from iron.formats import txn
 from iron.ir.affine import PARAMETER
 from iron.ir.control import ChannelSummary, ControlProgram, ParameterPlan, Patch
@@ -16,9 +17,12 @@ from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.ir.runs import Run
 from iron.ir.sequence import RuntimeSequence
+from iron.lowering.control.subsumption import HostDescriptor
 from iron.lowering.control.tasks import ChannelTasks
 from iron.lowering.control.waits import Await, Event, Push, Send
 from iron.lowering.graph.parameters import WORDS_PER_UPDATE
+
+_T = TypeVar("_T")
 
 _PDI = 1
 """The id that aiecc gives a module's only device."""
@@ -29,50 +33,64 @@ def control_program(
     design: PhysicalDesign,
     plan: ParameterPlan,
     sequence: RuntimeSequence,
-    lanes: Sequence[ChannelTasks],
+    shims: Sequence[ChannelTasks],
     events: Sequence[Event],
     optimize: bool,
 ) -> ControlProgram:
+    """The register writes and waits of one launch, and where its parameters are patched in."""
     writer = _Writer(design, plan)
     if plan.scratchpad:
         writer.add(txn.LoadPdi(_PDI), "firmware skips this if the design is already loaded")
         if plan.slots:
             writer.add(txn.CreateScratchpad(len(plan.slots) * WORD))
+    for batch in _batches(events, optimize):
+        writer.pushes([event for event in batch if isinstance(event, Push)])
+        writer.syncs([event.shim for event in batch if isinstance(event, Await)])
+        for event in batch:
+            for name in event.cores if isinstance(event, Send) else ():
+                writer.start_core(design.cores[name], sequence.number)
+    summaries = _summaries(shims, [event for event in events if isinstance(event, Push)])
+    return ControlProgram(tuple(writer.ops), writer.comments, tuple(writer.patches), summaries, writer.window_from)
 
-    def batch(item: tuple[int, Event]) -> object:
-        at, event = item
-        return at if not optimize else event.lane.channel.tile if isinstance(event, Push) else type(event)
 
-    for _, items in groupby(enumerate(events), batch):
-        group = [event for _, event in items]
-        writer.pushes([event for event in group if isinstance(event, Push)])
-        writer.syncs([event.lane for event in group if isinstance(event, Await)])
-        for name in (name for event in group if isinstance(event, Send) for name in event.cores):
-            writer.start_core(design.cores[name], sequence.number)
-    pushes = [event for event in events if isinstance(event, Push)]
-    written, pushed, awaited = (
-        Counter[ChannelTasks](),
-        Counter(p.lane for p in pushes),
-        Counter(p.lane for p in pushes if p.token),
-    )
+def _batches(events: Sequence[Event], optimize: bool) -> list[list[Event]]:
+    """Neighbouring events that can share operations: pushes on one shim, or waits."""
+
+    def kind(event: Event) -> object:
+        return event.shim.channel.tile if isinstance(event, Push) else type(event)
+
+    if not optimize:
+        return [[event] for event in events]
+    return [list(batch) for _, batch in groupby(events, kind)]
+
+
+def _summaries(shims: Sequence[ChannelTasks], pushes: Sequence[Push]) -> tuple[ChannelSummary, ...]:
+    by_shim = defaultdict(list)
     for push in pushes:
-        written[push.lane] += 0 if push.resident else len(push.bds)
-    summaries = [
-        ChannelSummary(
-            l.channel, _fifos(l), sum(t.words for t in l.tasks), written[l], pushed[l], awaited[l], l.remarks
-        )
-        for l in lanes  # noqa: E741
-    ]
-    return ControlProgram(
-        tuple(writer.ops), writer.comments, tuple(writer.patches), tuple(summaries), writer.window_from
-    )
+        by_shim[push.shim].append(push)
+    summaries = []
+    for shim in shims:
+        own = by_shim[shim]
+        words = sum(task.words for task in shim.tasks)
+        written = sum(len(push.bds) for push in own if not push.resident)
+        awaited = sum(push.token for push in own)
+        summaries.append(ChannelSummary(shim.channel, shim.fifos, words, written, len(own), awaited, shim.remarks))
+    return tuple(summaries)
 
 
-def _fifos(lane: ChannelTasks) -> tuple[str, ...]:
-    return tuple(lane.host.terminal.fifos) if lane.host.terminal else ()
+def _consecutive(items: Iterable[_T], number: Callable[[_T], int]) -> list[list[_T]]:
+    """Cut a sequence wherever an item's number is not one more than that of the item before."""
+    runs: list[list[_T]] = []
+    for item in items:
+        if runs and number(item) == number(runs[-1][-1]) + 1:
+            runs[-1].append(item)
+        else:
+            runs.append([item])
+    return runs
 
 
 def core_slots(plan: ParameterPlan, parameter: str | None) -> list[int]:
+    """The slots through which cores are given a parameter."""
     return [i for i, slot in enumerate(plan.slots) if slot.use == "core" and slot.parameter.name == parameter]
 
 
@@ -129,42 +147,44 @@ class _Writer:
 
     def pushes(self, pushes: Sequence[Push]) -> None:
         """Pushes on one shim: its descriptors in as few block writes as may be, their addresses, the pushes."""
-        fresh = sorted(
-            (bd, following, link, push.lane.channel.tile)
-            for push in pushes
-            if not push.resident
-            for bd, following, link in zip(push.bds, (*push.bds[1:], None), push.task.links, strict=True)
-        )
-        for _, adjacent in groupby(enumerate(fresh), lambda item: item[1][0] - item[0]):
-            block, words = [entry for _, entry in adjacent], []
-            for _, following, (run, dims, wrap, step), _ in block:
-                packet = None if run.packet is None else (run.packet, 0)
-                descriptor = Descriptor(0, run.words, dims, (), Iteration(wrap, step), following, packet=packet)
-                words += descriptor.encode(SHIM, self.graph.device.generation)
-            self.add(txn.BlockWrite(register_address(block[0][3], "bd", block[0][0]), tuple(words)))
-            for bd, _, link, tile in block:
-                self._address(register_address(tile, "bd", bd) + _ADDRESS_WORD * WORD, link.run)
+        fresh: dict[int, tuple[HostDescriptor, int | None]] = {}
         for push in pushes:
-            tile, direction, number = channel = push.lane.channel
-            bank = direction.name.lower()
-            if push.token and channel not in self._reporting:
-                self._reporting.add(channel)
-                field = CHANNEL_CONTROL["controller_id"]
-                self.add(
-                    txn.MaskWrite(
-                        register_address(tile, f"{bank}_control", number), field.encode(TOKEN_PACKET_ID), field.mask
-                    )
-                )
-            value = QUEUE.word(token=push.token, repeat=push.task.repeat, bd=push.bds[0])
-            verb = "fill" if direction else "drain"
-            self.add(
-                txn.Write(register_address(tile, f"{bank}_queue", number), value), f"{verb} {listed(_fifos(push.lane))}"
-            )
+            if not push.resident:
+                following = (*push.bds[1:], None)
+                fresh.update(zip(push.bds, zip(push.task.chain, following, strict=True), strict=True))
+        for block in _consecutive(sorted(fresh), int):
+            tile = pushes[0].shim.channel.tile
+            words = [word for bd in block for word in self._encoded(*fresh[bd])]
+            self.add(txn.BlockWrite(register_address(tile, "bd", block[0]), tuple(words)))
+            for bd in block:
+                self._address(register_address(tile, "bd", bd) + _ADDRESS_WORD * WORD, fresh[bd][0].run)
+        for push in pushes:
+            self._start(push)
+
+    def _encoded(self, descriptor: HostDescriptor, following: int | None) -> list[int]:
+        """Its address is patched in afterwards."""
+        run, iteration = descriptor.run, Iteration(descriptor.wrap, descriptor.step)
+        packet = None if run.packet is None else (run.packet, 0)
+        fields = Descriptor(0, run.words, descriptor.dims, iteration=iteration, next=following, packet=packet)
+        return fields.encode(SHIM, self.graph.device.generation)
+
+    def _start(self, push: Push) -> None:
+        tile, direction, number = channel = push.shim.channel
+        bank = direction.name.lower()
+        if push.token and channel not in self._reporting:
+            self._reporting.add(channel)
+            control, field = register_address(tile, f"{bank}_control", number), CHANNEL_CONTROL["controller_id"]
+            self.add(txn.MaskWrite(control, field.encode(TOKEN_PACKET_ID), field.mask))
+        value = QUEUE.word(token=push.token, repeat=push.task.repeat, bd=push.bds[0])
+        verb = "fill" if direction is Direction.MM2S else "drain"
+        self.add(txn.Write(register_address(tile, f"{bank}_queue", number), value), f"{verb} {listed(push.shim.fifos)}")
 
     def _address(self, register: int, run: Run) -> None:
         offset, reach, moves = address_slots(self.plan, run)
         tensor = self.graph.tensors[run.tensor]
-        limit = (1 << 32) - DDR_WINDOW * (self.window_from is not None and run.tensor >= self.window_from)
+        limit = 1 << 32
+        if self.window_from is not None and run.tensor >= self.window_from:
+            limit -= DDR_WINDOW
         if offset + reach >= limit:
             raise DesignError(
                 f"a transfer would start {offset + reach} bytes into {tensor.name!r}, "
@@ -176,13 +196,12 @@ class _Writer:
         for index, multiplier in moves:
             self._add_slot(register, index, multiplier)
 
-    def syncs(self, lanes: Sequence[ChannelTasks]) -> None:
+    def syncs(self, shims: Sequence[ChannelTasks]) -> None:
         """One wait covers the same channel of adjacent columns."""
-        ordered = sorted(lanes, key=lambda lane: (*lane.channel[1:], lane.channel.tile))
-        for _, adjacent in groupby(
-            enumerate(ordered), lambda item: (item[1].channel[1:], item[1].channel.tile.col - item[0])
-        ):
-            group = [lane for _, lane in adjacent]
-            tile, direction, number = group[0].channel
-            names = listed(name for lane in group for name in _fifos(lane))
-            self.add(txn.Sync(tile.col, tile.row, direction, number, len(group)), f"wait for {names}")
+        alike = defaultdict(list)
+        for shim in sorted(shims, key=lambda shim: shim.channel):
+            alike[shim.channel.direction, shim.channel.number].append(shim)
+        for (direction, number), same_channel in sorted(alike.items()):
+            for group in _consecutive(same_channel, lambda shim: shim.channel.tile.col):
+                tile, names = group[0].channel.tile, listed(name for shim in group for name in shim.fifos)
+                self.add(txn.Sync(tile.col, tile.row, direction, number, len(group)), f"wait for {names}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from math import ceil
 from typing import NamedTuple
 
 from iron.device.descriptor import LIMITS, MAX_REPEAT
@@ -13,10 +14,12 @@ from iron.ir.repetition import best_repetition, times_equal, times_evenly_spaced
 from iron.ir.runs import Run
 
 _SHIM = LIMITS[SHIM]
+_PUSHES_PER_DESCRIPTOR = 4
+"""Writing a descriptor and its address takes about as many bytes as this many pushes."""
 
 
-class Link(NamedTuple):
-    """One descriptor: a run whose dimensions fit it, and that moves on by `step` for `wrap` loads."""
+class HostDescriptor(NamedTuple):
+    """One descriptor of a shim: a run whose dimensions fit it, and that moves on by `step` for `wrap` loads."""
 
     run: Run
     dims: Dims
@@ -27,36 +30,53 @@ class Link(NamedTuple):
 class Task(NamedTuple):
     """One push: a chain of descriptors, run `repeat` times."""
 
-    links: tuple[Link, ...]
+    chain: tuple[HostDescriptor, ...]
     repeat: int = 1
     alone: bool = False
     """Its descriptor keeps count between pushes, so it cannot become part of a chain."""
 
     @property
     def words(self) -> int:
-        return self.repeat * sum(link.run.words for link in self.links)
+        return self.repeat * sum(descriptor.run.words for descriptor in self.chain)
+
+
+class Dim(NamedTuple):
+    """One dimension of a run, in words."""
+
+    size: int
+    stride: int
 
 
 class Encoding(NamedTuple):
     """How the dimensions of a run are shared out, innermost first."""
 
     inner: Dims
-    chain: tuple[int, int]
-    """Unrolled into the links of a chain."""
-    iteration: tuple[int, int]
+    """A descriptor's own."""
+    chain: Dim
+    """Unrolled into the descriptors of a chain."""
+    iteration: Dim
     """If there are more trips than a descriptor counts, it is cut into several."""
     repeat: int
     outer: Dims
     """Unrolled into separate tasks."""
 
     @property
+    def chains(self) -> int:
+        return pattern.count(self.outer) * ceil(self.iteration.size / _SHIM.iterations)
+
+    @property
     def descriptors(self) -> int:
-        return pattern.count(self.outer) * self.chain[0] * -(-self.iteration[0] // _SHIM.iterations)
+        return self.chains * self.chain.size
 
     @property
     def pushes(self) -> int:
-        wrap = min(self.iteration[0], _SHIM.iterations)
-        return self.descriptors // self.chain[0] * -(-self.repeat // (MAX_REPEAT // wrap))
+        rounds_per_push = MAX_REPEAT // min(self.iteration.size, _SHIM.iterations)
+        return self.chains * ceil(self.repeat / rounds_per_push)
+
+    @property
+    def cost(self) -> int:
+        """In pushes, for the size of the control code."""
+        return _PUSHES_PER_DESCRIPTOR * self.descriptors + self.pushes
 
 
 def _is_step(stride: int) -> bool:
@@ -73,25 +93,33 @@ def _inner_parts(dims: Dims, slots: int) -> Iterator[tuple[Dims, Dims]]:
     yield ((size, stride),), rest
     if size > _SHIM.length:
         yield (), dims
-    if slots:
-        divisors = [f for f in range(2, min(size, _SHIM.wrap) + 1) if size % f == 0] if size > _SHIM.wrap else [size]
-        for factor in {*divisors[-1:], *[f for f in divisors if _is_step(f * stride)][-1:]}:
-            left = rest if factor == size else (*rest, (size // factor, stride * factor))
-            yield from (((*above, (factor, stride)), others) for above, others in _inner_parts(left, slots - 1))
+    for factor in _wrap_sizes(size, stride) if slots else ():
+        left = rest if factor == size else (*rest, (size // factor, stride * factor))
+        for above, others in _inner_parts(left, slots - 1):
+            yield (*above, (factor, stride)), others
+
+
+def _wrap_sizes(size: int, stride: int) -> set[int]:
+    """The factors of a dimension worth giving a size field: the largest, and the largest that leaves a legal step."""
+    if size <= _SHIM.wrap:
+        return {size}
+    divisors = [factor for factor in range(2, _SHIM.wrap + 1) if size % factor == 0]
+    stepping = [factor for factor in divisors if _is_step(factor * stride)]
+    return {*divisors[-1:], *stepping[-1:]}
 
 
 def _encodings(dims: Dims, longest_chain: int) -> Iterator[Encoding]:
     for inner, above in _inner_parts(dims, _SHIM.dims - 1):
         if pattern.count(inner) > _SHIM.length:
             continue
-        chains = [((1, 0), above)]
+        chains = [(Dim(1, 0), above)]
         if len(above) > 1 and above[-1][0] <= longest_chain:
-            chains.append((above[-1], above[:-1]))
+            chains.append((Dim(*above[-1]), above[:-1]))
         for chain, rest in chains:
-            iteration, repeat = (1, 1), 1
+            iteration, repeat = Dim(1, 1), 1
             if rest and _is_step(rest[-1][1]):
-                iteration, rest = rest[-1], rest[:-1]
-            if rest and rest[-1][1] == 0 and iteration[0] <= _SHIM.iterations:
+                iteration, rest = Dim(*rest[-1]), rest[:-1]
+            if rest and rest[-1][1] == 0 and iteration.size <= _SHIM.iterations:
                 repeat, rest = rest[-1][0], rest[:-1]
             yield Encoding(inner, chain, iteration, repeat, rest)
 
@@ -99,18 +127,21 @@ def _encodings(dims: Dims, longest_chain: int) -> Iterator[Encoding]:
 @lru_cache(maxsize=4096)
 def best_encoding(dims: Dims, longest_chain: int) -> Encoding:
     """With `longest_chain` over 1, chains of iterating descriptors may be repeated."""
-    return min(_encodings(dims, longest_chain), key=lambda e: (4 * e.descriptors + e.pushes, len(e.inner)))
+    return min(_encodings(dims, longest_chain), key=lambda e: (e.cost, len(e.inner)))
 
 
 def _fields(inner: Dims) -> Dims:
     """A descriptor's dimensions. A size that is too large for its field moves up to the top one."""
     if not inner or (len(inner) == 1 and inner[0][1] == 1):
         return ()
-    filler = ((1, 1),) * (_SHIM.dims - len(inner)) if inner[0][0] > _SHIM.wrap else ()
-    return (inner[0], *filler, *inner[1:])
+    if inner[0][0] <= _SHIM.wrap:
+        return inner
+    unused = [(1, 1)] * (_SHIM.dims - len(inner))
+    return (inner[0], *unused, *inner[1:])
 
 
 def tasks_for(run: Run, longest_chain: int = 1) -> list[Task]:
+    """The pushes that move a run."""
     encoding = best_encoding(run.dims, longest_chain)
     if max(encoding.descriptors, encoding.pushes) > limits.TRANSFERS:
         raise DesignError(
@@ -119,20 +150,20 @@ def tasks_for(run: Run, longest_chain: int = 1) -> list[Task]:
             run.loc,
             hint="move larger contiguous pieces, and rearrange them in a memory tile or a core",
         )
-    (trips, step), (links, distance), fields = encoding.iteration, encoding.chain, _fields(encoding.inner)
+    (trips, step), fields = encoding.iteration, _fields(encoding.inner)
     tasks = []
     for base in pattern.addresses(encoding.outer, run.offset).tolist() if encoding.outer else [run.offset]:
         for first in range(0, trips, _SHIM.iterations):
             wrap = min(_SHIM.iterations, trips - first)
-            starts = (base + first * step + link * distance for link in range(links))
-            chain = tuple(
-                Link(run.at(start, encoding.inner), fields, wrap, step if wrap > 1 else 1) for start in starts
-            )
-            tasks += _pushes(chain, wrap, encoding.repeat)
+            chain = []
+            for place in range(encoding.chain.size):
+                piece = run.at(base + first * step + place * encoding.chain.stride, encoding.inner)
+                chain.append(HostDescriptor(piece, fields, wrap, step if wrap > 1 else 1))
+            tasks += _pushes(tuple(chain), wrap, encoding.repeat)
     return tasks
 
 
-def _pushes(chain: tuple[Link, ...], wrap: int, rounds: int) -> list[Task]:
+def _pushes(chain: tuple[HostDescriptor, ...], wrap: int, rounds: int) -> list[Task]:
     """Each push runs whole rounds of the iteration, so that the next finds its counter at 0."""
     most = MAX_REPEAT // wrap
     return [Task(chain, wrap * min(most, rounds - done)) for done in range(0, rounds, most)]
@@ -145,23 +176,22 @@ def roll_loops(tasks: Sequence[Task], longest: int, repeat_chains: bool) -> list
     trip, which costs a quarter of writing it anew.
     """
     # Tasks that one descriptor could stand for have equal shapes. Any other has a shape that equals nothing.
-    runs = [task.links[0].run for task in tasks]
+    runs = [task.chain[0].run for task in tasks]
     shapes = [
-        (run.tensor, run.packet, run.shift, run.dims) if len(task.links) == task.repeat == 1 else object()
+        (run.tensor, run.packet, run.shift, run.dims) if len(task.chain) == task.repeat == 1 else object()
         for task, run in zip(tasks, runs, strict=True)
     ]
     trips_of = partial(_trips, shapes, [run.offset for run in runs])
     rolled, first = [], 0
     while first < len(tasks):
         _, period, trips = best_repetition(first, range(2, longest + 1), trips_of)
-        chain = tuple(
-            _iterating(tasks[at], tasks[at + period], trips) for at in range(first, first + period) if trips > 1
-        )
+        looped = range(first, first + period) if trips > 1 else ()
+        chain = tuple(_iterating(tasks[at], tasks[at + period], trips) for at in looped)
         if chain and repeat_chains:
             rolled.append(Task(chain, trips))
         # Equal descriptors would be taken for one, and share its counter.
         elif trips > 2 and len(set(chain)) == period:
-            rolled += [Task((link,), alone=True) for link in chain] * trips
+            rolled += [Task((descriptor,), alone=True) for descriptor in chain] * trips
         else:
             trips = period = 1
             rolled.append(tasks[first])
@@ -179,15 +209,15 @@ def _trips(shapes: Sequence[object], offsets: Sequence[int], first: int, period:
     return times_equal(shapes[first : first + trips * period], 0, period)
 
 
-def _iterating(task: Task, following: Task, trips: int) -> Link:
-    step = following.links[0].run.offset - task.links[0].run.offset
-    return task.links[0]._replace(wrap=trips, step=step) if step else task.links[0]
+def _iterating(task: Task, following: Task, trips: int) -> HostDescriptor:
+    step = following.chain[0].run.offset - task.chain[0].run.offset
+    return task.chain[0]._replace(wrap=trips, step=step) if step else task.chain[0]
 
 
 def why_unrolled(encoding: Encoding) -> str | None:
     """What stops the innermost dimension that is not folded."""
-    if encoding.iteration[0] > _SHIM.iterations:
-        return f"a loop of {encoding.iteration[0]} is over the {_SHIM.iterations} that iteration counts"
+    if encoding.iteration.size > _SHIM.iterations:
+        return f"a loop of {encoding.iteration.size} is over the {_SHIM.iterations} that iteration counts"
     if not encoding.outer:
         return None
     size, stride = encoding.outer[-1]
@@ -201,9 +231,11 @@ def why_unrolled(encoding: Encoding) -> str | None:
 
 
 def describe(encoding: Encoding) -> str:
+    """What was folded, and why not more, for `explain()`."""
     parts = [" x ".join(str(size) for size, _ in encoding.inner or [(1, 1)]) + " words"]
-    parts += [f"a chain of {encoding.chain[0]}"] * (encoding.chain[0] > 1)
-    parts += [f"iteration {encoding.iteration[0]}"] * (encoding.iteration[0] > 1)
-    parts += [f"repeat {encoding.repeat}"] * (encoding.repeat > 1)
-    reason = why_unrolled(encoding)
-    return "folded " + ", ".join(parts) + (f"; unrolled because {reason}" if reason else "")
+    counts = {"a chain of": encoding.chain.size, "iteration": encoding.iteration.size, "repeat": encoding.repeat}
+    parts += [f"{what} {count}" for what, count in counts.items() if count > 1]
+    text = "folded " + ", ".join(parts)
+    if reason := why_unrolled(encoding):
+        text += f"; unrolled because {reason}"
+    return text

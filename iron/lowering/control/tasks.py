@@ -1,8 +1,13 @@
-"""Each shim channel's whole sequence, as tasks."""
+"""From the runs of host memory that a launch moves, to the tasks of each shim channel.
+
+A channel's runs are cut wherever it waits or is waited for, folded into descriptors, and chained as far as its share
+of the shim's sixteen descriptors allows.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,65 +27,91 @@ _MOST_REMARKS = 4
 
 
 class ChannelTasks(Struct, frozen=True, eq=False):
+    """All that one shim channel does in a launch, in order."""
+
     host: HostChannel
     channel: Channel
     tasks: Sequence[Task]
     bds: range
     """The descriptors that are this channel's own, so that an idle channel can always start."""
     remarks: tuple[str, ...]
+    """For `explain()`."""
+
+    @property
+    def fifos(self) -> tuple[str, ...]:
+        return tuple(self.host.terminal.fifos) if self.host.terminal else ()
+
+
+class _Channel(NamedTuple):
+    """A shim channel, and its runs in the segments that no task may reach across."""
+
+    channel: Channel
+    host: HostChannel
+    segments: list[list[Run]]
 
 
 def plan_tasks(design: PhysicalDesign, live: LiveLaunch, optimize: bool, repeat_chains: bool) -> list[ChannelTasks]:
+    """The tasks of every shim channel that a launch uses, shim by shim."""
     hosts = live.network.host_channels
     cuts: dict[HostChannel, set[int]] = defaultdict(set)
     for host in hosts:
-        for start, other, until, _ in host.waits:
-            cuts[host].add(start)
-            cuts[other].add(until)
-    by_shim = defaultdict(list)
+        for wait in host.waits:
+            cuts[host].add(wait.start)
+            cuts[wait.other].add(wait.until)
+    channels = []
     for host in hosts:
         if host.terminal and (runs := _channel_runs(design, live.launch.streams, host)):
-            channel = design.shims[host.turns[0][0]]
-            by_shim[channel.tile].append((channel, host, _segments(runs, cuts[host], optimize)))
-    planned = []
-    for _, users in sorted(by_shim.items()):
-        users.sort(key=lambda user: user[0])
-        share = SHIM.bds // len(users) if optimize else 1
-        longest = share if repeat_chains else 1
-        encoded = [[_encode(segment, share, repeat_chains) for segment in segments] for _, _, segments in users]
-        needs = [sum(len(task.links) for tasks in segments for task in tasks) for segments in encoded]
-        first = 0
-        for (channel, host, parts), segments, need, quota in zip(users, encoded, needs, _quotas(needs), strict=True):
-            # With too few descriptors for everything, one half of them runs while the other is rewritten.
-            length = 1 if not optimize else quota if need <= quota else quota // 2
-            tasks = [task for segment in segments for task in _chain(segment, length)]
-            planned.append(
-                ChannelTasks(host, channel, tasks, range(first, first + quota), _remarks(host, parts, longest))
-            )
-            first += quota
+            channel = design.shims[host.terminal.order[0].port]
+            channels.append(_Channel(channel, host, _segments(runs, cuts[host], optimize)))
+    channels.sort(key=lambda each: each.channel)
+    planned: list[ChannelTasks] = []
+    for _, of_one_shim in groupby(channels, key=lambda each: each.channel.tile):
+        planned += _plan_shim(list(of_one_shim), optimize, repeat_chains)
     return planned
 
 
+def _plan_shim(channels: Sequence[_Channel], optimize: bool, repeat_chains: bool) -> Iterator[ChannelTasks]:
+    share = SHIM.bds // len(channels) if optimize else 1
+    encoded = [[_encode(segment, share, repeat_chains) for segment in each.segments] for each in channels]
+    needs = [sum(len(task.chain) for segment in segments for task in segment) for segments in encoded]
+    first = 0
+    for each, segments, need, quota in zip(channels, encoded, needs, _quotas(needs), strict=True):
+        if not optimize:
+            longest = 1
+        elif need <= quota:
+            longest = quota
+        else:
+            # With too few descriptors for everything, one half of them runs while the other is rewritten.
+            longest = quota // 2
+        tasks = [task for segment in segments for task in _chained(segment, longest)]
+        remarks = _remarks(each.host, each.segments, share if repeat_chains else 1)
+        yield ChannelTasks(each.host, each.channel, tasks, range(first, first + quota), remarks)
+        first += quota
+
+
 def _channel_runs(design: PhysicalDesign, streams: Mapping[int, Sequence[Run]], host: HostChannel) -> list[Run]:
-    """Fill the channel's placeholders: where FIFOs share it, object by object in their turns."""
+    """The runs of a channel's placeholders. Where FIFOs share it, they go object by object in its order."""
     assert host.terminal
-    runs = {
-        end.port: [replace(run, packet=packet) for run in own] if packet is not None and end.produces else own
-        for end in host.terminal.ends
-        for own, packet in [(list(streams.get(end.port, ())), design.packets.get(end.fifo))]
-    }
+    runs = {}
+    for end in host.terminal.ends:
+        runs[end.port] = list(streams.get(end.port, ()))
+        if end.produces and end.fifo in design.packets:
+            runs[end.port] = [replace(run, packet=design.packets[end.fifo]) for run in runs[end.port]]
     if len(runs) == 1:
-        return next(iter(runs.values()))
-    rounds = host.words // sum(words for _, words in host.turns)
-    if rounds * len(host.turns) > limits.TRANSFERS:
+        return runs[host.terminal.order[0].port]
+    rounds = host.words // sum(words for _, words in host.order)
+    if rounds * len(host.order) > limits.TRANSFERS:
         raise DesignError(
-            f"FIFOs {listed(host.terminal.fifos)} share a channel, so their {rounds * len(host.turns)} objects move "
+            f"FIFOs {listed(host.terminal.fifos)} share a channel, so their {rounds * len(host.order)} objects move "
             f"one by one, over the limit of {limits.TRANSFERS} transfers",
             host.terminal.order[0].loc,
             hint="use larger objects, or pack the FIFOs into one",
         )
     cursors = {placeholder: Cursor(own) for placeholder, own in runs.items()}
-    return [run for _ in range(rounds) for placeholder, words in host.turns for run in cursors[placeholder].take(words)]
+    interleaved: list[Run] = []
+    for placeholder, words in host.order * rounds:
+        interleaved += cursors[placeholder].take(words)
+    return interleaved
 
 
 def _segments(runs: Sequence[Run], cuts: set[int], optimize: bool) -> list[list[Run]]:
@@ -104,28 +135,31 @@ def _quotas(needs: Sequence[int]) -> list[int]:
     return quotas
 
 
-def _chain(tasks: Sequence[Task], length: int) -> list[Task]:
+def _chained(tasks: Sequence[Task], longest: int) -> list[Task]:
+    """Join neighbouring tasks that run once, into chains of up to `longest` descriptors."""
+
+    def joinable(task: Task) -> bool:
+        return task.repeat == 1 and not task.alone
+
     chained: list[Task] = []
     for task in tasks:
-        pair = [*chained[-1:], task]
-        plain = len(pair) == 2 and all(each.repeat == 1 and not each.alone for each in pair)
-        if plain and len(pair[0].links + task.links) <= length:
-            task = Task(chained.pop().links + task.links)
+        if chained and joinable(chained[-1]) and joinable(task) and len(chained[-1].chain + task.chain) <= longest:
+            task = Task(chained.pop().chain + task.chain)
         chained.append(task)
     return chained
 
 
 def _remarks(host: HostChannel, segments: Sequence[Sequence[Run]], longest_chain: int) -> tuple[str, ...]:
     shapes = Counter(run.dims for segment in segments for run in segment)
-    remarks = [
-        subsumption.describe(subsumption.best_encoding(dims, longest_chain)) + f" ({times} times)" * (times > 1)
-        for dims, times in shapes.most_common(_MOST_REMARKS)
-    ]
+    remarks = []
+    for dims, times in shapes.most_common(_MOST_REMARKS):
+        remark = subsumption.describe(subsumption.best_encoding(dims, longest_chain))
+        remarks.append(f"{remark} ({times} times)" if times > 1 else remark)
     neighbours = [pair for segment in segments for pair in pairwise(segment)]
     if len(segments) > 1:
         remarks.append(f"cut into {len(segments)} parts by wait() or by overlaps in host memory")
     if any(not a.like(b) for a, b in neighbours):
-        shared = " (FIFOs take turns on this channel)" * (len(host.turns) > 1)
+        shared = " (FIFOs take turns on this channel)" if len(host.order) > 1 else ""
         remarks.append(f"consecutive transfers use different tensors or parameters{shared}")
     if any(a.like(b) for a, b in neighbours):
         remarks.append("consecutive transfers were not combined: they differ in shape or are unevenly spaced")

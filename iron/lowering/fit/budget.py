@@ -31,6 +31,7 @@ def aligned(nbytes: int, unit: int = ALIGNMENT) -> int:
 
 
 def over_budget(who: str, unit: str, claims: Sequence[Claim], capacity: int, at: Loc | None, hint: str) -> FitError:
+    """The error for claims that add up to more than there is, with a line for each."""
     total = sum(claim.amount for claim in claims)
     message = f"{who} needs {total} {unit} of {capacity}, which is {total - capacity} too many"
     notes = [(claim.loc, f"{claim.amount} for {claim.what}") for claim in claims[:_MOST_CLAIMS]]
@@ -50,10 +51,10 @@ def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True
     for end in graph.ends_of(core.name):
         fifo, depth = graph.fifos[end.fifo], graph.depths[end.ring].count
         claims.append(Claim(f"FIFO {fifo.name!r}: {depth} x {fifo.nbytes}", depth * aligned(fifo.nbytes), fifo.loc))
-    for buffer in (core.kernel.buffers[n] for n in private_buffers(core.kernel) if private):
-        claims.append(
-            Claim(f"the {buffer.role.value} of {buffer.dtype} {buffer.shape}", aligned(buffer.nbytes), buffer.loc)
-        )
+    for number in private_buffers(core.kernel) if private else ():
+        buffer = core.kernel.buffers[number]
+        what = f"the {buffer.role.value} of {buffer.dtype} {buffer.shape}"
+        claims.append(Claim(what, aligned(buffer.nbytes), buffer.loc))
     return claims
 
 

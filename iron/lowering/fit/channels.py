@@ -12,6 +12,8 @@ from iron.lowering.fit.rings import RingProgram, Visit
 
 
 class Assignment(NamedTuple):
+    """A terminal's channel, and its descriptors, which have consecutive ids."""
+
     channel: Channel
     visits: Sequence[Visit]
     first_bd: int
@@ -23,7 +25,7 @@ def assign_channels(
     programs: Mapping[Terminal, RingProgram],
     spilled: Collection[str],
 ) -> dict[Terminal, Assignment]:
-    """`spilled` links have buffers in a neighbouring memory tile, which only some channels reach."""
+    """A channel for every terminal. `spilled` links have buffers in a neighbouring memory tile, which few reach."""
     # A switch joins two channels of its own DMA only if they have the same number.
     groups: dict[Coord, list[list[Terminal]]] = defaultdict(list)
     for connection in connections:
@@ -61,20 +63,21 @@ def _assign_tile(
     for terminal, number in sorted(numbers.items(), key=lambda item: (item[0].sends, item[1])):
         first = kind.bds_of(number)[0] + used[number % kind.bd_pools]
         used[number % kind.bd_pools] += len(visits[terminal])
-        assignments[terminal] = Assignment(Channel(tile, Direction(terminal.sends), number), visits[terminal], first)
+        direction = Direction.MM2S if terminal.sends else Direction.S2MM
+        assignments[terminal] = Assignment(Channel(tile, direction, number), visits[terminal], first)
     return assignments
 
 
 def _search(
     tile: Coord, groups: list[list[Terminal]], sizes: Mapping[Terminal, int], spilled: Collection[str]
 ) -> dict[Terminal, int] | None:
+    """Channel numbers at which every pool has enough descriptors, by backtracking. A group has one number."""
     kind = tile.kind
 
     def choices(group: list[Terminal]) -> list[int]:
         near = any(end.owner in spilled for terminal in group for end in terminal.ends)
-        return [
-            n for n in range(NEIGHBOUR_CHANNELS if near else kind.channels) if all(_pin(t) in (None, n) for t in group)
-        ]
+        numbers = range(NEIGHBOUR_CHANNELS if near else kind.channels)
+        return [number for number in numbers if all(_pin(terminal) in (None, number) for terminal in group)]
 
     options = sorted(((choices(group), group) for group in groups), key=lambda o: (len(o[0]), -len(o[1])))
     failed: set[object] = set()
@@ -87,24 +90,25 @@ def _search(
         numbers, group = options[at]
         for number in numbers:
             wanted = {(terminal.sends, number) for terminal in group}
-            left = tuple(r - sum(sizes[t] for t in group) * (p == number % kind.bd_pools) for p, r in enumerate(room))
-            if (
-                taken.isdisjoint(wanted)
-                and min(left) >= 0
-                and (rest := extend(at + 1, taken | wanted, left)) is not None
-            ):
+            left = list(room)
+            left[number % kind.bd_pools] -= sum(sizes[terminal] for terminal in group)
+            if not taken.isdisjoint(wanted) or min(left) < 0:
+                continue
+            if (rest := extend(at + 1, taken | wanted, tuple(left))) is not None:
                 return dict.fromkeys(group, number) | rest
         failed.add((at, taken, room))
         return None
 
-    return extend(0, frozenset(), (len(kind.bds_of(0)),) * kind.bd_pools) if sum(sizes.values()) <= kind.bds else None
+    if sum(sizes.values()) > kind.bds:
+        return None
+    return extend(0, frozenset(), (len(kind.bds_of(0)),) * kind.bd_pools)
 
 
 def _refusal(tile: Coord, terminals: Sequence[Terminal], visits: Mapping[Terminal, Sequence[Visit]]) -> FitError:
     kind, at = tile.kind, terminals[0].order[0].loc
     claims = {t: Claim(listed(t.fifos), len(visits[t]), t.order[0].loc) for t in terminals}
     pinned = [(t, pin) for t in terminals if (pin := _pin(t)) is not None]
-    for parity, name in enumerate(("even", "odd")[: kind.bd_pools * (kind.bd_pools > 1)]):
+    for parity, name in enumerate(("even", "odd") if kind.bd_pools > 1 else ()):
         own = [claims[terminal] for terminal, pin in pinned if pin % kind.bd_pools == parity]
         if sum(claim.amount for claim in own) > len(kind.bds_of(parity)):
             unit = f"buffer descriptors on its {name} channels, out"
@@ -114,10 +118,11 @@ def _refusal(tile: Coord, terminals: Sequence[Terminal], visits: Mapping[Termina
         return over_budget(
             f"{kind.name} {tile}", "buffer descriptors", list(claims.values()), kind.bds, at, "use smaller depths"
         )
-    notes = [
-        (claim.loc, f"{claim.what} needs {claim.amount} descriptors" + f" on channel {_pin(t)}" * (_pin(t) is not None))
-        for t, claim in claims.items()
-    ]
-    return FitError(
-        f"the DMA channels of {kind.name} {tile} cannot be shared out", at, notes, "free or change the pinned channels"
-    )
+    notes = []
+    for terminal, claim in claims.items():
+        where = "" if _pin(terminal) is None else f" on channel {_pin(terminal)}"
+        notes.append((claim.loc, f"{claim.what} needs {claim.amount} descriptors{where}"))
+    message, hint = f"the DMA channels of {kind.name} {tile} cannot be shared out", "free or change the pinned channels"
+    if not pinned:
+        hint = f"only channels 0 to {NEIGHBOUR_CHANNELS - 1} reach a neighbour's memory; use smaller objects or depths"
+    return FitError(message, at, notes, hint)

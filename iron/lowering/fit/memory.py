@@ -60,16 +60,17 @@ def choose_addresses(tile: Coord, requests: Sequence[Request], reserved: int) ->
 
 
 def _lay_out(tile: Coord, requests: Sequence[Request], reserved: int, banks: int) -> dict[Request, int] | None:
+    """Pinned requests first, then the largest, each in the gap whose bank has fewest tenants."""
     gaps, addresses = [(reserved, tile.kind.memory)], {}
     unit, bank_bytes = ALIGNMENT if tile.kind is CORE else WORD, tile.kind.memory // banks
     tenants = [0] * banks
     for request in sorted(requests, key=lambda request: (request.address is None, -request.nbytes)):
+        starts: list[int] = []
         if request.address is None:
-            starts = [
-                start for low, high in gaps for start in (low, *range(aligned(low, bank_bytes), high, bank_bytes))
-            ]
-        else:
-            starts = [request.address] * (request.address % unit == 0)
+            for low, high in gaps:
+                starts += [low, *range(aligned(low, bank_bytes), high, bank_bytes)]
+        elif request.address % unit == 0:
+            starts = [request.address]
         fits = [(s, low, high) for s in starts for low, high in gaps if low <= s and s + request.nbytes <= high]
         if not fits and request.address is not None:
             raise FitError(
@@ -84,5 +85,6 @@ def _lay_out(tile: Coord, requests: Sequence[Request], reserved: int, banks: int
         for bank in range(start // bank_bytes, (end - 1) // bank_bytes + 1):
             tenants[bank] += 1
         gaps.remove((low, high))
-        gaps = sorted([*gaps, *(gap for gap in ((low, start), (end, high)) if gap[0] < gap[1])])
+        gaps += [(first, last) for first, last in ((low, start), (end, high)) if first < last]
+        gaps.sort()
     return addresses

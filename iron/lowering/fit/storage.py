@@ -118,12 +118,12 @@ def _tiles_for(placed: Placed, end: End) -> list[Coord]:
 
 
 def _port_buffers(placed: Placed, end: End) -> list[_Buffer]:
-    fifo, buffers = placed.graph.fifos[end.fifo], []
+    fifo, nbytes, buffers = placed.graph.fifos[end.fifo], placed.graph.ring_bytes(end), []
     for slot in range(placed.graph.depths[end.ring].count):
         init = None
         if slot < len(fifo.init) and not end.produces:
-            init = in_storage_order(fifo.init[slot], fifo.dtype, fifo.shape, fifo.layout)
-        buffers.append(_Buffer(Slot(end.ring, slot), f"{end.owner}.{fifo.name}.{slot}", fifo.nbytes, fifo.dtype, init))
+            init = in_storage_order(fifo.init[slot], fifo.dtype, fifo.shape, fifo.layout).ljust(nbytes, b"\0")
+        buffers.append(_Buffer(Slot(end.ring, slot), f"{end.owner}.{fifo.name}.{slot}", nbytes, fifo.dtype, init))
     return buffers
 
 
@@ -151,7 +151,7 @@ def _link_contents(placed: Placed, name: str, slot: int) -> bytes | None:
     for end in filled:
         access = graph.access(end)
         elements = np.frombuffer(graph.fifos[end.fifo].init[slot], link.dtype)
-        contents[pattern.addresses(access.dims, access.offset)] = elements
+        contents[pattern.addresses(access.dims, access.offset)[: elements.size]] = elements
     return contents.tobytes()
 
 

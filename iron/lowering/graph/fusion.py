@@ -56,7 +56,7 @@ def fuse(kernel: Kernel) -> Kernel:
         if value is None or any(disturbs(stmt, {place(ref.buffer) for ref in reads(source)}) for stmt in between):
             return None
         # The new statement may read its destination only at the element that it is writing.
-        aligned = [] if isinstance(value, Reduce) else [value.acc] if isinstance(value, MatMul) else list(nodes(value))
+        aligned = _read_in_step(value)
         for load in (node for node in nodes(value) if isinstance(node, Load)):
             harmless = load.ref == user.dest and any(load is other for other in aligned)
             if place(load.ref.buffer) == place(user.dest.buffer) and not harmless:
@@ -84,7 +84,17 @@ def fuse(kernel: Kernel) -> Kernel:
     return _share_temporaries(replace(kernel, body=block(block(kernel.body))))
 
 
+def _read_in_step(value: Expr) -> list[Expr]:
+    """The nodes of a value that are read at the very element that is being written."""
+    if isinstance(value, Reduce):
+        return []
+    if isinstance(value, MatMul):
+        return [value.acc] if value.acc else []
+    return list(nodes(value))
+
+
 def _substitute(user: Expr, use: Load, value: Expr) -> Expr | None:
+    """An expression with a value in place of the load that reads it, if one statement can say that."""
     if user == use:
         return value
     if isinstance(value, MatMul) and isinstance(user, Apply) and use in user.args:

@@ -6,32 +6,37 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from iron.device.tiles import CORE, WORD, Generation
+from iron.device.tiles import CORE, Generation
 from iron.ir.graph import Graph
 from iron.ir.kernel import Call, Kernel, MatMul, Operand, Ref, Role, Store, walk
 from iron.ir.layout import Tiled
+from iron.ir.units import per_word
 
 
 def choose_layouts(graph: Graph, for_fifos: bool) -> Graph:
     """Tile the operands of matrix products wherever all users agree, and tell each kernel its layouts."""
     wishes = cache(lambda kernel: _wishes(kernel, graph.device.generation))
     wanted: dict[str, set[Tiled | None]] = defaultdict(set)
-    for end in (end for end in graph.ends if end.kind is CORE and for_fifos):
-        kernel = graph.cores[end.owner].kernel
-        wanted[end.fifo].update(w for n, w in wishes(kernel) if kernel.buffers[n].port == end.port)
+    for end in graph.ends if for_fifos else ():
+        if end.kind is CORE:
+            kernel = graph.cores[end.owner].kernel
+            wanted[end.fifo].update(wish for n, wish in wishes(kernel) if kernel.buffers[n].port == end.port)
     fifos = dict(graph.fifos)
     for name, layouts in wanted.items():
-        layout = layouts.pop() if len(layouts) == 1 and not fifos[name].layout else None
-        if layout and layout.cols * fifos[name].dtype.itemsize % WORD == 0:
+        layout = _agreed(layouts)
+        if layout and not fifos[name].layout and layout.cols % per_word(fifos[name].dtype) == 0:
             fifos[name] = replace(fifos[name], layout=layout)
 
     @cache
     def with_layouts(kernel: Kernel, ports: tuple[Tiled | None, ...]) -> Kernel:
         buffers = list(kernel.buffers)
         for number, buffer in enumerate(buffers):
-            layouts = {wish for n, wish in wishes(kernel) if n == number}
-            own = layouts.pop() if len(layouts) == 1 and buffer.role is not Role.TEMPORARY else None
-            if layout := own if buffer.port is None else ports[buffer.port]:
+            layout = None
+            if buffer.port is not None:
+                layout = ports[buffer.port]
+            elif buffer.role is not Role.TEMPORARY:
+                layout = _agreed({wish for n, wish in wishes(kernel) if n == number})
+            if layout:
                 buffers[number] = replace(buffer, layout=layout)
         return replace(kernel, buffers=tuple(buffers))
 
@@ -40,6 +45,10 @@ def choose_layouts(graph: Graph, for_fifos: bool) -> Graph:
         for name, core in graph.cores.items()
     }
     return replace(graph, fifos=fifos, cores=cores)
+
+
+def _agreed(wishes: set[Tiled | None]) -> Tiled | None:
+    return next(iter(wishes)) if len(wishes) == 1 else None
 
 
 def _wishes(kernel: Kernel, generation: Generation) -> set[tuple[int, Tiled | None]]:

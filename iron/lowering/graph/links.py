@@ -18,9 +18,9 @@ def stage(graph: Graph, end: End, depth: int = DEFAULT_DEPTH) -> tuple[Graph, st
     """Put a link between an end and its FIFO. The end moves to a new FIFO, whose name is returned."""
     old = graph.fifos[end.fifo]
     new = replace(old, name=unique(f"{old.name}.staged", graph.fifos), init=(), via=None, stands_for=old.origin)
-    link = Link(_link_name(graph, f"staging of {old.name}"), old.loc, old.shape, old.dtype)
+    link = Link(_link_name(graph, f"staging of {old.name}"), old.loc, (old.padded_size,), old.dtype)
     inner, outer = (new, old) if end.produces else (old, new)
-    whole = Access.whole(old.size)
+    whole = Access.whole(link.size)
     ends = [replace(each, fifo=new.name) if each == end else each for each in graph.ends]
     ends += [link.end(inner.name, False, whole, loc=end.loc), link.end(outer.name, True, whole, loc=end.loc)]
     return _with_link(graph, link, new, ends, Depth(max(depth, len(inner.init)))), new.name
@@ -95,7 +95,7 @@ def gather_objects(graph: Graph) -> Graph:
     for name in list(graph.links):
         output, inputs = graph.outputs(name)[0], graph.inputs(name)
         link, access, fifo = graph.links[name], graph.access(output), graph.fifos[output.fifo]
-        if access.length % fifo.size == 0:
+        if access.length % fifo.padded_size == 0:
             continue
         whole = Access.whole(fifo.size)
         unchanged = access == Access.whole(link.size) and inputs and not graph.fifos[inputs[0].fifo].init

@@ -37,6 +37,7 @@ RECEIPTS = "iron.receipts"
 
 
 def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
+    """The slots that carry the parameters: those that cores read, and those that move addresses."""
     read = {p.name.removeprefix(PARAMETER) for core in graph.cores.values() for p in core.kernel.parameters}
     steps = _address_steps(graph)
     granules = {name: WORD // gcd(WORD, *moves) for name, moves in steps.items()}
