@@ -4,10 +4,11 @@ Every function gets an allocation here. The pipeliner may then do better for the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
 from iron.codegen.machine.allocation.liveness import Liveness
+from iron.codegen.machine.allocation.pressure import Cost, excess, worth
 from iron.codegen.machine.allocation.spilling import recipe, spill, writers_of
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Item, Register, codes, pipelined_loops
 from iron.codegen.machine.target import Target
@@ -18,8 +19,6 @@ _LONG_LOOP = 30
 _REMAKING_IS_CHEAPER = 3
 """To make a constant afresh costs so many times less than to store and load a value."""
 
-_Worth = Callable[[Demand], float]
-"""What is gained by keeping a value in a register, for each point that it takes up there."""
 
 
 def allocate(items: list[Item], target: Target) -> tuple[dict[Register, int], Liveness]:
@@ -38,12 +37,9 @@ def _colour(items: list[Item], live: Liveness, target: Target) -> tuple[dict[Reg
     """Places for all registers, or else those that must be spilled before the next try."""
     writers, hints = writers_of(items), _copy_partners(items)
 
-    def worth(demand: Demand) -> float:
-        register = demand.register
-        if not register.spillable:
-            return float("inf")
-        density = live.uses[register] / max(demand.times.bit_count(), 1)
-        return density / _REMAKING_IS_CHEAPER if recipe(register, writers[register]) else density
+    def cost(register: Register) -> float:
+        uses = live.uses[register]
+        return uses / _REMAKING_IS_CHEAPER if recipe(register, writers[register]) else uses
 
     heads = sum(live.heads.values())
     by_file = defaultdict(list)
@@ -51,7 +47,7 @@ def _colour(items: list[Item], live: Liveness, target: Target) -> tuple[dict[Reg
         by_file[demand.register.file].append(demand)
     victims = []
     for file, demands in by_file.items():
-        victims += _over_pressure(demands, target.capacity(file), len(target.preserved(file)), live.calls, worth)
+        victims += excess(demands, target.capacity(file), len(target.preserved(file)), live.calls, cost)
     if victims:
         return {}, victims
     places: dict[Register, int] = {}
@@ -59,7 +55,7 @@ def _colour(items: list[Item], live: Liveness, target: Target) -> tuple[dict[Reg
         colouring = Colouring(target, file, live.calls, hints)
         if not all(colouring.place(demand, spread=not demand.times & heads) for demand in demands):
             colouring = Colouring(target, file, live.calls, hints)
-            victims += _pack(demands, colouring, worth)
+            victims += _pack(demands, colouring, cost)
         places |= colouring.places
     return places, victims
 
@@ -81,27 +77,7 @@ def _copy_partners(items: list[Item]) -> dict[Register, list[Register]]:
     return partners
 
 
-def _over_pressure(
-    demands: Sequence[Demand], capacity: int, preserved: int, calls: int, worth: _Worth
-) -> list[Register]:
-    """The least valuable registers at the points where more are live than the file can hold."""
-    taken = [calls] * (capacity - preserved) + [0] * preserved
-    """Entry n has the points at which more than n parts are taken."""
-    victims = []
-    for demand in sorted(demands, key=worth, reverse=True):
-        register = demand.register
-        if register.spillable and demand.times & taken[-register.size]:
-            victims.append(register)
-            continue
-        for rising in demand.values:
-            level = 0
-            while rising and level < capacity:
-                taken[level], rising = taken[level] | rising, taken[level] & rising
-                level += 1
-    return victims
-
-
-def _pack(demands: Sequence[Demand], colouring: Colouring, worth: _Worth) -> list[Register]:
+def _pack(demands: Sequence[Demand], colouring: Colouring, cost: Cost) -> list[Register]:
     """Place all that can be, and give those that must go. Each is the least valuable of those in the way."""
     placed: dict[Register, Demand] = {}
     victims: list[Register] = []
@@ -120,7 +96,8 @@ def _pack(demands: Sequence[Demand], colouring: Colouring, worth: _Worth) -> lis
             if not rivals:
                 assert victims, f"one instruction needs too many {register.file} registers"
                 return victims
-            victim = min(rivals, key=worth)
+            # A register with zeros in its upper half comes free only when all the values that take turns in it go.
+            victim = min(rivals, key=lambda rival: (bool(rival.zeros) != bool(demand.zeros), worth(rival, cost)))
             victims.append(victim.register)
             if victim is demand:
                 break

@@ -88,7 +88,8 @@ class _Joiner:
         # The middle of a long kernel is too far from both neighbours to concern them.
         latency = max((op.settles for op in (*loop.preheader, *loop.body)), default=0) + _SLACK
         cycles = [[rotation[k].cycle for rotation in kernel.rotations] for k in range(len(loop.body))]
-        early = [k for k, each in enumerate(cycles) if min(each) < (kernel.stages - 1) * kernel.ii + latency]
+        prologue = (kernel.stages - 1) * kernel.ii
+        early = [k for k, each in enumerate(cycles) if min(each) < prologue + latency]
         late = [k for k, each in enumerate(cycles) if max(each) >= kernel.ii - latency]
         to_early = between(loop.preheader, [loop.body[k] for k in early], kernel="later")
         self.preheader_to_body = {(i, early[k]): distance for (i, k), distance in to_early.items()}
