@@ -4,7 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from iron.codegen.machine.allocation.frame import stack_access
-from iron.codegen.machine.code import WIDE_FILES, WORD, Code, Item, Register, Slice, StackSlot, blocks, codes
+from iron.codegen.machine.code import (
+    WIDE_FILES,
+    WORD,
+    Code,
+    Item,
+    Register,
+    Slice,
+    StackOffset,
+    StackSlot,
+    blocks,
+    codes,
+)
 from iron.codegen.machine.symbols import Symbol
 from iron.codegen.machine.target import Target
 from iron.ir.program import CHUNK
@@ -22,12 +33,14 @@ def recipe(register: Register, writers: Sequence[Code]) -> Code | None:
     """The one cheap instruction that makes the register, from nothing or from a scalar."""
     if len(writers) != 1 or register.carried:
         return None
-    (code,) = writers
-    family = code.family.name
-    # A shift register cannot be loaded, but is only ever a copy of a scalar.
-    constant = family == "mov" and (register.file == "s" or isinstance(code.operands[1], int | Symbol))
-    filled = family.startswith(("vbcst", "vclr")) and code.writes[0].is_whole
-    return code if constant or filled else None
+    return writers[0] if _is_cheap(writers[0]) else None
+
+
+def _is_cheap(code: Code) -> bool:
+    family, result = code.family.name, code.writes[0]
+    if family == "mov":  # A shift register cannot be loaded, but is only ever a copy of a scalar.
+        return result.register.file == "s" or isinstance(code.operands[1], int | Symbol)
+    return family.startswith(("vbcst", "vclr")) and result.is_whole
 
 
 def spill(items: list[Item], victims: Collection[Register], target: Target) -> None:
@@ -35,11 +48,13 @@ def spill(items: list[Item], victims: Collection[Register], target: Target) -> N
     spiller = _Spiller(items, victims, target)
     for block in list(blocks(items)):
         rewritten: list[Item] = []
+        spiller.fresh = {}
         for item in block:
             if isinstance(item, Code):
                 rewritten += spiller.rewritten(item)
             else:
                 rewritten.append(item)
+                spiller.fresh = {}
         block[:] = rewritten
 
 
@@ -56,6 +71,8 @@ class _Spiller:
         for register in ingredients:
             register.spillable = True
         self.victims = set(victims) - ingredients
+        self.fresh: dict[Slice, Slice] = {}
+        """The stand-ins of the last instruction. The next may use them again, which takes no more registers."""
         self.slots: dict[Register, StackSlot] = {}
         self.stored = {part for victim in victims for code in writers[victim] for s in code.writes for part in s.parts}
         """The parts that are ever written. The others are padding."""
@@ -65,13 +82,18 @@ class _Spiller:
         reads = [piece for piece in code.reads if piece.register in self.victims]
         writes = [piece for piece in code.writes if piece.register in self.victims]
         if not (reads or writes):
+            if not _is_spill_code(code):
+                self.fresh = {}
             return [code]
         if any(old.register in self.recipes or (old.register.padded and old.start) for old in writes):
+            self.fresh = {}
             return []
         new = {old: _stand_in(old) for old in (*reads, *writes)}
         result = []
         for old in dict.fromkeys(reads):
-            if making := self.recipes.get(old.register):
+            if old in self.fresh:
+                new[old] = self.fresh[old]
+            elif making := self.recipes.get(old.register):
                 whole = _stand_in(old.register.whole)
                 new[old] = whole.part(old.start, old.size)
                 result.append(making.with_operands([whole.part(0, making.writes[0].size), *making.operands[1:]]))
@@ -81,6 +103,8 @@ class _Spiller:
         result.append(code)
         for old in writes:
             result += self._transfers("store", old, new[old])
+        changed = {old.register for old in writes}
+        self.fresh = {old: new[old] for old in new if old in writes or old.register not in changed}
         return result
 
     def _transfers(self, family: str, old: Slice, new: Slice) -> Iterator[Code]:
@@ -98,6 +122,13 @@ class _Spiller:
             if not self.stored.isdisjoint(old.part(start, size).parts):
                 offset = (old.start + start) * part_bytes
                 yield stack_access(self.target, family, new.part(start, size), self.slots[register], offset)
+
+
+def _is_spill_code(code: Code) -> bool:
+    """From an earlier round: whether it loads, stores or makes a stand-in."""
+    if code.operands and isinstance(code.operands[-1], StackOffset):
+        return not all(piece.register.spillable for piece in (*code.writes, *code.reads))
+    return len(code.writes) == 1 and not code.writes[0].register.spillable and _is_cheap(code)
 
 
 def _stand_in(old: Slice) -> Slice:
