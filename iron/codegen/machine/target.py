@@ -183,6 +183,7 @@ class Target:
             return Operation(template.choices, writes, reads, delay_slots=DELAY_SLOTS)
         if opcode.control == "stream":
             _, bars_locks = opcode.timing.no_lock or (0, 0)
+            writes += (Access(_CASCADE.object, opcode.timing.write),)  # A get takes effect later than a put.
             return Operation(template.choices, writes, reads, _CASCADE, clears_branches=1, bars_locks=bars_locks)
         distance = DONE_TO_BRANCH if opcode.control == "done" else 1
         return Operation(template.choices, writes, reads, clears_branches=distance, fence=self.rules.lock_distance)

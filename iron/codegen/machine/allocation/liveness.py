@@ -23,6 +23,8 @@ class Liveness:
         """The first point of each pipelined loop."""
         self.bodies: dict[Repeat, int] = {}
         """All its points, from its head on."""
+        self.lasting: dict[Repeat, list[Register]] = {}
+        """The registers that are live at its head or after it."""
         self.calls = 0
         """The points at which another function runs."""
         self.loop_of: dict[Register, Repeat] = {}
@@ -30,7 +32,7 @@ class Liveness:
         self.uses: dict[Register, int] = defaultdict(int)
         """Weighted by the depth of loops."""
         # A part that nothing writes is padding: reading it keeps nothing alive.
-        self._written = {part for code in codes(items) for piece in code.writes for part in piece.parts}
+        self._written = {part: s.register for code in codes(items) for s in code.writes for part in s.parts}
         self._point = _count_points(items)
         self._live: dict[Part, int] = {}
         """Each live part, and the point at which it no longer is."""
@@ -52,6 +54,8 @@ class Liveness:
             elif isinstance(item, Repeat):
                 stop = self._point + 1
                 self._keep(_read_before_written(item), stop)
+                if item.pipelined:
+                    self.lasting[item] = list(dict.fromkeys(self._written[part] for part in self._live))
                 self._walk(item.body, item, weight * _LOOP_WEIGHT)
                 if item.pipelined:
                     self.heads[item], self.bodies[item] = 1 << self._point, bits(self._point, stop)

@@ -20,7 +20,6 @@ _REMAKING_IS_CHEAPER = 3
 """To make a constant afresh costs so many times less than to store and load a value."""
 
 
-
 def allocate(items: list[Item], target: Target) -> tuple[dict[Register, int], Liveness]:
     """The start of each register, and their liveness. Changes `items` where it spills."""
     victims = list(_crowding(items))
@@ -121,11 +120,7 @@ def _crowding(items: list[Item]) -> Iterator[Register]:
     for loop in long_loops:
         written = writers_of(loop.body)
         reads = Counter(source.register for code in codes(loop.body) for source in code.reads)
-        invariants = [
-            register
-            for register in live.uses
-            if register not in written and any(mask & live.heads[loop] for mask in live.of(register))
-        ]
+        invariants = [register for register in live.lasting[loop] if register not in written]
         # One with padding would take two instructions to bring back, so it counts double.
         invariants.sort(key=lambda register: reads[register] * (2 if register.padded else 1), reverse=True)
         for file, (most, kept) in _CROWDED.items():

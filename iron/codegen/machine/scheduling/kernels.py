@@ -5,7 +5,7 @@ short body the exact search then goes down again while it can.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from math import sqrt
+from math import ceil
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from iron.codegen.machine.scheduling.blocks import Direction, schedule_block, shifted
@@ -26,8 +26,8 @@ _COPIED_INSTRUCTIONS = 400
 """About how many instructions prologue and epilogue may add, out of 16 KiB of program memory."""
 _SHORT_BODY = 64
 """In instructions. A short body is worth several tries at every interval."""
-_STRIDE, _CLOSE_ENOUGH = 1.25, 1.06
-"""For a long body: the ratio of one interval tried to the last, and the ratio at which bisection then ends."""
+_STRIDE = 1.1
+"""For a long body: the ratio of one interval tried to the last."""
 _STEPS_PER_PAIR, _STEPS_PER_TRIP, _MOST_STEPS = 1.25, 300, 3000
 """What the search may spend on one interval: for each pair of instructions, for each trip, and in all."""
 _SPARE_CYCLES = 4
@@ -78,7 +78,7 @@ def serial_kernel(ops: Sequence[Operation], bound: Bound, limit: str) -> Kernel:
 def find_kernel(body: Body, trips: int, renaming: Renaming[Registers] | None = None) -> tuple[Kernel, Registers | None]:
     """For a body with fixed registers that runs at least `trips` times. Gives the new registers too, if it took any."""
     finder = _Finder(body, trips, renaming)
-    found = finder.lower_by_search(finder.climb()) if finder.is_short else finder.bisect()
+    found = finder.lower_by_search(finder.climb()) if finder.is_short else finder.stride()
     limit = finder.bound.reason
     if found.ii > finder.bound.ii:
         limit = finder.obstacles.get(max((ii for ii in finder.obstacles if ii < found.ii), default=0), _GAPS)
@@ -109,18 +109,16 @@ class _Finder(Generic[Registers]):
             ii += 1 + min(ii // 10, (ii - self.bound.ii) // 2)
         return found
 
-    def bisect(self) -> _Found[Registers]:
+    def stride(self) -> _Found[Registers]:
         """Each try of a long body is costly. Its trips can always run one after another, which caps the interval."""
-        serial = serial_kernel(self.fixed.body.ops, self.bound, "")
-        best = _Found(serial.ii, serial.rotations, self.fixed, None)
-        failed, worked = self.bound.ii - 1, serial.ii
-        while worked > max(failed * _CLOSE_ENOUGH, failed + 1):
-            ii = max(failed + 1, round(min(sqrt(failed * worked), failed * _STRIDE)))
+        kernel = serial_kernel(self.fixed.body.ops, self.bound, "")
+        serial = _Found(kernel.ii, kernel.rotations, self.fixed, None)
+        ii = self.bound.ii
+        while ii < serial.ii:
             if found := self._greedy(ii):
-                best, worked = min(best, found, key=self._cycles), ii
-            else:
-                failed = ii
-        return best
+                return min(serial, found, key=self._cycles)
+            ii = ceil(ii * _STRIDE)
+        return serial
 
     def _cycles(self, found: _Found[Registers]) -> int:
         """Of the whole loop. With few trips, a longer schedule can lose what its lower interval gains."""

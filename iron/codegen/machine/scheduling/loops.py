@@ -77,16 +77,10 @@ class _Renaming:
 
     def __init__(self, loop: Repeat, live: Liveness, places: dict[Register, int], target: Target) -> None:
         self.body, self.target = codes(loop.body), target
-        inside = live.bodies[loop] ^ live.heads[loop]
+        lasting = set(live.lasting[loop])
         named = {piece.register for code in self.body for piece in (*code.writes, *code.reads)}
-        self.local = {
-            register for register in named if not register.pinned and not any(m & ~inside for m in live.of(register))
-        }
-        self.outer = {
-            register: start
-            for register, start in places.items()
-            if register not in self.local and any(mask & live.bodies[loop] for mask in live.of(register))
-        }
+        self.local = {register for register in named - lasting if not register.pinned}
+        self.outer = {register: places[register] for register in (named | lasting) - self.local}
         """The places of all else that is live in the loop."""
         self._operations: dict[Code, Operation] = {}
         self.plain = self._graph(self.body)
