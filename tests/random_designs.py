@@ -1,7 +1,8 @@
 """Seeded random dataflow graphs, each with its NumPy evaluation.
 
 `random_design(seed)` is legal, though it may not fit its device. With `pinned=True` every depth is fixed at
-random, so some deadlock; `mutation` then breaks a count, a depth or an order on purpose.
+random, so some deadlock; `mutation` then breaks a count, a depth or an order on purpose. With `storage=True`
+links also send views, regroup objects, split and join the last axis, and hold constants.
 """
 
 import random
@@ -31,12 +32,12 @@ class Case:
     expected: dict = field(default_factory=dict)
 
 
-def random_design(seed, device=None, *, cores=True, pinned=False, mutation=None):
-    return _Builder(seed, device, cores, pinned, mutation).case
+def random_design(seed, device=None, *, cores=True, pinned=False, mutation=None, storage=False):
+    return _Builder(seed, device, cores, pinned, mutation, storage).case
 
 
 class _Builder:
-    def __init__(self, seed, device, cores, pinned, mutation):
+    def __init__(self, seed, device, cores, pinned, mutation, storage):
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.chance = random.Random(~seed)
@@ -50,6 +51,8 @@ class _Builder:
             for _ in range(rng.randint(1, min(5, 2 + columns))):
                 self.source()
             steps = [self.forward, self.split, self.join] + [self.combine] * 4 * cores + [self.window] * cores
+            if storage:
+                steps += [self.transpose_halves, self.regroup, self.regroup, self.swap_columns, self.constant]
             for _ in range(rng.randint(1, 2 + min(10, 2 * columns))):
                 rng.choice(steps)()
             for stream in self.streams:
@@ -134,6 +137,31 @@ class _Builder:
             parts = self.rng.choice([2, 2, 4]) if self.dtype is np.int32 and self.design.target.columns > 1 else 2
             for fifo, values in zip(stream.fifo.split(parts), np.split(stream.values, parts, 1), strict=True):
                 self.add(fifo, values, [stream])
+
+    def transpose_halves(self):
+        """Each object goes on as its left half and then its right, in objects of the same shape or half as high."""
+        stream = self.pick()
+        _, rows, cols = stream.values.shape
+        shape = (self.rng.choice([rows, rows // 2]) if rows % 2 == 0 else rows, cols)
+        fifo = stream.fifo.forward(view=lambda v: v.tiles((rows, cols // 2)), shape=shape, depth=self.depth())
+        self.add(fifo, np.stack(np.split(stream.values, 2, 2), 1).reshape(-1, *shape), [stream])
+
+    def regroup(self):
+        stream = self.pick()
+        count, rows, cols = stream.values.shape
+        shape = (self.rng.choice([n for n in (2, 3, 4, 6, 8, 12) if count * rows % n == 0] or [rows]), cols)
+        self.add(stream.fifo.forward(shape=shape, depth=self.depth()), stream.values.reshape(-1, *shape), [stream])
+
+    def swap_columns(self):
+        stream = self.pick()
+        left, right = stream.fifo.split(2, axis=1, depth=self.depth())
+        fifo = ObjectFifo.join([right, left], axis=1, depth=self.depth())
+        self.add(fifo, np.roll(stream.values, stream.values.shape[2] // 2, 2), [stream])
+
+    def constant(self):
+        table = self.data.integers(-100, 100, (8, 8)).astype(self.dtype)
+        fifo = ObjectFifo("table", table.shape, self.dtype, init=[table]).forward(shape=(4, 8))
+        self.add(fifo, np.tile(table.reshape(2, 4, 8), (self.count // 2, 1, 1)))
 
     def alike(self, first, most):
         group = [first]
