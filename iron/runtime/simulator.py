@@ -14,6 +14,7 @@ import numpy as np
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
 from iron.runtime.simulation import Simulation
+from iron.sim.dma import ChannelState
 from iron.sim.machine import LONGEST_TAPE, Machine, Progress
 from iron.sim.scheduler import Action
 
@@ -25,7 +26,7 @@ class _State(NamedTuple):
     """All of the array but its memory, while it rests between launches."""
 
     locks: tuple[int, ...]
-    channels: tuple[tuple[object, ...], ...]
+    channels: tuple[ChannelState, ...]
     iterations: tuple[tuple[tuple[int, int], ...], ...]
     heads: tuple[int, ...]
 

@@ -6,7 +6,7 @@ data, and the timing model notes the tasks that were pushed.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -21,6 +21,10 @@ from iron.sim.host_memory import POISON
 _SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
 _QUEUE_BANKS = {"s2mm_queue": Direction.S2MM, "mm2s_queue": Direction.MM2S}
 _CONTROL_BANKS = {"s2mm_control": Direction.S2MM, "mm2s_control": Direction.MM2S}
+
+# Many tiles hold the same descriptors, and every launch writes the same addresses.
+_decoded = lru_cache(maxsize=4096)(Descriptor.decode)
+_split = lru_cache(maxsize=8192)(split_address)
 
 
 class TileState:
@@ -44,14 +48,19 @@ class TileState:
         """For each word of memory, whether a core or the control code has written it."""
         return np.zeros(self.kind.memory // WORD, np.uint8)
 
-    def bd_words(self, number: int) -> list[int]:
-        bank = BANKS[self.kind]["bd"]
-        first = bank.base + number * bank.stride
-        return [self.registers.get(offset, 0) for offset in range(first, first + bank.layout.words * WORD, WORD)]
+    def bank(self, name: str) -> list[int]:
+        """The first word of each register of a bank."""
+        bank = BANKS[self.kind][name]
+        return self._words(range(bank.base, bank.base + bank.size * bank.stride, bank.stride))
+
+    def _words(self, offsets: range) -> list[int]:
+        return [self.registers.get(offset, 0) for offset in offsets]
 
     def descriptor(self, number: int) -> Descriptor | None:
         """None if it is not marked valid."""
-        return Descriptor.decode(self.kind, self.bd_words(number))
+        bank = BANKS[self.kind]["bd"]
+        first = bank.base + number * bank.stride
+        return _decoded(self.kind, tuple(self._words(range(first, first + bank.layout.words * WORD, WORD))))
 
 
 class AddressSpace:
@@ -77,7 +86,7 @@ class AddressSpace:
 
     def peek(self, address: int) -> int:
         """The word at an address of the array."""
-        tile, offset = split_address(address)
+        tile, offset = _split(address)
         state = self.tile(tile)
         if offset < tile.kind.memory:
             return int(state.memory[offset // WORD])
@@ -85,7 +94,7 @@ class AddressSpace:
 
     def write(self, address: int, words: Sequence[int]) -> None:
         """Write consecutive words from an address of the array on."""
-        tile, start = split_address(address)
+        tile, start = _split(address)
         state, end = self.tile(tile), start + len(words) * WORD
         if start % WORD:
             raise SimulationError(f"a write to {start:#x} of tile {tile} is not aligned")

@@ -39,6 +39,8 @@ class Arbiter:
 
 
 class TracedRoute:
+    """A path through the switches, with the channels and arbiters on it."""
+
     def __init__(self, array: ArrayState, path: switches.Path) -> None:
         self.receivers = [array.receiver(channel) for channel, _ in path.sinks]
         self.header_receivers = [array.receiver(channel) for channel, header in path.sinks if header]
@@ -128,7 +130,7 @@ class ArrayState(AddressSpace):
 
     def route(self, sender: Sender, packet: int | None) -> TracedRoute:
         self._routed.append(sender)
-        sender.routes[packet] = TracedRoute(self, switches.trace_channel(self.read, self.columns, sender.id, packet))
+        sender.routes[packet] = TracedRoute(self, switches.trace_channel(self, sender.id, packet))
         return sender.routes[packet]
 
     def token_fault(self, channel: Channel) -> str | None:
@@ -136,7 +138,7 @@ class ArrayState(AddressSpace):
         control = self.read(channel.tile, f"{channel.direction.name.lower()}_control", channel.number)
         key = channel.tile, registers.CHANNEL_CONTROL["controller_id"].decode(control)
         if key not in self._token_faults:
-            arrives = switches.trace(self.read, self.columns, key[0], switch.TOKEN_SLAVE, key[1]).reaches_controller
+            arrives = switches.trace(self, key[0], switch.TOKEN_SLAVE, key[1]).reaches_controller
             self._token_faults[key] = (
                 None if arrives else f"no packet route carries controller id {key[1]} from tile {key[0]}"
             )

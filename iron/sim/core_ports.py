@@ -30,7 +30,7 @@ class CoreInput(Receiver):
         super().__init__(array, channel)
         self._words: deque[tuple[int, bool]] = deque()
         self._reader: Actor | None = None
-        self.block = _one_word(0)
+        self.payload = _one_word(0)
         self.begin()
 
     def __str__(self) -> str:
@@ -49,8 +49,8 @@ class CoreInput(Receiver):
         return self.moving
 
     def finish(self) -> None:
-        assert self.block
-        self._words.append((int(self.block.memory[0]), self.at_packet_end))
+        assert self.payload
+        self._words.append((int(self.payload.memory[0]), self.at_packet_end))
         self.moving, self.position = False, 0
         if self._reader:
             self.scheduler.wake(self._reader)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from iron.device.tiles import MEM, NEIGHBOUR_CHANNELS, QUEUE_DEPTH, SHIM, Channe
 from iron.ir import pattern
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import UINT32
-from iron.sim.copies import Payload, copying, strided
+from iron.sim.copies import Payload, strided
 from iron.sim.scheduler import Actor, LockState
 
 if TYPE_CHECKING:
@@ -23,38 +24,64 @@ STREAM_WORDS = 6
 """What a stream holds when nothing receives: the FIFO of one switch port."""
 
 
-class Loaded:
-    """A descriptor as one channel reads it."""
+class LoadedDescriptor:
+    """A descriptor as one channel reads it, with the locks and the memory that it names."""
 
     def __init__(self, channel: DmaChannel, number: int, descriptor: Descriptor) -> None:
         self.channel, self.number, self.descriptor = channel, number, descriptor
-        self.blocks: dict[int, Payload] = {}
+        self.payloads: dict[int, Payload] = {}
+        """By the value of its iteration counter."""
+        self.iterations = descriptor.iteration.wrap
         self.acquire = channel.lock(descriptor.acquire[0]) if descriptor.acquire else None
         self.release = channel.lock(descriptor.release[0]) if descriptor.release else None
+        self.acquire_operand = descriptor.acquire[1] if descriptor.acquire else 0
+        self.release_operand = descriptor.release[1] if descriptor.release else 0
 
-    def block(self, iteration: int) -> Payload:
+    def payload(self, iteration: int) -> Payload:
+        """What it moves at one value of its iteration counter, which must lie within one memory or host buffer."""
         bd, channel = self.descriptor, self.channel
         memory, offset, name = channel.array.locate(channel.id, bd.address + iteration * bd.iteration.step)
         dims = bd.dims if bd.pad else pattern.normalise(bd.dims)
-        parts = pattern.cut(dims, 0, pattern.count(dims) if bd.pad else bd.length)
-        if (end := max((offset + at + pattern.extent(part)[1] + 1 for at, part in parts), default=0)) > len(memory):
+        end = offset + _reach(dims, pattern.count(dims) if bd.pad else bd.length)
+        if bd.length and end > len(memory):
             raise SimulationError(
                 f"{channel} descriptor {self.number} reaches byte {4 * end} of {name}, which has {memory.nbytes}"
             )
-        block = Payload(memory, offset, dims, bd.length, written=not channel.sends)
+        payload = Payload(memory, offset, dims, bd.length, written=not channel.sends)
         if bd.pad and channel.sends:
             shape = [before + size + after for (size, _), (before, after) in zip(dims, bd.pad, strict=True)]
             padded = np.full(shape, channel.array.read(channel.id.tile, "pad_value", channel.id.number), UINT32)
             if padded.size < bd.length:
                 raise SimulationError(f"{channel} descriptor {self.number} is longer than its padded pattern")
             inside = tuple(slice(before, before + size) for (size, _), (before, _) in zip(dims, bd.pad, strict=True))
-            block = Payload(padded.reshape(-1), 0, ((padded.size, 1),), bd.length)
-            block.refill = padded.__setitem__, (inside, strided(memory, offset, dims))
-        self.blocks[iteration] = block
-        return block
+            payload = Payload(padded.reshape(-1), 0, ((padded.size, 1),), bd.length)
+            payload.refill = padded.__setitem__, (inside, strided(memory, offset, dims))
+        self.payloads[iteration] = payload
+        return payload
+
+
+@lru_cache(maxsize=1024)
+def _reach(dims: pattern.Dims, length: int) -> int:
+    """One past the highest address among the first `length` of a pattern."""
+    return max((at + pattern.extent(part)[1] + 1 for at, part in pattern.cut(dims, 0, length)), default=0)
+
+
+class ChannelState(NamedTuple):
+    """Where a channel stands, so that it can be put back there."""
+
+    bd: int | None
+    rounds: int
+    position: int
+    loaded: LoadedDescriptor | None
+    payload: Payload | None
+    moving: bool
+    bursts: tuple[tuple[Payload, TracedRoute, bool], ...] = ()
+    """What a sender has begun to send, each with its route and whether it ends a packet."""
 
 
 class QueuedTask(NamedTuple):
+    """A chain of descriptors, which is run `repeat` times."""
+
     first: int
     repeat: int
     token: bool
@@ -69,15 +96,15 @@ class DmaChannel(Actor):
         self.sends, self.at_host = bool(channel.direction), channel.tile.kind is SHIM
         self.tile = array.tile(channel.tile)
         self.tasks: deque[QueuedTask] = deque()
-        self.cache: dict[int, Loaded] = {}
+        self.cache: dict[int, LoadedDescriptor] = {}
         self.compresses = False
         self.tokens = 0
         self.lost_token: str | None = None
         # Where it stands: the descriptor to run, the rounds left of its task, and the words moved.
         self.bd: int | None = None
         self.rounds = self.position = 0
-        self.loaded: Loaded | None = None
-        self.block: Payload | None = None
+        self.loaded: LoadedDescriptor | None = None
+        self.payload: Payload | None = None
         self.moving = False
 
     def __str__(self) -> str:
@@ -121,13 +148,13 @@ class DmaChannel(Actor):
         self.bd, self.loaded, self.moving = None, None, False
         self.rounds = self.position = 0
 
-    def _load(self, number: int) -> Loaded:
+    def _load(self, number: int) -> LoadedDescriptor:
         if number not in (usable := self.id.tile.kind.bds_of(self.id.number)):
             raise SimulationError(f"{self} uses descriptor {number}, outside its {usable[0]}..{usable[-1]}")
         if number not in self.cache:
             if not (descriptor := self.tile.descriptor(number)):
                 raise SimulationError(f"{self} uses descriptor {number}, which is not valid")
-            self.cache[number] = Loaded(self, number, descriptor)
+            self.cache[number] = LoadedDescriptor(self, number, descriptor)
         return self.cache[number]
 
     def begin(self) -> bool:
@@ -139,9 +166,10 @@ class DmaChannel(Actor):
                 self.bd, self.rounds = self.tasks[0].first, self.rounds or self.tasks[0].repeat
             loaded = self.loaded = self.cache.get(self.bd) or self._load(self.bd)
             iteration = self.tile.iterations[self.bd]
-            self.tile.iterations[self.bd] = (iteration + 1) % loaded.descriptor.iteration.wrap
-            self.block = loaded.blocks.get(iteration) or loaded.block(iteration)
-        if loaded.acquire and not loaded.acquire.acquire(loaded.descriptor.acquire[1], self):  # type: ignore[index]
+            if iteration or loaded.iterations > 1:
+                self.tile.iterations[self.bd] = (iteration + 1) % loaded.iterations
+            self.payload = loaded.payloads.get(iteration) or loaded.payload(iteration)
+        if loaded.acquire and not loaded.acquire.acquire(loaded.acquire_operand, self):
             return False
         if self.compresses and loaded.descriptor.compressed:
             raise SimulationError(f"{self} has compression on for descriptor {self.bd}, which is not simulated")
@@ -149,26 +177,30 @@ class DmaChannel(Actor):
         return True
 
     def finish(self) -> None:
+        """Release the descriptor's lock, and move on to the next descriptor, round or task."""
         loaded = self.loaded
         assert loaded
         if loaded.release:
-            loaded.release.add(loaded.descriptor.release[1])  # type: ignore[index]
+            loaded.release.add(loaded.release_operand)
         self.bd, self.loaded, self.moving, self.position = loaded.descriptor.next, None, False, 0
         if self.bd is None:
             self.rounds -= 1
             if not self.rounds and self.tasks.popleft().token:
                 self.lost_token = self.array.token_fault(self.id)
-                self.tokens += not self.lost_token
+                if not self.lost_token:
+                    self.tokens += 1
 
-    def state(self) -> tuple[object, ...]:
-        return self.bd, self.rounds, self.position, self.loaded, self.block, self.moving
+    def state(self) -> ChannelState:
+        return ChannelState(self.bd, self.rounds, self.position, self.loaded, self.payload, self.moving)
 
-    def restore(self, state: tuple[object, ...]) -> None:
-        self.bd, self.rounds, self.position, self.loaded, self.block, self.moving = state  # type: ignore[assignment]
+    def restore(self, state: ChannelState) -> None:
+        self.bd, self.rounds, self.position, self.loaded, self.payload, self.moving, _ = state
         self.scheduler.wake(self)
 
 
 class Receiver(DmaChannel):
+    """An S2MM channel. It only gets ready; the sender makes the copy."""
+
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
         self.senders: list[Sender] = []
@@ -178,8 +210,8 @@ class Receiver(DmaChannel):
 
     def step(self) -> None:
         if self.moving or self.begin():
-            assert self.block
-            if not self.block.length:
+            assert self.payload
+            if not self.payload.length:
                 self.finish()
                 self.scheduler.wake(self)
             while self.senders:
@@ -189,14 +221,16 @@ class Receiver(DmaChannel):
 class Burst:
     """Words that are on their way: a header, a descriptor's data, or what is left in the stream."""
 
-    __slots__ = ("block", "ends_packet", "position", "receivers", "route")
+    __slots__ = ("ends_packet", "payload", "position", "receivers", "route")
 
-    def __init__(self, block: Payload, route: TracedRoute, receivers: list[Receiver], ends_packet: bool) -> None:
-        self.block, self.route, self.receivers, self.ends_packet = block, route, receivers, ends_packet
+    def __init__(self, payload: Payload, route: TracedRoute, receivers: list[Receiver], ends_packet: bool) -> None:
+        self.payload, self.route, self.receivers, self.ends_packet = payload, route, receivers, ends_packet
         self.position = 0
 
 
 class Sender(DmaChannel):
+    """An MM2S channel."""
+
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
         self.bursts: deque[Burst] = deque()
@@ -213,7 +247,12 @@ class Sender(DmaChannel):
             self.bursts.popleft()
         if self.moving and not self.bursts:
             self.finish()
-            self.scheduler.wake(self)
+            # The next descriptor's data must wait for another turn, but finding its lock taken need not.
+            if self.scheduler.rng:
+                self.scheduler.wake(self)
+            elif self.begin():
+                self._start()
+                self.scheduler.wake(self)
 
     def reset(self) -> None:
         super().reset()
@@ -225,21 +264,21 @@ class Sender(DmaChannel):
         self.open_packet = None
 
     def _start(self) -> None:
-        assert self.loaded and self.block
-        descriptor, block = self.loaded.descriptor, self.block
+        assert self.loaded and self.payload
+        descriptor, payload = self.loaded.descriptor, self.payload
         packet = descriptor.packet[0] if descriptor.packet else self.open_packet
         route = self.routes.get(packet) or self.array.route(self, packet)
         self.open_packet = None if descriptor.ends_packet else packet
-        if block.refill:
-            self.scheduler.do(block.refill[0], *block.refill[1])
+        if payload.refill:
+            self.scheduler.perform(payload.refill)
         if descriptor.packet and route.header_receivers:
             header = np.array([packet_header(self.id.tile, *descriptor.packet)], UINT32)
             self.bursts.append(Burst(Payload(header, 0, (), 1), route, route.header_receivers, False))
-        self.bursts.append(Burst(block, route, route.receivers, descriptor.ends_packet))
+        self.bursts.append(Burst(payload, route, route.receivers, descriptor.ends_packet))
 
     def _deliver(self, burst: Burst) -> bool:
         """Move as much as the receivers take. Returns whether that was all."""
-        route, block, receivers, do = burst.route, burst.block, burst.receivers, self.scheduler.do
+        route, payload, receivers, scheduler = burst.route, burst.payload, burst.receivers, self.scheduler
         if route.dead_end:
             self.obstacle = route.dead_end
             return False
@@ -247,56 +286,64 @@ class Sender(DmaChannel):
             if not arbiter.claim(self):
                 self.obstacle = arbiter.owner
                 return False
-        while words := block.length - burst.position:
+        while left := payload.length - burst.position:
+            words = left
             for receiver in receivers:
-                if not (receiver.moving and receiver.block and receiver.block.length):
+                room = receiver.payload.length - receiver.position if receiver.moving and receiver.payload else 0
+                if not room:
                     self.obstacle = receiver
                     if self not in receiver.senders:
                         receiver.senders.append(self)
                     return False
-                words = min(words, receiver.block.length - receiver.position)
+                if room < words:
+                    words = room
             for receiver in receivers:
-                target = receiver.block
+                target = receiver.payload
                 assert target
-                if not (action := block.actions.get(target) if words == target.length == block.length else None):
-                    action = copying(target.pieces(receiver.position, words), block.pieces(burst.position, words))
-                    if words == target.length == block.length and not (self.at_host or receiver.at_host):
-                        block.actions[target] = action
-                do(action[0], *action[1])
+                on_chip = not (self.at_host or receiver.at_host)
+                scheduler.perform(payload.copy(burst.position, target, receiver.position, words, on_chip))
                 receiver.position += words
-                receiver.at_packet_end = burst.ends_packet and burst.position + words == block.length
-                self.scheduler.host_words += words * receiver.at_host
+                receiver.at_packet_end = burst.ends_packet and words == left
+                if receiver.at_host:
+                    scheduler.host_words += words
                 if receiver.position == target.length:
                     receiver.finish()
-                    self.scheduler.wake(receiver) if self.scheduler.rng else receiver.step()
+                    if scheduler.rng:
+                        scheduler.wake(receiver)
+                    else:
+                        receiver.step()
             burst.position += words
-            self.scheduler.host_words += words * self.at_host
-        for arbiter in route.arbiters if burst.ends_packet else ():
-            arbiter.free()
+            if self.at_host:
+                scheduler.host_words += words
+        if burst.ends_packet:
+            for arbiter in route.arbiters:
+                arbiter.free()
         return True
 
     @property
     def words_in_stream(self) -> int:
-        return sum(burst.block.length - burst.position for burst in self.bursts)
+        return sum(burst.payload.length - burst.position for burst in self.bursts)
 
     def leave_in_stream(self) -> bool:
         """Finish the descriptor without its receivers, if the rest fits in the stream."""
         if not (self.moving and self.bursts and self.words_in_stream <= STREAM_WORDS):
             return False
         burst = self.bursts[-1]
-        pieces = burst.block.pieces(burst.position, burst.block.length - burst.position)
+        pieces = burst.payload.pieces(burst.position, burst.payload.length - burst.position)
         words = np.concatenate([piece.reshape(-1) for piece in pieces] or [np.zeros(0, UINT32)])
-        burst.block, burst.position = Payload(words, 0, ((len(words), 1),), len(words)), 0
+        burst.payload, burst.position = Payload(words, 0, ((len(words), 1),), len(words)), 0
         self.finish()
         self.scheduler.wake(self)
         return True
 
-    def state(self) -> tuple[object, ...]:
-        return (*super().state(), tuple((b.block, b.route, b.ends_packet) for b in self.bursts))
+    def state(self) -> ChannelState:
+        return (
+            super().state()._replace(bursts=tuple((each.payload, each.route, each.ends_packet) for each in self.bursts))
+        )
 
-    def restore(self, state: tuple[object, ...]) -> None:
-        super().restore(state[:-1])
-        self.bursts = deque(Burst(block, route, route.receivers, ends) for block, route, ends in state[-1])  # type: ignore[attr-defined]
+    def restore(self, state: ChannelState) -> None:
+        super().restore(state)
+        self.bursts = deque(Burst(payload, route, route.receivers, ends) for payload, route, ends in state.bursts)
 
 
 def may_reach_neighbours(channel: Channel) -> bool:

@@ -61,13 +61,13 @@ def _dma_notes(array: ArrayState, brief: bool) -> Iterator[tuple[DmaChannel, str
         if isinstance(channel, Sender) and channel.bursts:
             obstacle, burst = channel.obstacle, channel.bursts[0]
             cause = f"waits for {obstacle}" if isinstance(obstacle, DmaChannel) else f"is stuck: {obstacle}"
-            yield channel, f"{channel} has sent {burst.position} of {burst.block.length} words and {cause}"
+            yield channel, f"{channel} has sent {burst.position} of {burst.payload.length} words and {cause}"
         elif brief and not (channel.at_host or channel in obstacles or channel.position):
             continue
-        elif channel.moving and channel.block:
+        elif channel.moving and channel.payload:
             yield (
                 channel,
-                f"{channel} has received {channel.position} of {channel.block.length} words and waits for more",
+                f"{channel} has received {channel.position} of {channel.payload.length} words and waits for more",
             )
         elif channel.loaded and channel.loaded.acquire:
             yield channel, f"{channel} waits for {channel.loaded.acquire.name}, which is {channel.loaded.acquire.value}"

@@ -95,7 +95,8 @@ class Machine:
             raise LaunchError("the control code and the configuration are for different devices")
         array.host, array.scheduler.host_words = host, 0
         for core in self.cores:
-            core.owed += not core.gate
+            if not core.gate:
+                core.owed += 1
             array.scheduler.wake(core)
         with np.errstate(all="ignore"):
             self._execute(stream.ops, scratchpad)
@@ -134,9 +135,14 @@ class Machine:
     def wait_until(self, done: Callable[[], object], what: str) -> None:
         """Run the array just as far as a wait of the control code needs."""
         while not self._run_until(done):
-            if self.array.scheduler.ready or not any([sender.leave_in_stream() for sender in self.array.senders()]):  # noqa: C419
+            if self.array.scheduler.ready or not self._leave_words_in_streams():
                 raise self.hang(f"the control code waits for {what}, and nothing can move")
             self.array.scheduler.tape = None
+
+    def _leave_words_in_streams(self) -> bool:
+        """As a last resort, let every sender finish whose remaining words fit its stream. Returns whether any did."""
+        finished = [sender for sender in self.array.senders() if sender.leave_in_stream()]
+        return bool(finished)
 
     def take_token(self, channel: Channel) -> None:
         """Run the array until a channel has a task-completion token, and use that up."""

@@ -40,11 +40,19 @@ class Scheduler:
             self.ready.append(actor)
 
     def do(self, function: Callable[..., object], *args: object) -> None:
+        """Change memory by calling a function."""
         function(*args)
         if self.tape is not None:
             self.tape.append((function, args))
 
+    def perform(self, action: Action) -> None:
+        """Like `do`, for a change that is made many times, so that the tape holds it only once."""
+        action[0](*action[1])
+        if self.tape is not None:
+            self.tape.append(action)
+
     def run(self, steps: int, done: Callable[[], object]) -> None:
+        """Give actors so many turns, or fewer if none is ready or `done` holds."""
         ready, rng = self.ready, self.rng
         while ready and steps and not done():
             if rng:
@@ -56,6 +64,8 @@ class Scheduler:
 
 
 class LockState:
+    """One of the hardware's counting locks."""
+
     __slots__ = ("name", "scheduler", "value", "waiters")
 
     def __init__(self, scheduler: Scheduler, name: str) -> None:
@@ -64,8 +74,10 @@ class LockState:
 
     def acquire(self, operand: int, actor: Actor) -> bool:
         """A negative operand takes that much; any other waits for that value, and leaves it."""
-        if self.value >= -operand if operand < 0 else self.value == operand:
-            self.value += min(operand, 0)
+        if operand < 0 and self.value + operand >= 0:
+            self.value += operand
+            return True
+        if self.value == operand:
             return True
         if actor not in self.waiters:
             self.waiters.append(actor)

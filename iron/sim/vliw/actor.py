@@ -133,7 +133,7 @@ class CoreActor(Actor, Surroundings):
         home = self._neighbours[window]
         assert home
         receivers = (each for each in self.array.channels.values() if each.id.tile == home and not each.sends)
-        blocks = (block for each in receivers for loaded in each.cache.values() for block in loaded.blocks.values())
+        blocks = (block for each in receivers for loaded in each.cache.values() for block in loaded.payloads.values())
         return any(0 <= offset // WORD - block.offset <= pattern.extent(block.dims)[1] for block in blocks)
 
     def _core_tile(self, tile: Coord) -> Coord | None:
