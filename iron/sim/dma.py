@@ -247,12 +247,7 @@ class Sender(DmaChannel):
             self.bursts.popleft()
         if self.moving and not self.bursts:
             self.finish()
-            # The next descriptor's data must wait for another turn, but finding its lock taken need not.
-            if self.scheduler.rng:
-                self.scheduler.wake(self)
-            elif self.begin():
-                self._start()
-                self.scheduler.wake(self)
+            self.scheduler.wake(self)
 
     def reset(self) -> None:
         super().reset()
