@@ -188,7 +188,7 @@ def combine(op: str, left: object, right: object) -> Index | AnyTile:
             result = integers.combine(op, *operands)
             _require_no_wrap(result, left, right)
             return Index(result)
-        if any(isinstance(each, np.integer) for each in (left, right)):
+        if all(isinstance(each, np.integer | TracedInteger) for each in (left, right)):
             return Tile(elementwise.with_numpy_integer(op, left, right))
     return Tile(elementwise.apply(op, left, right))
 

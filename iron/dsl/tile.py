@@ -377,8 +377,6 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         """A view cut into tiles of that shape: the axes of the grid first, then those of a tile."""
         return self._viewed(lambda window: window.tiles(shape))
 
-    # Copies and conversions.
-
     def copy(self) -> Tile[T_co, S_co]:
         """The values as they are now."""
         return Tile(elementwise.convert(self._value, self._value.dtype))

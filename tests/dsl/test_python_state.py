@@ -172,6 +172,12 @@ s = [];; class M(type): __call__ = lambda cls: s.append(1) or len(s);; class K(m
 s = [];; class K: f = lambda self: s.append(1) or len(s);; class L(K):;;  def g(self): return super().f();; o = L() => v = o.g()
 class K:;;  n = 0;;  def f(self): __class__.n += 1; return __class__.n;; o = K() => v = o.f()
 class K:;;  n = 0;;  def write(self, text): self.n += 1;; o = K() => print(file=o); v = o.n
+s = [];; class K: max = lambda self, **_: s.append(1) or len(s);; o = K() => v = np.amax(o)
+s = [];; class K: read = lambda self: s.append(1) or str(len(s));; o = K() => v = json.load(o)
+s = [];; class K: n = property(lambda self: s.append(1) or len(s));; o = K() => v = "{0.n}".format(o)
+s = [];; class K: step = lambda self: s.append(1) or len(s);; o = K() => v = getattr(o, "STEP".lower())()
+def f(): pass => f.__name__ += "a"; v = len(f.__name__)
+def f(a: 0): pass => f.__annotations__["a"] += 1; v = f.__annotations__["a"]
 # Caches.
 f = functools.cache(lambda: []) => f().append(1); v = len(f())
 f = functools.lru_cache(lambda n: np.zeros(n, int)); f(2) => f(2)[0] += 1; v = f(2)[0]
@@ -182,6 +188,14 @@ f = functools.cache(lambda: 0) => f(); v = f.cache_info().hits
 def make():;;  s = [];;  return lambda: s.append(1) or len(s);; f = functools.cache(make) => v = f()()
 class K: s = functools.cached_property(lambda self: []);; o = K() => o.s.append(1); v = len(o.s)
 class K: n = functools.cached_property(lambda self: 0);; o = K() => o.n += 1; v = o.n
+s = [0]; f = functools.cache(lambda: s) => f()[0] += 1; v = f()[0]
+s = [0]; f = functools.cache(lambda: (time.time(), s)[1]) => f()[0] += 1; v = f()[0]
+class K: n = 0;; f = functools.cache(lambda: K) => f().n += 1; v = f().n
+f = functools.cache(lambda: lambda o: o.s.append(1) or len(o.s)); o = argparse.Namespace(s=[]) => v = f()(o)
+s = []; f = functools.cache(lambda: s.append(1)) => v = len(s); f()
+s = []; f = functools.lru_cache(1)(lambda n: s.append(1) or len(s)) => f(0); v = f(1)
+s = []; f = functools.cache(lambda: s.append(1) or len(s)) => f.cache_clear(); v = f()
+s = []; f = functools.cache(lambda: s.append(1) or len(s)) => v = f.__wrapped__()
 # Iterators.
 it = iter([1, 2, 3, 4]) => v = next(it)
 it = iter(range(9)) => for v in it: break
@@ -205,6 +219,9 @@ r = random.SystemRandom() => v = r.random() * 99
 pass => v = np.random.randint(99)
 pass => v = np.random.default_rng().integers(99)
 seed = None => v = np.random.default_rng(seed).integers(99)
+def f(seed=None): return random.Random(seed).random() * 99 => v = f()
+pass => v = np.random.RandomState().randint(99)
+pass => r = random.Random(1); r.seed(); v = r.random() * 99
 pass => v = np.random.Generator(np.random.PCG64()).integers(99)
 o = argparse.Namespace(rng=np.random.default_rng(0)) => v = o.rng.integers(99)
 r = [np.random.RandomState(0)] => v = r[0].randint(99)
@@ -285,6 +302,7 @@ pass => import counters; v = counters.k
 def f():;;  import numpy.polynomial as p;;  return p.Polynomial([1, 2])(3) => v = f()
 pass => v = importlib.import_module("math").isqrt(9) + np.fft.fft([1, 1]).real[0]
 pass => try: import no_such_module as v;; except ImportError: v = 2
+seed = 3 => v = random.Random(~seed).randint(0, 99) + np.random.default_rng([seed, 1]).integers(99)
 pass => v = np.random.default_rng(0).integers(99) + random.Random(1).randint(0, 9)
 pass => v = len(os.environ.get("NO_SUCH", "ab") + os.getenv("NO_SUCH", "c") + os.path.join("a", "b") + PATH.suffix)
 p = re.compile("a+") => v = len(p.match("aab")[0]) + len(re.findall("b", "bb")) + json.loads("[1]")[0]
@@ -343,9 +361,9 @@ def test_a_loop_that_changes_state_is_refused_inside_it(run, case):
     for top_level in (False, True):
         with pytest.raises(iron.DesignError, match="whose body Python runs exactly once") as caught:
             run(case, LOOP, top_level)
-        (loop, _), *_ = caught.value.notes
         assert caught.value.at.file == "case.py"
-        assert caught.value.at.line != loop.line
+        assert "iron.range(4)" not in linecache.getline(*caught.value.at)
+        assert sys.getprofile() is None
 
 
 @pytest.mark.parametrize("case", cases(READS))
@@ -373,6 +391,7 @@ def test_a_block_that_only_reads_state_does_what_python_does(run, case):
         ("s = [] => s.append(1)", "y[:] = len(s)"),
         ("a = np.ones(99_999, np.int32) => a[0] = 2", "y[:] = a[0]"),
         ("random.seed(0) => random.random()", "y[:] = random.randint(0, 9)"),
+        ("s = []; f = functools.cache(lambda: s.append(1)) => f()", "y[:] = len(s)"),
         ("class K: n = 1 => K.n = 2", "y[:] = K.n"),
     ],
 )
@@ -380,6 +399,18 @@ def test_a_change_that_is_read_only_after_a_block_that_may_not_run_is_refused(ru
     entry = "\n    stack.enter_context(iron.when(x[0] > 0))" if "stack" in start else ""
     with pytest.raises(iron.DesignError, match="whose body Python runs exactly once"):
         run(case, f"{start}{entry}\n{{block}}\n" + later.replace("{}", "{{}}"), top_level)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "calls = []; f = functools.cache(lambda n: calls.append(n) or len(calls)) => v = f(1) + f(2)",
+        "f = functools.cache(lambda seed: np.random.default_rng(seed).integers(99, size=4)) => v = f(1)[0]",
+        "PATH.write_text('[3]'); f = functools.lru_cache(lambda: json.loads(PATH.read_text())) => v = f()[0]",
+    ],
+)
+def test_a_cached_function_may_do_anything_once_in_a_loop_that_is_sure_to_run(run, case):
+    assert run(case, LOOP, False) == run(case, LOOP, False, traced=False)
 
 
 def test_a_helper_cannot_choose_a_value_for_its_caller():

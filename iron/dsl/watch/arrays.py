@@ -1,5 +1,6 @@
 """Keeping NumPy arrays as they are during a block, at a cost that does not grow with their size."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from traceback import walk_tb
@@ -11,6 +12,7 @@ from iron.ir.diagnostics import Loc, is_on_the_way
 from iron.ir.dtypes import Array
 
 _SMALL_BYTES = 4096
+_NOT_WRITEABLE = "read-?only|read-write|writ(e)?able|output array is not acceptable"
 LAYOUT = frozenset({"shape", "dtype", "strides"})
 IGNORES_READ_ONLY = frozenset({"at", "setflags", "writeable", "ctypes", "resize", "__array_interface__"})
 """Attributes through which code can write to an array that is read-only."""
@@ -72,7 +74,7 @@ class FrozenArrays:
 
 def place_of_write(error: BaseException | None, traceback: TracebackType | None) -> Loc | None:
     """The user's line at which NumPy refused to write to a read-only array, if that is what the error is."""
-    if not (isinstance(error, ValueError | TypeError) and "read-only" in str(error).replace("readonly", "read-only")):
+    if not (isinstance(error, ValueError | TypeError) and re.search(_NOT_WRITEABLE, str(error))):
         return None
     places = [Loc(frame.f_code.co_filename, line) for frame, line in walk_tb(traceback)]
     return next((place for place in reversed(places) if not is_on_the_way(place.file)), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from types import CodeType, FrameType, TracebackType
 
@@ -12,7 +13,7 @@ from iron.dsl.tensor import Tensor
 from iron.dsl.traced import TracedInteger
 from iron.dsl.tracer import Tracer
 from iron.dsl.values import Stored, TracedValue
-from iron.dsl.watch import arrays
+from iron.dsl.watch import arrays, seeds
 from iron.dsl.watch.contents import UNSET, keeps_caches, same
 from iron.dsl.watch.reach import OutOfSight, Reach, Scope
 from iron.dsl.watch.records import Attributes, Owner, Route, State, resolved
@@ -37,32 +38,42 @@ class Watch:
         self.frame, self.entry, self.listing = frame, entry, listing_of(frame.f_code)
         self._tracer, self._block = tracer, tracer.block
         self._body, self._usage = usage_of_block(self.listing, entry)
-        self._reach, self._frozen = Reach(), arrays.FrozenArrays()
+        self._frozen = arrays.FrozenArrays()
         scope = self._scope()
         # pytest rewrites an `assert` to use variables whose names start with @.
         names = [name for name in self._usage.variables | self._usage.globals if not name.startswith("@")]
         self._before = {name: _value_of(name, scope) for name in names}
-        self._reach.add_block(self._usage, scope, self._inputs())
-        self._reach.add(tracer.design, Route("design", "design"), handled=False)
         try:
-            self._reach.search()
+            self._reach = self._search(scope, through_caches=False)
         except OutOfSight as unseen:
             raise self._unseen(unseen.route, unseen.reason) from None
-        self._stale = {id(value) for value in self._values_before() if self._cannot_be_used(value)}
-        self._guard_arrays()
+        self._behind_caches: Reach | OutOfSight | None = None
+        """The same with the code of cached functions, if there are any. That code runs on the first trip at most."""
+        try:
+            self._behind_caches = self._search(scope, through_caches=True) if self._reach.caches else None
+        except OutOfSight as unseen:
+            self._behind_caches = unseen
+        reaches = [each for each in (self._behind_caches, self._reach) if isinstance(each, Reach)]
+        values = [*self._before.values(), *(binding.before for binding in reaches[0].bindings.values())]
+        self._stale = {id(value) for value in values if self._cannot_be_used(value)}
+        for reach in reaches:
+            self._guard_arrays(reach)
+        self._hooks = ExitStack()
+        if any(reach.computes_seeds for reach in reaches):
+            seeds.check_seeds(tracer.on_exit.enter_context(self._hooks))
 
     def _scope(self) -> Scope:
         return Scope(self.frame.f_locals, self.frame.f_globals, self.frame.f_builtins)
 
-    def _inputs(self) -> list[str]:
-        """The variables whose values from before the block may be read in it."""
-        return [name for name in self._before if self.listing.reads_first(name, self.entry + 1, self.entry)]
+    def _search(self, scope: Scope, *, through_caches: bool) -> Reach:
+        reach = Reach(through_caches=through_caches)
+        inputs = [name for name in self._before if self.listing.reads_first(name, self.entry + 1, self.entry)]
+        reach.add_block(self._usage, scope, inputs)
+        reach.add(self._tracer.design, Route("design", "design"), handled=False)
+        reach.search()
+        return reach
 
-    def _values_before(self) -> list[object]:
-        return [*self._before.values(), *(binding.before for binding in self._reach.bindings.values())]
-
-    def _guard_arrays(self) -> None:
-        reach = self._reach
+    def _guard_arrays(self, reach: Reach) -> None:
         # Code that could get round the read-only flag, or swallow the error that it causes, needs a comparison.
         may_freeze = not reach.may_catch(ValueError) and reach.names.isdisjoint(arrays.IGNORES_READ_ONLY)
         large = {}
@@ -88,7 +99,8 @@ class Watch:
 
     def check(self, end: int, *, repeats: bool, always_runs: bool) -> None:
         """Refuse the block if it changed something that another trip, or the code from position `end` on, may read."""
-        reach, scope = self._reach, self._scope()
+        self._hooks.close()
+        scope = self._scope()
         now = {name: _value_of(name, scope) for name in self._before}
         self._frozen.thaw(value for name, value in now.items() if value is not self._before[name])
         for name, before in sorted(self._before.items()):
@@ -97,22 +109,41 @@ class Watch:
             is_carried = repeats and self._is_carried(name, now[name])
             if is_carried or (not always_runs and self._is_read_later(name, now[name], end)):
                 raise self._error(f"Python variable {name!r} is changed", self._place(name, name, "STORE"), _CARRY_HINT)
+        if fault := self._first_fault(self._reach):
+            raise fault
+        if any(cache.has_run() for cache, _ in self._reach.caches):
+            self._check_caches(always_runs)
+
+    def _first_fault(self, reach: Reach) -> DesignError | None:
         for binding in reach.bindings.values():
             after = binding.value()
             if not same(binding.before, after) and not self._was_not_read(binding.before, after):
-                raise self._changed(binding.route)
+                return self._changed(binding.route)
         for record in reach.attributes.values():
-            if changed := record.changed_name(partial(self._matters, record)):
-                raise self._changed(Route(record.route.variable, changed))
+            if changed := record.changed_name(partial(self._matters, reach, record)):
+                return self._changed(Route(record.route.variable, changed))
         for state in reach.states:
             if state.has_changed():
-                raise self._changed(state.route)
-        for cache, route in reach.caches:
-            if not cache.new_results_are_intact():
-                raise self._changed(Route(route.variable, f"a result of {route.name}"))
+                return self._changed(state.route)
         for package, route in reach.unloaded.items():
             if package in sys.modules:
-                raise self._unseen(route, f"{package}, which was not imported when the block began")
+                return self._unseen(route, f"{package}, which was not imported when the block began")
+        return None
+
+    def _check_caches(self, always_runs: bool) -> None:
+        """A cached function has run. Whatever it did, Python does that just once too, if the block is sure to run."""
+        behind, caches = self._behind_caches, self._reach.caches
+        if isinstance(behind, Reach):
+            fault, caches = self._first_fault(behind), behind.caches
+        else:
+            assert behind is not None
+            fault = self._unseen(behind.route, behind.reason)
+        if fault and not (always_runs and all(cache.has_kept_all() for cache, _ in self._reach.caches)):
+            raise fault
+        has_effects = fault is not None and isinstance(behind, Reach)
+        for cache, route in caches:
+            if not cache.new_results_are_intact(may_call=not has_effects, watched=fault is None):
+                raise fault or self._changed(Route(route.variable, f"a result of {route.name}"))
 
     def _is_carried(self, name: str, value: object) -> bool:
         """Whether the next trip might read the value that this one left in a variable."""
@@ -148,9 +179,8 @@ class Watch:
             block = value._window.block if isinstance(value, Tensor) else value._exact.block  # type: ignore[attr-defined]
         return block is not None and block not in self._tracer.blocks
 
-    def _matters(self, record: Attributes, name: str) -> bool:
+    def _matters(self, reach: Reach, record: Attributes, name: str) -> bool:
         """Whether the block's code can have changed an attribute. If not, a trusted library did, for its own use."""
-        reach = self._reach
         if record.kind is not Owner.MODULE:
             return name in reach.stored_names or not (keeps_caches(type(record.owner)) and name.startswith("_"))
         if record.owner is self.frame.f_globals and name in self._before:

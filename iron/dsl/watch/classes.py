@@ -17,8 +17,11 @@ _DESCRIPTIONS = frozenset(
     | {"__getstate__", "__setstate__", "__copy__", "__deepcopy__", "__annotate_func__"}
 )
 _OF_A_DATACLASS = frozenset({"__repr__", "__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"})
-PROTOCOLS = frozenset({"write", "flush", "keys", "_missing_", "_member_map_", "_value_", "__origin__"})
-"""What `print`, `dict`, enumerations and generic classes ask for by name."""
+_PROTOCOLS = frozenset(
+    {"read", "readline", "write", "flush", "keys", "items", "_missing_", "_member_map_", "_value_", "__origin__"}
+    | {"sum", "prod", "mean", "std", "var", "max", "min", "any", "all", "argmax", "argmin", "clip", "round", "take"}
+)
+"""What the trusted libraries ask other people's objects for by name."""
 
 
 class Family(NamedTuple):
@@ -72,7 +75,7 @@ def family_of(kind: type) -> Family:
             if name not in CONSTRUCTORS | _DESCRIPTIONS and (trusted or _is_special(name)):
                 usage = usage_of(function.__code__)
                 implied |= usage.attributes | (usage.strings if name == "__getattr__" else set())
-    plain = PROTOCOLS | {name for name in implied if not _is_special(name) and not keeps_caches(kind)}
+    plain = _PROTOCOLS | {name for name in implied if not _is_special(name) and not keeps_caches(kind)}
     return Family(tuple(searched), tuple(compiled), plain, frozenset(outside))
 
 
@@ -119,12 +122,13 @@ def special_methods(kind: type, *, called: bool) -> Iterator[tuple[str, object]]
 
 
 def _is_generated(kind: type, name: str, member: object) -> bool:
-    """Whether Python wrote a method, such as a dataclass's `__repr__`, which names every field but only reads them."""
+    """Whether a library wrote a method, such as a dataclass's `__repr__`, which names every field but only reads."""
     if name == "__annotate_func__":
         return True
-    if "__dataclass_fields__" not in vars(kind) or name not in _OF_A_DATACLASS or not isinstance(member, FunctionType):
+    if name not in _OF_A_DATACLASS or not isinstance(member, FunctionType):
         return False
-    return bool(inspect.unwrap(member).__code__.co_filename == "<string>")
+    filename = inspect.unwrap(member).__code__.co_filename
+    return bool(filename.startswith("<attrs ") or (filename == "<string>" and "__dataclass_fields__" in vars(kind)))
 
 
 def _is_special(name: str) -> bool:

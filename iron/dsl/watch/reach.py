@@ -23,7 +23,7 @@ import numpy as np
 
 from iron.dsl.tensor import Tensor
 from iron.dsl.traced import Traced
-from iron.dsl.watch import classes, contents, trust
+from iron.dsl.watch import classes, contents, seeds, trust
 from iron.dsl.watch.caches import CACHED_FUNCTION, CachedFunction
 from iron.dsl.watch.contents import SCALARS, UNSET, Unreadable
 from iron.dsl.watch.records import Attributes, Binding, Owner, Route, State, resolved
@@ -32,6 +32,8 @@ from iron.ir.dtypes import Array
 
 _STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 _ALL_ATTRIBUTES = frozenset({"__dict__", "__getattribute__", "__getstate__", "__setattr__"})
+_MAKES_NAMES = frozenset({"dir", "chr", "decode", "join", "lower", "upper", "replace", "strip", "split"})
+"""With these, `getattr` may be given a name that no string in reach begins."""
 _ALL_VARIABLES = frozenset({"__globals__", "__builtins__"})
 
 
@@ -53,7 +55,9 @@ class Scope(NamedTuple):
 class Reach:
     """Everything that some code can reach, as it is now."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, through_caches: bool) -> None:
+        """Unless it goes `through_caches`, the search takes in what a cached function holds, but not its code."""
+        self._through_caches = through_caches
         self.states: list[State] = []
         self.bindings: dict[tuple[int, str], Binding] = {}
         self.attributes: dict[int, Attributes] = {}
@@ -66,7 +70,7 @@ class Reach:
         self.stored_names: set[str] = set()
         self.words: set[str] = set()
         """The names in all strings, if the code evaluates any."""
-        self.is_reflective = self._catches = False
+        self.is_reflective = self.computes_seeds = self._catches = False
         self._exceptions: list[type[BaseException]] = []
         self._evaluates: Route | None = None
         """The way to `eval` or its like, if there is one."""
@@ -195,6 +199,8 @@ class Reach:
         family = classes.family_of(kind)
         if family.compiled and not issubclass(kind, BaseException):
             raise OutOfSight(route, f"{_describe(family.compiled[0])}, which may read or change anything")
+        if not contents.is_compiled(kind):
+            self._watch_attributes(kind, Owner.CLASS, route, family.implied if family.searched else frozenset())
         self._visit_class(kind, route, called=handled)
         for base in family.searched if handled else ():
             for name in classes.CONSTRUCTORS & vars(base).keys():
@@ -254,9 +260,10 @@ class Reach:
     def _visit_cached_function(self, function: Any, route: Route) -> None:
         wrapped = function.__wrapped__
         self._watch_attributes(function, Owner.OBJECT, route)
-        self.add(wrapped, route)
         if isinstance(wrapped, FunctionType) and _is_trusted(wrapped):
             return
+        if self._through_caches:
+            self.add(wrapped, route)
         cache = CachedFunction(function)
         self.caches.append((cache, route))
         self._add_all(cache.results(), route)
@@ -327,6 +334,8 @@ class Reach:
         for name in _ALL_VARIABLES & self.names:
             self._evaluates = self._evaluates or Route(name, name)
         self.is_reflective |= bool(self._evaluates) or not self.names.isdisjoint(_ALL_ATTRIBUTES)
+        if "format" in self.names:
+            self.names.update(*(re.findall(r"\.(\w+)(?=[^{]*})", string) for string in self._strings))
         if self._evaluates:
             self._follow_words(self._evaluates)
         if self.stored_names or self.is_reflective:
@@ -345,8 +354,8 @@ class Reach:
         if "base" in self.names:
             for array, route in list(self.arrays.values()):
                 self.add(array.base, route)
-        if "cache_info" in self.names and self.caches:
-            raise OutOfSight(self.caches[0][1], "the counts of a cache, which every call changes")
+        if self.caches and not self.names.isdisjoint(("cache_info", "cache_clear")):
+            raise OutOfSight(self.caches[0][1], "the inner state of a cache, which calls change")
         for name, route in self._conditional:
             self._check_first_arguments(name, route)
 
@@ -373,6 +382,8 @@ class Reach:
             wanted = self._of_module(record, wanted, names)
         elif record.kind is Owner.OBJECT:
             wanted -= classes.irons_attributes(type(record.owner))
+        if "__annotations__" in names and record.kind is not Owner.MODULE:
+            self.add(getattr(record.owner, "__annotations__", None), record.route)
         for name in wanted:
             handled = name in self._handled or name not in self.names
             if (name, handled) not in record.followed:
@@ -394,7 +405,7 @@ class Reach:
             is_code = callable(value) or hasattr(type(value), "__get__")
             if record.kind is Owner.OBJECT or (record.kind is Owner.CLASS and not is_code and name[0] != "_"):
                 return True
-            return name.startswith(prefixes) or "dir" in self._handled
+            return name.startswith(prefixes) or not _MAKES_NAMES.isdisjoint(self._handled)
 
         return test
 
@@ -416,7 +427,12 @@ class Reach:
                 self._import(Import(argument, 0), None, route)
             elif function in trust.IMPORTERS:
                 raise OutOfSight(route, "an import whose module is not written out")
-            elif not isinstance(argument, int):
+            elif isinstance(argument, int) and "seed" not in self.names:
+                continue
+            # RandomState draws entropy even when it has a seed.
+            elif function != "numpy.RandomState" and seeds.can_check_seeds():
+                self.computes_seeds = True
+            else:
                 raise OutOfSight(route, "a new random generator whose seed is not written out as a number")
 
 
@@ -438,7 +454,7 @@ def _is_trusted(function: FunctionType) -> bool:
 
 
 def _definition(function: FunctionType) -> list[object]:
-    return [function.__code__, function.__defaults__, function.__kwdefaults__]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, function.__name__, function.__doc__]
 
 
 @contents.for_each_type

@@ -13,7 +13,7 @@ _TRUSTED = """
     dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq itertools json keyword math
     numbers operator pathlib pickle re reprlib statistics string struct textwrap types typing unicodedata weakref
     weakrefset zlib blake2 md5 sha1 sha2 sha256 sha3 sha512
-    iron ml_dtypes msgspec numpy typing_extensions
+    attr attrs iron ml_dtypes msgspec numpy typing_extensions
     linecache logging pdb pprint pytest traceback warnings py_warnings
     numpy.Generator argparse.Namespace contextvars.copy_context inspect.signature io.BytesIO io.StringIO
     sys.exit sys.getsizeof sys.intern time.sleep posix.cpu_count posix.fspath posix.getpid posix._path_normpath
@@ -21,6 +21,7 @@ _TRUSTED = """
 """
 _EXCEPT = """
     builtins.input builtins.__import__ codecs.open decimal.getcontext decimal.setcontext
+    logging.LogRecord logging.makeLogRecord
     numpy.random numpy.ctypeslib numpy.fromfile numpy.memmap numpy.save numpy.savetxt numpy.savez numpy.savez_compressed
     numpy.seterr numpy.set_printoptions numpy.setbufsize
 """
