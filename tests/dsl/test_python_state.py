@@ -302,6 +302,7 @@ pass => import counters; v = counters.k
 def f():;;  import numpy.polynomial as p;;  return p.Polynomial([1, 2])(3) => v = f()
 pass => v = importlib.import_module("math").isqrt(9) + np.fft.fft([1, 1]).real[0]
 pass => try: import no_such_module as v;; except ImportError: v = 2
+name = "abs" => v = getattr(np, name)(random.Random(1).random() * 99)
 seed = 3 => v = random.Random(~seed).randint(0, 99) + np.random.default_rng([seed, 1]).integers(99)
 pass => v = np.random.default_rng(0).integers(99) + random.Random(1).randint(0, 9)
 pass => v = len(os.environ.get("NO_SUCH", "ab") + os.getenv("NO_SUCH", "c") + os.path.join("a", "b") + PATH.suffix)

@@ -69,6 +69,11 @@ def _context_value(variable: ContextVar[object]) -> list[object]:
         return []
 
 
+def numpys_own_generator(_: object) -> list[object]:
+    """The state behind `np.random.rand` and its like."""
+    return [pickle.dumps(np.random.get_state(legacy=False))]
+
+
 def _referents(value: object) -> list[object]:
     """What an object refers to, for types that hold nothing else."""
     return [item for item in gc.get_referents(value) if item is not type(value)]

@@ -251,7 +251,9 @@ class Reach:
         module = getattr(function, "__module__", None) or type(function).__module__
         if self._is_conditional(function, route):
             return
-        if not trust.is_trusted(module, function.__name__) and not isinstance(function, np.ufunc):
+        if str(module).startswith("numpy.random") and hasattr(np.random.RandomState, function.__name__):
+            self._watch_state(None, contents.numpys_own_generator, route)
+        elif not trust.is_trusted(module, function.__name__) and not isinstance(function, np.ufunc):
             raise OutOfSight(route, f"{_describe(function)}, which may read or change anything")
         if function.__name__.endswith("(vectorized)"):
             raise OutOfSight(route, "a ufunc that hides a Python function")
