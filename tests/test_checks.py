@@ -23,7 +23,7 @@ X = np.arange(8, dtype=I32)
 def verdicts(seed):
     """What the checker says of a design, and what the simulator says of it compiled with the checks off."""
     mutation = (*MUTATIONS, "count")[seed % 4]
-    case = random_design(seed, ("npu1", "npu2")[seed // 4 % 2], pinned=True, mutation=mutation)
+    case = random_design(seed, ("npu1", "npu2")[seed // 4 % 2], pinned=True, mutation=mutation, storage=seed % 3 == 0)
     try:
         program, checker = iron.compile(case.design), "fine"
     except FitError:

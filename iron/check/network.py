@@ -174,8 +174,19 @@ def network_of(
 
 
 def _units_per_buffer(graph: Graph, link: str) -> int:
-    """A link's semaphores count the objects of the side that has more of them in a buffer."""
-    return max(map(graph.objects_per_buffer, graph.ends_of(link)))
+    """A link's semaphores count the objects that it sends, or if it only gathers, those that it receives."""
+    sent = graph.objects_per_buffer(graph.outputs(link)[0])
+    return sent if sent > 1 else graph.objects_per_buffer(graph.inputs(link)[0])
+
+
+def _gathers_and_cuts(graph: Graph, end: End) -> bool:
+    """Whether an end fills each buffer with several objects, of which its link sends several others.
+
+    It is then the only consumer of its FIFO, which has a channel to itself.
+    """
+    if end.produces or graph.objects_per_buffer(end) == 1:
+        return False
+    return graph.objects_per_buffer(graph.outputs(end.owner)[0]) > 1
 
 
 class _HostStop(NamedTuple):
@@ -249,6 +260,11 @@ class _NetworkBuilder:
             return
         ports = Ports[int]()
         body = tuple(node for name in order for node in self._one_object(name, hosts.get(name), ports))
+        if _gathers_and_cuts(self.graph, sink := connection.sinks[0].order[0]):
+            gathered, units = self.graph.objects_per_buffer(sink), _units_per_buffer(self.graph, sink.owner)
+            port = ports.number(self._ring_port(sink, 0, fills=True))
+            body = (Take(port, units), *repeated(gathered, body), Give(port, units))
+            rounds //= gathered
         if (rounds, body) not in self._scripts:
             self._scripts[rounds, body] = Script(repeated(rounds, body))
         self.processes.append(Participant(self._scripts[rounds, body], ports.bindings(), connection))
@@ -266,6 +282,8 @@ class _NetworkBuilder:
         for end in graph.ends_on(fifo):
             # The contents of a link are always ready, like the host's memory.
             if end.kind is SHIM or (end.kind is MEM and graph.links[end.owner].contents):
+                continue
+            if _gathers_and_cuts(graph, end):
                 continue
             units = _units_per_buffer(graph, end.owner) // graph.objects_per_buffer(end) if end.kind is MEM else 1
             for span in graph.spans(end):

@@ -271,7 +271,7 @@ class Graph(Struct, frozen=True, dict=True):
         return len(self.part_ends(link))
 
     def objects_per_buffer(self, end: End) -> int:
-        """How many of its FIFO's objects an end moves for each buffer. Only one side of a link has more than 1."""
+        """How many of its FIFO's objects an end moves for each buffer."""
         return end.access.length // self.fifos[end.fifo].padded_size if end.access else 1
 
     def initial_buffers(self, link: str, part: int) -> int:

@@ -17,7 +17,7 @@ from iron.lowering.effort import STEPS, Effort
 from iron.lowering.graph import patterns
 from iron.lowering.graph.buffering import single_buffered
 from iron.lowering.graph.layouts import choose_layouts
-from iron.lowering.graph.multiplexing import Members, Side, eligible_fifos, more_members, multiplex
+from iron.lowering.graph.multiplexing import Eligible, Members, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Form, Live, Prepared
 
@@ -141,13 +141,15 @@ class _Sharer:
             if more == members:
                 break
             members = more
-            graph = multiplex(self.design.graph, self.design.launches, members)
+            graph = multiplex(self.design.graph, self.design.launches, members, self._eligible)
+            if graph is None:
+                break
             self.effort.spend(sum(len(sequence.body) for sequence in graph.sequences) / 2)
             sharing = self._share(rebalance(graph, self.optimize), candidate, apart=frozenset())
         return sharing
 
     @cached_property
-    def _eligible(self) -> dict[str, Side]:
+    def _eligible(self) -> dict[str, Eligible]:
         dependences = [dependence for live in self.proof.launches for dependence in live.dependences]
         ordered = {placeholder for each in dependences for placeholder in (each.waiter, each.other)}
         return eligible_fifos(self.design.graph, self.design.launches, ordered)

@@ -18,6 +18,7 @@ from iron.lowering.stages import Balanced, Live, Prepared
 def prepare(design: Balanced, plan: ParameterPlan, optimize: bool) -> Prepared:
     """Choose depths at which no launch hangs, find room for them, and give the cores their parameters."""
     graph = links.isolate_host(design.graph)
+    graph = links.fuse_gathers(graph)
     graph = patterns.split_broadcasts(graph)
     graph = patterns.lighten_rings(graph)
     graph = tighten_windows(graph)
@@ -51,9 +52,8 @@ def _choose_depths(design: Balanced) -> Live:
 
 def _with_needed_links(design: Balanced) -> Balanced | None:
     laid_out = with_links(design, patterns.convert_layouts(choose_layouts(design.graph, for_fifos=True)))
-    shared = share_connections(
-        laid_out.graph, laid_out.launches, Strategy(shared_memory=True, own_order=True), Effort()
-    )
+    strategy = Strategy(shared_memory=True, own_order=True)
+    shared = share_connections(laid_out.graph, laid_out.launches, strategy, Effort())
     if isinstance(shared, Shortage) or len(shared.links) == len(design.graph.links):
         return None
     return with_links(design, replace(shared, bundles=()))

@@ -56,6 +56,35 @@ def test_outputs_in_plain_sequence_share_a_channel_whatever_their_counts(device,
             np.testing.assert_array_equal(results[fifo.name], (x + np.arange(count)[:, None]).astype(fifo.dtype))
 
 
+@pytest.mark.parametrize("layers", [4, 20])
+def test_state_that_passes_through_the_host_is_multiplexed_in_program_order(layers):
+    with Design("layers", device="npu1_1col") as design:
+        first, state, weights, new = (ObjectFifo(name, (4,), I32) for name in ("first", "state", "weights", "new"))
+
+        @core
+        def layer():
+            bias = iron.local((4,), I32)
+            with first.consume() as x:
+                bias[:] = x
+            for _ in iron.range(layers):
+                with state.consume() as x, new.produce() as y:
+                    y[:] = x + bias
+                    for _ in iron.range(17):
+                        with weights.consume() as w:
+                            y += w
+
+        b, h, w = design.input("b", (4,), I32), design.inout("h", (4,), I32), design.input("w", (layers, 17, 4), I32)
+        with runtime_sequence():
+            first.fill(b)
+            for i in iron.range(layers):
+                state.fill(h)
+                weights.fill(w[i])
+                new.drain(h)
+    values = np.arange(layers * 68, dtype=I32).reshape(layers, 17, 4)
+    result = iron.compile(design).run(b=np.ones(4, I32), h=np.zeros(4, I32), w=values)["h"]
+    np.testing.assert_array_equal(result, layers + values.sum((0, 1)))
+
+
 def test_multiplexing_costs_no_more_for_long_bursts():
     def control_code(count):
         with Design("bursts") as design:

@@ -143,6 +143,20 @@ def test_large_objects_give_up_their_second_buffer_before_they_are_refused():
     check(*forwarding("npu1_1col", (300, 256), I32, lambda v: v.tiles((30, 32)), (30, 32), count=2))
 
 
+@pytest.mark.parametrize("device", ["npu1_1col", "npu2_1col"])
+def test_a_view_of_gathered_tiles_needs_one_copy_of_them(device):
+    with Design("untile", device=device) as design:
+        xs = ObjectFifo("xs", (32, 32), I32)
+        rows = (
+            copier(xs, 192)
+            .forward(shape=(8, 12, 32, 32))
+            .forward(view=lambda v: v.transpose(0, 2, 1, 3), shape=(384,), name="rows")
+        )
+        host(design, {xs: 192}, {rows: 512})
+    program = check(design, lambda xs: {"rows": xs.reshape(2, 8, 12, 32, 32).swapaxes(2, 3)})
+    assert len(program.design.links) == 1
+
+
 def random_view(rng, shape):
     """A few view operations, as a function. The last axis stays whole words of int32."""
     steps = []
@@ -294,10 +308,11 @@ def test_views_feed_a_core_that_must_share_its_channels():
     check(design, lambda a, b, c: {"total": [tiles(block, (4, 4)) for block in a + b - c]})
 
 
-def test_gathering_what_depends_on_its_own_result_is_a_deadlock():
+@pytest.mark.parametrize("depth", [None, 2])
+def test_gathering_what_depends_on_its_own_result_is_a_deadlock(depth):
     with Design("cycle") as design:
         small, ys = ObjectFifo("small", (4,), I32), ObjectFifo("ys", (4,), I32)
-        back = small.forward(shape=(2, 4)).forward(shape=(4,))
+        back = small.forward(shape=(2, 4), depth=depth).forward(shape=(4,))
 
         @core
         def echo():

@@ -45,7 +45,7 @@ class _Ring(NamedTuple):
     depth: int
     first: int
     """The slot to start with."""
-    turns: tuple[tuple[Load, ...], ...]
+    runs: tuple[tuple[Load, ...], ...]
     """The loads of one buffer, in the runs between which another end may use the channel."""
     slot_words: Words | None
     """From one buffer to the next, if they can lie together."""
@@ -76,7 +76,7 @@ def descriptor_count(graph: Graph, end: End) -> int | Obstacle:
     if isinstance(ring := _ring(graph, end), Obstacle):
         return ring
     program = _program((ring,), (0,), LIMITS[MEM], MEM.bds)
-    return len(program.folded) if program else ring.depth * sum(map(len, ring.turns))
+    return len(program.folded) if program else ring.depth * sum(map(len, ring.runs))
 
 
 def refusal(graph: Graph, end: End, obstacle: Obstacle) -> DesignError:
@@ -91,7 +91,7 @@ def _ring(graph: Graph, end: End) -> _Ring | Obstacle:
     return _Ring(
         depth=graph.depths[end.ring].count,
         first=0 if end.produces else len(fifo.init),
-        turns=by_object(loads.loads, fifo.words) or (loads.loads,),
+        runs=by_object(loads.loads, fifo.words) or (loads.loads,),
         slot_words=words_of(slot_bytes(graph, end)) if in_one_piece else None,
     )
 
@@ -99,15 +99,15 @@ def _ring(graph: Graph, end: End) -> _Ring | Obstacle:
 @lru_cache(maxsize=1024)
 def _program(rings: tuple[_Ring, ...], order: tuple[int, ...], limits: Limits, most: int) -> RingProgram | None:
     """None if the cycle is too long for `most` descriptors, however it is folded."""
-    cycles = [ring.depth * len(ring.turns) for ring in rings]
+    cycles = [ring.depth * len(ring.runs) for ring in rings]
     periods = lcm(*(cycle // gcd(cycle, order.count(end)) for end, cycle in enumerate(cycles)))
     if periods * len(order) > limits.iterations**2 * most:
         return None
-    taken = [ring.first * len(ring.turns) for ring in rings]
+    taken = [ring.first * len(ring.runs) for ring in rings]
     visits: list[Visit] = []
     for end in order * periods:
-        slot, turn = divmod(taken[end] % cycles[end], len(rings[end].turns))
-        visits += [Visit(end, slot, load) for load in rings[end].turns[turn]]
+        slot, run = divmod(taken[end] % cycles[end], len(rings[end].runs))
+        visits += [Visit(end, slot, load) for load in rings[end].runs[run]]
         taken[end] += 1
     folded: list[Visit] | None = None
     for period in whole_periods([(visit.end, replace(visit.load, offset=Words(0))) for visit in visits]):

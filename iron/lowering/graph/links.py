@@ -107,6 +107,40 @@ def gather_objects(graph: Graph) -> Graph:
     return graph
 
 
+def fuse_gathers(graph: Graph) -> Graph:
+    """Where one link gathers a large object only for another to send on, the second gathers it itself."""
+    for name in list(graph.links):
+        if not _only_feeds_a_link(graph, name):
+            continue
+        (source,), (output,) = graph.inputs(name), graph.outputs(name)
+        (second,) = graph.consumers(output.fifo)
+        ends = [replace(e, owner=second.owner) if e == source else e for e in graph.ends if e.fifo != output.fifo]
+        graph = replace(
+            graph,
+            fifos={other: fifo for other, fifo in graph.fifos.items() if other != output.fifo},
+            links={other: link for other, link in graph.links.items() if other != name},
+            ends=tuple(ends),
+            depths={ring: depth for ring, depth in graph.depths.items() if ring != source.ring},
+        )
+    return graph
+
+
+def _only_feeds_a_link(graph: Graph, name: str) -> bool:
+    """Whether a link does nothing but gather, between one FIFO and a forward, and the user has pinned none of that."""
+    inputs, output, link = graph.inputs(name), graph.outputs(name)[0], graph.links[name]
+    if len(inputs) != 1 or graph.objects_per_buffer(inputs[0]) == 1 or graph.access(output) != Access.whole(link.size):
+        return False
+    second, *others = graph.consumers(output.fifo)
+    if others or len(graph.consumers(inputs[0].fifo)) > 1 or second.kind is not MEM:
+        return False
+    pins = [link.tile, *(pin for end in (inputs[0], output, second) for pin in (end.channel, end.address))]
+    return (
+        graph.part_count(second.owner) == graph.objects_per_buffer(second) == graph.objects_per_buffer(output) == 1
+        and all(pin is None for pin in pins)
+        and not (graph.depths[output.ring].pinned or graph.depths[second.ring].pinned)
+    )
+
+
 def isolate_host(graph: Graph) -> Graph:
     """A drain gets a FIFO of its own, if the host also fills it, cores read it too, or it starts full."""
     drains = []

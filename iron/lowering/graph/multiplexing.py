@@ -8,12 +8,16 @@ each member's object in a local buffer, and moves it out of the multiplexed FIFO
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from functools import reduce
+from itertools import groupby
 from math import gcd
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from iron.check.launch import Launch, shaping_parameters
+from iron.check.transfers import Expansion, Move
 from iron.dataflow.script import CountedLoop, Give, Script, Take
 from iron.device.tiles import SHIM, WORD
 from iron.ir import limits
@@ -50,14 +54,33 @@ Members = Mapping[Side, frozenset[str]]
 """The FIFOs that travel as one, on each side of a core that has any."""
 
 
-def eligible_fifos(graph: Graph, launches: Sequence[Launch], ordered: Set[int]) -> dict[str, Side]:
-    """The FIFOs that could be multiplexed, those that move fewest objects first.
+class Eligible(NamedTuple):
+    """A FIFO that could be multiplexed."""
 
-    Their transfers would move to the start of the sequence, so nothing may be ordered with them. `ordered` are the
-    placeholders that wait for another, or are waited for.
+    side: Side
+    movable: bool
+    """Whether nothing is ordered with its transfers, so that they can move to the start of the sequence."""
+
+
+def eligible_fifos(graph: Graph, launches: Sequence[Launch], ordered: Set[int]) -> dict[str, Eligible]:
+    """The FIFOs that could be multiplexed: the movable ones first, and those that move fewest objects.
+
+    `ordered` are the placeholders that wait for another, or are waited for.
     """
     if any(shaping_parameters(graph, sequence) for sequence in graph.sequences):
         return {}
+    fixed = _fixed_placeholders(graph, ordered)
+    ends: list[End] = []
+    for core in graph.cores:
+        for side in filter(None, (graph.inputs(core), graph.outputs(core))):
+            scripts = [_exchanges(launch, side) for launch in launches]
+            ends += [end for end in side if _suits(graph, launches, scripts, end)]
+    ends.sort(key=lambda end: sum(launch.counts[end.fifo] or 0 for launch in launches))
+    ends.sort(key=lambda end: _placeholder(graph, end) in fixed)
+    return {end.fifo: Eligible((end.owner, end.produces), _placeholder(graph, end) not in fixed) for end in ends}
+
+
+def _fixed_placeholders(graph: Graph, ordered: Set[int]) -> set[int]:
     stmts = [stmt for sequence in graph.sequences for stmt in walk_host(sequence.body)]
     awaited = {stmt.transfer for stmt in stmts if isinstance(stmt, Wait)}
     transfers = [stmt for stmt in stmts if isinstance(stmt, Transfer)]
@@ -71,19 +94,13 @@ def eligible_fifos(graph: Graph, launches: Sequence[Launch], ordered: Set[int]) 
             movable = transfer.tensor not in read
         if not movable or transfer.id in awaited:
             fixed.add(transfer.placeholder)
-    ends: list[End] = []
-    for core in graph.cores:
-        for side in filter(None, (graph.inputs(core), graph.outputs(core))):
-            scripts = [_exchanges(launch, side) for launch in launches]
-            ends += [end for end in side if _suits(graph, launches, scripts, end, fixed)]
-    ends.sort(key=lambda end: sum(launch.counts[end.fifo] or 0 for launch in launches))
-    return {end.fifo: (end.owner, end.produces) for end in ends}
+    return fixed
 
 
-def _suits(graph: Graph, launches: Sequence[Launch], scripts: Sequence[Script], end: End, fixed: Set[int]) -> bool:
+def _suits(graph: Graph, launches: Sequence[Launch], scripts: Sequence[Script], end: End) -> bool:
     """`scripts` are the exchanges on this side of the core, in each launch."""
     fifo, others = graph.fifos[end.fifo], [other for other in graph.ends_on(end.fifo) if other != end]
-    if len(others) != 1 or (host := others[0]).kind is not SHIM or host.port in fixed:
+    if len(others) != 1 or (host := others[0]).kind is not SHIM:
         return False
     if fifo.init or fifo.via or any(pin is not None for pin in (host.tile, host.channel, end.channel, end.address)):
         return False
@@ -108,13 +125,13 @@ def _one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
     return not held
 
 
-def more_members(members: Members, eligible: Mapping[str, Side], crowds: Sequence[Crowd]) -> Members:
+def more_members(members: Members, eligible: Mapping[str, Eligible], crowds: Sequence[Crowd]) -> Members:
     """Add the rarest FIFOs of each crowd, until it is smaller by its excess or has no more to give."""
     grown = defaultdict(frozenset, members)
     for crowd in crowds:
         excess = crowd.excess
         waiting: dict[Side, str] = {}
-        for name, side in eligible.items():
+        for name, (side, _) in eligible.items():
             if excess <= 0 or name not in crowd.fifos or name in grown[side]:
                 continue
             if not grown[side] and side not in waiting:
@@ -126,16 +143,27 @@ def more_members(members: Members, eligible: Mapping[str, Side], crowds: Sequenc
     return {side: names for side, names in grown.items() if names}
 
 
-def multiplex(graph: Graph, launches: Sequence[Launch], members: Members) -> Graph:
-    """Replace each set of members by one FIFO. There is one launch for each of the graph's sequences."""
+def multiplex(
+    graph: Graph, launches: Sequence[Launch], members: Members, eligible: Mapping[str, Eligible]
+) -> Graph | None:
+    """Replace each set of members by one FIFO. There is one launch for each of the graph's sequences.
+
+    None if some transfers can neither move nor are written in the order in which the core exchanges their objects.
+    """
     original = graph
     for (core, _), names in members.items():
         # The launches speak of the original's ports, which an earlier set at the same core has renumbered.
         traced = [end for end in original.ends_of(core) if end.fifo in names]
+        placeholders = [_placeholder(original, end) for end in traced]
         sequences = []
         for sequence, launch in zip(graph.sequences, launches, strict=True):
-            kept = _without(sequence.body, {_placeholder(original, end) for end in traced})
-            sequences.append(replace(sequence, body=(*_transfers(original, launch, traced), *kept)))
+            if all(eligible[name].movable for name in names):
+                body = (*_transfers(original, launch, traced), *_redirected(sequence.body, placeholders, None))
+            elif _written_in_order(original, launch, traced):
+                body = _redirected(sequence.body, placeholders, placeholders[0])
+            else:
+                return None
+            sequences.append(replace(sequence, body=body))
         ends = [end for end in graph.ends_of(core) if end.fifo in names]
         graph = replace(_with_one_fifo(graph, ends), sequences=tuple(sequences))
     return graph
@@ -195,14 +223,32 @@ def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Tr
             yield Transfer(-1, placeholder, run.tensor, offset, sizes, strides, run.loc or graph.loc)
 
 
-def _without(body: Sequence[HostStmt], placeholders: Collection[int]) -> tuple[HostStmt, ...]:
+def _redirected(body: Sequence[HostStmt], placeholders: Collection[int], to: int | None) -> tuple[HostStmt, ...]:
+    """The transfers of some placeholders go to another, or with None are left out."""
     kept: list[HostStmt] = []
     for stmt in body:
         if isinstance(stmt, HostLoop):
-            kept.append(replace(stmt, body=_without(stmt.body, placeholders)))
+            kept.append(replace(stmt, body=_redirected(stmt.body, placeholders, to)))
         elif not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders):
             kept.append(stmt)
+        elif to is not None:
+            kept.append(replace(stmt, placeholder=to))
     return tuple(kept)
+
+
+def _written_in_order(graph: Graph, launch: Launch, ends: Sequence[End]) -> bool:
+    """Whether the sequence already moves the members' words in the order in which the core exchanges them."""
+    placeholders = {end.port: _placeholder(graph, end) for end in ends}
+    words = {end.port: graph.fifos[end.fifo].words for end in ends}
+    at_core = [(placeholders[port], objects * words[port]) for port, objects in _bursts(_exchanges(launch, ends))]
+    steps = Expansion(graph, subsume=False).steps(launch.shape.sequence, launch.shape.values)
+    moves = [step for step in steps if isinstance(step, Move) and step.placeholder in placeholders.values()]
+    return _summed(at_core) == _summed([(move.placeholder, move.run.words) for move in moves])
+
+
+def _summed(pieces: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """(placeholder, words), with neighbours of one placeholder taken together."""
+    return [(placeholder, sum(words for _, words in run)) for placeholder, run in groupby(pieces, itemgetter(0))]
 
 
 # The core's side.

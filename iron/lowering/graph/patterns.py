@@ -100,31 +100,37 @@ def lighten_rings(graph: Graph) -> Graph:
 
 
 def spread_patterns(graph: Graph) -> Graph:
-    """Move what is still dear to a later link with one buffer: the whole pattern, or a factor of its repeat."""
+    """Move a pattern that is still dear to a later link with one buffer, leaving a factor of its repeat behind."""
     pending = list(_forwards(graph))
     for name in pending:
-        (output,), link, depth = graph.outputs(name), graph.links[name], graph.depths[name, 0].count
-        if depth > LOCK_MAX or (cost := _cost_at(graph, output, depth)) <= _CHEAP:
+        (output,), size = graph.outputs(name), graph.links[name].size
+        if (factor := _repeat_to_keep(graph, output)) is None:
             continue
         repeat, once = graph.access(output).without_repeat()
-        factor = next(n for n in range(LOCK_MAX, 0, -1) if repeat % n == 0)
-        if depth > 1:
-            factor = 1
-        elif factor == 1 and repeat > LOCK_MAX:
-            raise DesignError(
-                f"repeat={repeat} has a prime factor over {LOCK_MAX}, the most that a lock can count",
-                link.loc,
-                hint="choose another count, or repeat on the host with view.broadcast_to()",
-            )
-        elif factor == 1 or (once.length % graph.fifos[output.fifo].size and factor == repeat):
-            continue
-        if depth > 1 and cost <= CHANNEL_DESCRIPTORS and _cost_at(graph, output, 1) > _CHEAP:
-            continue
-        first, second = Access.whole(link.size).repeated(factor), once.repeated(repeat // factor)
+        first, second = Access.whole(size).repeated(factor), once.repeated(repeat // factor)
         before = set(graph.links)
-        graph = gather_objects(divide(graph, output, first, link.size, link.size, second, depth=1))
+        graph = gather_objects(divide(graph, output, first, size, size, second, depth=1))
         pending += [other for other in _forwards(graph) if other not in before]
     return graph
+
+
+def _repeat_to_keep(graph: Graph, output: End) -> int | None:
+    """How often a link should send its buffer to a second one that takes over its pattern. None if that is no gain."""
+    depth = graph.depths[output.ring].count
+    if depth > LOCK_MAX or (cost := _cost_at(graph, output, depth)) <= _CHEAP:
+        return None
+    if depth > 1:
+        gains = cost > CHANNEL_DESCRIPTORS or _cost_at(graph, output, 1) <= _CHEAP
+        return 1 if gains else None
+    repeat, _ = graph.access(output).without_repeat()
+    factor = next(n for n in range(LOCK_MAX, 0, -1) if repeat % n == 0)
+    if factor == 1 and repeat > 1:
+        raise DesignError(
+            f"repeat={repeat} has a prime factor over {LOCK_MAX}, the most that a lock can count",
+            graph.links[output.owner].loc,
+            hint="choose another count, or repeat on the host with view.broadcast_to()",
+        )
+    return factor if factor > 1 else None
 
 
 def convert_layouts(graph: Graph) -> Graph:
