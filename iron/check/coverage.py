@@ -102,5 +102,6 @@ def _is_covered(iterations: Iterations, buffer: Buffer, scope: Context, uses: li
 
 
 def unwritten_message(fifo: str, buffer: Buffer, count: int, first: int) -> str:
+    """What the checker and the simulator both say of an object whose first unwritten element is `first`."""
     index = ", ".join(map(str, np.unravel_index(first, buffer.shape)))
     return f"an object of {fifo!r} is released with {count} of its {buffer.size} elements unwritten, from [{index}]"

@@ -1,4 +1,8 @@
-"""Finding depths at which a launch finishes, and explaining the wait cycle where there are none."""
+"""Finding depths at which a launch finishes, and explaining the wait cycle where there are none.
+
+When a network stalls, each stalled process waits for exactly one other, so the waits form cycles. A cycle on
+which some process waits for room may be cured by giving that ring more buffers.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 

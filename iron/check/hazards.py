@@ -1,4 +1,9 @@
-"""What orders the host's transfers: explicit waits, and accesses that overlap in host memory."""
+"""What orders the host's transfers: explicit waits, and accesses that overlap in host memory.
+
+The user writes transfers in program order, but channels run side by side. Where two transfers on different
+channels touch the same words and one of them writes, the later must wait. The result is a list of `Dependence`s,
+which the deadlock check and the control code both honour.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +39,10 @@ class Unordered(Exception):
 
 
 def find_dependences(graph: Graph, steps: Sequence[Step], lead: Lead) -> list[tuple[int, Dependence]]:
-    """Each with the position of its waiter among the steps, in that order. None is implied by an earlier one."""
+    """The waits that a launch's transfers need, leaving out any that an earlier one implies.
+
+    Each comes with the position of its waiter among the steps, and they are in that order.
+    """
     placed, found = [], []
     moved: Counter[int] = Counter()
     latest: dict[int, _Placed] = {}

@@ -1,4 +1,8 @@
-"""Checking one launch: a runtime sequence, with values for the parameters that shape it."""
+"""Checking one launch: a runtime sequence, with values for the parameters that shape it.
+
+This is the way into the checks on traffic. `balance` counts the objects of every FIFO and gives a `Launch`.
+`make_live` then orders the host's transfers and proves that nothing hangs, which gives a `LiveLaunch`.
+"""
 
 from __future__ import annotations
 
@@ -76,6 +80,7 @@ def _model(kernel: Kernel, parameters: tuple[ParameterDecl, ...]) -> TrafficMode
 
 
 def model_of(graph: Graph, kernel: Kernel) -> TrafficModel:
+    """The traffic model of a kernel, made once for all the cores and launches that use it."""
     return _model(kernel, tuple(graph.parameters[p.name.removeprefix(PARAMETER)] for p in kernel.parameters))
 
 
@@ -86,13 +91,14 @@ def needs_gate(graph: Graph, kernel: Kernel) -> bool:
 
 def shaping_parameters(graph: Graph, sequence: RuntimeSequence) -> list[str]:
     """Variables that the caller's values must be known for, before a launch can be checked."""
-    names = shaping_variables(sequence.body).union(
-        *(model_of(graph, c.kernel).parameters for c in graph.cores.values())
-    )
+    names = shaping_variables(sequence.body)
+    for core in graph.cores.values():
+        names |= model_of(graph, core.kernel).parameters
     return sorted(name for name in names if name.startswith(PARAMETER) and name != PARAMETER + SEQUENCE_NUMBER)
 
 
 def shape_of(sequence: RuntimeSequence, values: Mapping[str, int]) -> LaunchShape:
+    """The shape of a launch of one sequence with these parameters, by variable name."""
     return LaunchShape(sequence, {**values, PARAMETER + SEQUENCE_NUMBER: sequence.number})
 
 
@@ -105,7 +111,10 @@ def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> 
     """
     names = shaping_parameters(graph, sequence)
     bounds = [sorted(set(graph.parameters[n.removeprefix(PARAMETER)].bounds or ()), reverse=True) for n in names]
-    corners = product(*bounds) if len(names) <= _MOST_CORNER_PARAMETERS else [[b[i] for b in bounds] for i in (0, -1)]
+    if len(names) <= _MOST_CORNER_PARAMETERS:
+        corners = list(product(*bounds))
+    else:
+        corners = [tuple(map(max, bounds)), tuple(map(min, bounds))]
     sized = bool(shaping_variables(sequence.body).intersection(names))
     launches, errors = [], []
     for corner in corners:
@@ -144,12 +153,17 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: LaunchShape) -> l
 
 
 def balance(graph: Graph, shape: LaunchShape, subsume: bool) -> Launch:
+    """Count what the cores and the host move, and refuse FIFOs whose ends disagree.
+
+    With `subsume`, a loop of transfers becomes a dimension of one transfer where it can.
+    """
     try:
         traffic = _traffic(graph, shape)
         steps = Expansion(graph, subsume=subsume).steps(shape.sequence, shape.values)
         streams = defaultdict(list)
-        for move in (step for step in steps if isinstance(step, Move)):
-            streams[move.placeholder].append(move.run)
+        for step in steps:
+            if isinstance(step, Move):
+                streams[step.placeholder].append(step.run)
         counts = count_objects(graph, traffic, streams)
     except DesignError as error:
         raise _in_launch(error, graph, shape) from None
@@ -179,13 +193,16 @@ def _in_launch(error: DesignError, graph: Graph, shape: LaunchShape) -> DesignEr
 def _traffic(graph: Graph, shape: LaunchShape) -> dict[str, Traffic]:
     by_kernel: dict[Kernel, Traffic] = {}
     errors = []
-    for name, core in {core.kernel: (name, core) for name, core in reversed(list(graph.cores.items()))}.values():
+    first_cores: dict[Kernel, str] = {}
+    for name, core in graph.cores.items():
+        first_cores.setdefault(core.kernel, name)
+    for kernel, name in first_cores.items():
         try:
             fifos = [end.fifo for end in graph.ends_of(name)]
-            by_kernel[core.kernel] = model_of(graph, core.kernel).traffic(shape.values, name, fifos)
+            by_kernel[kernel] = model_of(graph, kernel).traffic(shape.values, name, fifos)
         except DesignError as error:
             errors.append(error)
-    raise_together(reversed(errors))
+    raise_together(errors)
     return {name: by_kernel[core.kernel] for name, core in graph.cores.items()}
 
 
@@ -218,17 +235,20 @@ def _orderings(graph: Graph, launch: Launch) -> Iterator[Sequence[Dependence]]:
             if (coarse := coarsen(steps, found)) != exact:
                 yield coarse
             yield exact
-            swept = {s.run.tensor for s in steps if isinstance(s, Move) and s.loop}
-            if all(d.explicit for d in exact) or not (
-                written := {t for t in swept if graph.tensors[t].role != "input"}
-            ):
+            # Unrolling the loops that write host memory lets their transfers wait for less.
+            in_loops = {step.run.tensor for step in steps if isinstance(step, Move) and step.loop}
+            written = {tensor for tensor in in_loops if graph.tensors[tensor].role != "input"}
+            if not written or all(dependence.explicit for dependence in exact):
                 return
             unrolled.update(written)
         steps = Expansion(graph, unrolled).steps(launch.shape.sequence, launch.shape.values)
 
 
 def make_live(graph: Graph, launch: Launch, may_grow: bool) -> LiveLaunch:
-    """Order the host's transfers so that the launch finishes. The network's graph has the depths for that."""
+    """Order the host's transfers so that the launch finishes. The network's graph has the depths for that.
+
+    With `may_grow`, depths that the user left free are raised where needed. Raises `Deadlock` if nothing helps.
+    """
     try:
         for dependences in _orderings(graph, launch):
             network = network_of(graph, launch.traffic, launch.counts, dependences, launch.gated)

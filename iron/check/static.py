@@ -1,4 +1,8 @@
-"""Evaluating a core's scalars before it runs, for many loop iterations at once."""
+"""Evaluating a core's scalars before it runs, for many loop iterations at once.
+
+A scalar's *roots* are what it finally depends on: loop variables, parameters, and `DATA` for anything read from
+memory. Given NumPy arrays for its roots, a scalar that does not depend on data is evaluated for all of them.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
@@ -33,6 +37,7 @@ class Scalars:
                 self._roots[stmt.name] = self.roots(variables(stmt)) | ({DATA} if reads(stmt) else set())
 
     def roots(self, names: Iterable[str]) -> frozenset[str]:
+        """All the roots of some variables."""
         return frozenset().union(*(self._roots.get(name, (name,)) for name in names))
 
     def control_roots(self, stmt: Loop | When) -> frozenset[str]:
@@ -61,6 +66,7 @@ class Scalars:
         return stmt.trips.evaluate(known) if isinstance(stmt, Loop) else evaluate(stmt.condition, known)
 
     def index(self, index: Affine, values: Mapping[str, Any]) -> Any:
+        """The value of an index expression, given values for its roots."""
         return index.evaluate(self.extend(values, index.variables()))
 
 
@@ -92,6 +98,7 @@ class Iterations:
         self._bounds = {PARAMETER + name: decl.bounds for name, decl in parameters.items()}
 
     def is_decidable(self, roots: Iterable[str]) -> bool:
+        """Whether all the values of these roots can be listed: none is data, or a parameter without bounds."""
         return all(root != DATA and self._bounds.get(root, True) for root in roots)
 
     def control_roots(self, context: Context) -> set[str]:
@@ -99,6 +106,7 @@ class Iterations:
         return set().union(*(each for each in roots if self.is_decidable(each)))
 
     def grid(self, context: Context, roots: Iterable[str]) -> Grid:
+        """The iterations of a statement in `context`, with an axis for each of `roots`. Too many are sampled."""
         wanted = self.control_roots(context) | set(roots)
         whole = self._grid(context, wanted, limits.POINTS)
         if prod(value.size for value in whole.values.values()) <= limits.POINTS and whole.complete:

@@ -12,6 +12,7 @@ from iron.ir.kernel import Acquire, Kernel, walk, writes
 
 
 def check_ends(graph: Graph) -> None:
+    """Refuse a FIFO that lacks an end, a cascade that no hardware could make, and a design with no host traffic."""
     raise_together(_faults(graph))
     if not any(end.kind is SHIM for end in graph.ends):
         raise DesignError(

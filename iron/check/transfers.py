@@ -18,6 +18,8 @@ _SMALL_GAIN = 4
 
 
 class Move(NamedTuple):
+    """A run of host memory that goes through a placeholder, which is the host's end of a FIFO."""
+
     placeholder: int
     run: Run
     transfer: Transfer | None
@@ -56,6 +58,7 @@ class Expansion:
         self._count = self._loops = self._depth = 0
 
     def steps(self, sequence: RuntimeSequence, values: Mapping[str, int]) -> list[Step]:
+        """The moves, waits and sending of parameters of one launch, in program order."""
         return self._block(sequence.body, dict(values))
 
     def _block(self, body: Sequence[HostStmt], values: dict[str, int]) -> list[Step]:

@@ -44,6 +44,7 @@ class _Edge(NamedTuple):
 
 
 def dataflow_svg(graph: Graph) -> str:
+    """Tensors, links and cores as boxes, and FIFOs as arrows between them."""
     nodes, edges = _nodes_and_edges(graph)
     _assign_layers(nodes, edges)
     ways = [_through_layers(edge, nodes) for edge in edges]

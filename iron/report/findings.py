@@ -36,6 +36,8 @@ class CoreTime(NamedTuple):
 
 
 class Utilisation(NamedTuple):
+    """The share of the time for which one part is busy, and the limit that it would stand for."""
+
     limit: Limit
     name: str
     share: float
@@ -62,6 +64,7 @@ class Roofline(NamedTuple):
 
 
 def core_times(estimate: Estimate) -> list[CoreTime]:
+    """How each core spends the launch, in the order of their tiles."""
     record, times = estimate.record, []
     for core in estimate.cores:
         part, basis = core.part, "machine code, peak rates" if core.uses_peak_rates else "machine code"
@@ -96,6 +99,7 @@ def loads(estimate: Estimate, cores: Sequence[CoreTime]) -> list[Utilisation]:
 
 
 def bottleneck(estimate: Estimate, cores: Sequence[CoreTime], top: Utilisation) -> Bottleneck:
+    """What limits the launch, given its busiest part, as a word and as a sentence."""
     dispatch, busy = estimate.costs.dispatch / 1e9, percent(top.share)
     if estimate.reloads and estimate.loading_seconds > max(dispatch, estimate.array_seconds):
         share = percent(estimate.loading_seconds / estimate.seconds)
@@ -133,6 +137,7 @@ def _stall(design: PhysicalDesign, cores: Sequence[CoreTime]) -> str:
 
 
 def roofline(estimate: Estimate) -> Roofline:
+    """How the launch compares with the least time that its arithmetic and its transfers could take."""
     work, costs = total(core.work for core in estimate.cores), estimate.costs
     compute = costs.seconds(work.at_peak / len(estimate.design.graph.device.tiles(CORE)))
     memory = estimate.memory_seconds(charged=False)

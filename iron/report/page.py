@@ -37,4 +37,5 @@ def page(profile: Profile, whole: bool) -> str:
 
 
 def program_html(design: PhysicalDesign) -> str:
+    """A fragment with the array and the dataflow graph."""
     return markup("program.html.j2", placement=placement_svg(design), dataflow=dataflow_svg(design.graph))

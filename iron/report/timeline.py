@@ -17,6 +17,7 @@ _LEFT, _TOP, _RIGHT, _PITCH = 170, 24, 48, 13
 
 
 def timeline_svg(estimate: Estimate) -> str:
+    """A lane for the control code, each core and each stream, darker where it is busier."""
     design, colours = estimate.design, fifo_colours(estimate.design.graph)
     routes = {route.source: route for route in design.routes}
     cores = sorted((core.part for core in estimate.cores), key=lambda part: design.cores[part.name].tile)

@@ -19,6 +19,7 @@ _Event = dict[str, object]
 
 
 def trace_json(estimate: Estimate, title: str) -> str:
+    """The whole launch in the Trace Event format."""
     about = {"about": f"{title}: estimates from iron's timing model, not measurements"}
     trace = {"traceEvents": list(_events(estimate)), "displayTimeUnit": "ns", "otherData": about}
     return json.dumps(trace, separators=(",", ":"), check_circular=False)

@@ -9,6 +9,7 @@ from support import host
 
 import iron
 from iron import Design, ObjectFifo, core
+from iron.ir import limits
 from iron.ir.diagnostics import FitError
 from iron.library import Example
 
@@ -47,6 +48,26 @@ def test_so_are_those_of_random_designs(seed):
     except FitError:
         pytest.skip("this design does not fit")
     assert_agrees_with_replay(program, case.inputs, tolerance=0.03)
+
+
+def test_a_loop_too_irregular_to_follow_is_timed_by_its_middle_trip(monkeypatch):
+    with Design("triangle", device="npu1") as design:
+        ys = ObjectFifo("ys", (64,), np.int32)
+
+        @core
+        def add():
+            with ys.produce() as y:
+                y[:] = 0
+                for i in iron.range(301):
+                    for _ in iron.range(i):
+                        y[:] = y + 1
+
+        host(design, drains={ys: 1})
+    program = iron.compile(design)
+    assert not assert_agrees_with_replay(program, {}, tolerance=0.002).assumptions
+    monkeypatch.setattr(limits, "STATEMENTS", 50)
+    (assumption,) = assert_agrees_with_replay(program, {}, tolerance=0.01).assumptions
+    assert "timed by its middle trip" in assumption
 
 
 def adding(addresses):
