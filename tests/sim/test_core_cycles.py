@@ -63,7 +63,7 @@ def test_a_loop_too_irregular_to_follow_is_timed_by_its_middle_trip(monkeypatch)
                         y[:] = y + 1
 
         host(design, drains={ys: 1})
-    program = iron.compile(design)
+    program = iron.compile(design, loop_cores=False)
     assert not assert_agrees_with_replay(program, {}, tolerance=0.002).assumptions
     monkeypatch.setattr(limits, "STATEMENTS", 50)
     (assumption,) = assert_agrees_with_replay(program, {}, tolerance=0.01).assumptions

@@ -110,7 +110,10 @@ def _cycles(script: Script) -> int:
 
 
 def _cycles_before_blocking(body: Script, core: CoreImage) -> int:
-    """A resident core goes on into the next launch until it needs an input, or has no room for an output."""
+    """A resident core goes on into the next launch until it needs an input, or has no room for an output.
+
+    One that has no inputs may run whole launches ahead. Those are not counted.
+    """
     outputs = [port for port, produces in enumerate(core.kernel.produces) if produces]
     room = {port: len(core.ports[port].slots) for port in outputs if core.ports[port].acquire}
     cycles = 0
