@@ -2,7 +2,7 @@
 
 from iron.formats import image
 from iron.runtime.hardware.interface import generation_of
-from iron.sim.images import ImageMachine
+from iron.sim.image_machine import ImageMachine
 
 
 def array_with(pdi, device_name, columns):

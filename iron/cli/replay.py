@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from iron.sim import replay
-    from iron.sim.images import MOST_CYCLES
+    from iron.sim.image_machine import MOST_CYCLES
 
     for flag, value in (("--seed", arguments.seed), ("--most-cycles", arguments.most_cycles or 0)):
         if value < 0:

@@ -67,7 +67,7 @@ class CompiledKernel(NamedTuple):
 
 @lru_cache(maxsize=64)
 def compile_kernel(kernel: Kernel) -> CompiledKernel:
-    writer = _Writer(kernel)
+    writer = _SourceWriter(kernel)
     exec(compile("\n".join(writer.lines), "<core>", "exec"), writer.names)
     port_views = [list(writer.views[port]) for port in range(len(kernel.produces))]
     return CompiledKernel(
@@ -75,7 +75,7 @@ def compile_kernel(kernel: Kernel) -> CompiledKernel:
     )
 
 
-class _Writer:
+class _SourceWriter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.lines: list[str] = []

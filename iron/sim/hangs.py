@@ -7,8 +7,8 @@ from iron.ir.diagnostics import Hang, Note, listed
 from iron.ir.graph import HOST
 from iron.ir.physical import PhysicalDesign
 from iron.sim.array import ArrayState
-from iron.sim.cores import CoreActor
 from iron.sim.dma import DmaChannel, Sender
+from iron.sim.numpy_cores import NumpyCore
 
 _MOST_LINES = 24
 
@@ -38,7 +38,7 @@ def hang(headline: str, array: ArrayState, cores: Sequence[Note], design: Physic
     return Hang(f"deadlock: {headline}", at, notes)
 
 
-def core_notes(cores: Sequence[CoreActor]) -> Iterator[Note]:
+def core_notes(cores: Sequence[NumpyCore]) -> Iterator[Note]:
     for core in cores:
         if core.site is not None:
             number, loc = core.compiled.sites[core.site]

@@ -16,9 +16,9 @@ from iron.ir.diagnostics import Hang, LaunchError
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.sim.array import ArrayState
 from iron.sim.commands import CommandProcessor
-from iron.sim.cores import Cascades, CoreActor
 from iron.sim.hangs import core_notes, hang, names_of
 from iron.sim.host_memory import HostMemory
+from iron.sim.numpy_cores import Cascades, NumpyCore
 from iron.sim.races import Races, ToleratedRaces
 
 Progress = Callable[[int], object]
@@ -72,7 +72,7 @@ class Machine:
         names = names_of(design) if design else {}
         races = ToleratedRaces(self._run_until) if foreign else Races()
         self.array = ArrayState(stream.columns, stream.generation, seed, names, races)
-        self.cores: list[CoreActor] = []
+        self.cores: list[NumpyCore] = []
         self.progress: Progress | None = None
         self._start(stream.ops)
 
@@ -82,7 +82,7 @@ class Machine:
 
     def _run_in_numpy(self, images: Iterable[CoreImage]) -> None:
         cascades: Cascades = {}
-        self.cores = [CoreActor(self.array, image, cascades) for image in images]
+        self.cores = [NumpyCore(self.array, image, cascades) for image in images]
 
     def unfinished_cores(self) -> list[str]:
         """The names of those that have not come to the end of their body for every launch so far."""

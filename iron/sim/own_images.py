@@ -12,7 +12,7 @@ from iron.ir.diagnostics import Loc, Note, SimulationError
 from iron.ir.kernel import Acquire, Release, Require, Stmt, externals, walk
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.sim.hangs import core_notes
-from iron.sim.images import ImageMachine
+from iron.sim.image_machine import ImageMachine
 from iron.sim.vliw.actor import CoreActor
 from iron.sim.vliw.errors import CoreFault
 

@@ -12,7 +12,7 @@ from iron.formats.image import GENERATIONS, Image
 from iron.ir.diagnostics import LaunchError, listed
 from iron.ir.dtypes import Array
 from iron.sim.host_memory import HostMemory
-from iron.sim.images import MOST_CYCLES, ImageMachine
+from iron.sim.image_machine import MOST_CYCLES, ImageMachine
 from iron.sim.machine import decode_stream
 
 _HEXADECIMAL_WORDS = re.compile(rb"(\xef\xbb\xbf)?\s*([0-9a-fA-F]{8}\s+)*[0-9a-fA-F]{8}\s*")

@@ -14,7 +14,7 @@ from iron.device.switch import Port
 from iron.device.tiles import DEVICES, NPU1, Coord
 from iron.formats import cdo, image, pdi, txn
 from iron.sim.host_memory import POISON, HostMemory
-from iron.sim.images import ImageMachine
+from iron.sim.image_machine import ImageMachine
 
 DEVICE = DEVICES["npu1_2col"]
 SHIM, MEMORY, LOWER, UPPER = (Coord(0, row) for row in range(4))

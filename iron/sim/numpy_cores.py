@@ -24,7 +24,7 @@ from iron.sim.tile_views import View
 
 
 class RingPort:
-    def __init__(self, core: CoreActor, binding: Binding, views: Sequence[View]) -> None:
+    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View]) -> None:
         self.core, self.fifo, self.head = core, binding.fifo, binding.first
         self.flats = [core.flat(slot) for slot in binding.slots]
         self.slots = [[view.of(flat) for view in views] for flat in self.flats]
@@ -63,7 +63,7 @@ class RingPort:
 class CascadePort(RingPort):
     """One end of a cascade. Two ends meet only if the registers point them at each other."""
 
-    def __init__(self, core: CoreActor, binding: Binding, views: Sequence[View], produces: bool) -> None:
+    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View], produces: bool) -> None:
         super().__init__(core, binding, views)
         tile, ways = core.image.tile, registers.CASCADE.unpack([core.array.read(core.image.tile, "cascade")])
         sink = Coord(tile.col + 1, tile.row) if ways["to_east"] else Coord(tile.col, tile.row - 1)
@@ -115,7 +115,7 @@ class CascadeWire:
 Cascades = dict[tuple[Coord, Coord], CascadeWire]
 
 
-class CoreActor(Actor):
+class NumpyCore(Actor):
     """Runs its body once for each launch that it is told of."""
 
     def __init__(self, array: ArrayState, image: CoreImage, cascades: Cascades) -> None:
