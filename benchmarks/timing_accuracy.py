@@ -113,7 +113,7 @@ def gemm(case: Gemm) -> Design:
     """The paper's traffic. The order of the elements within a run is not its order, and costs no time."""
     (tm, tk, tn), (m, k, n), columns = case.tile, case.size, DEVICES[case.device].columns
     operands = [iron.In((tm, tk), case.dtype), iron.In((tk, tn), case.dtype), iron.InOut((tm, tn), case.out_dtype)]
-    kernel = iron.ExternalKernel(KERNEL, "measured.cc", operands)
+    kernel = iron.ExternalKernel(KERNEL, "measured.cc", operands, stack=256)
     with Design("gemm", device=case.device) as design:
         a_in = [ObjectFifo(f"a{row}", (tm, tk), case.dtype) for row in range(4)]
         b_in = [ObjectFifo(f"b{col}", (tk, tn), case.dtype) for col in range(columns)]
@@ -184,7 +184,7 @@ def shim_rows() -> Iterator[Row]:
 
 def scale() -> Design:
     operands = [iron.In((1024,), I16), iron.In((2,), I16), iron.Out((1024,), I16)]
-    kernel = iron.ExternalKernel(KERNEL, "measured.cc", operands)
+    kernel = iron.ExternalKernel(KERNEL, "measured.cc", operands, stack=256)
     with Design("scale", device="npu1_1col") as design:
         xs, ys = (ObjectFifo(name, (1024,), np.int16) for name in ("xs", "ys"))
         factors = ObjectFifo("factors", (2,), np.int16)
