@@ -7,17 +7,17 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from types import FrameType, TracebackType
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from iron.device.tiles import CORE, KIND_OF_ROW, MAX_ARGUMENTS, STACK_BYTES
+from iron.device.tiles import CORE, KIND_OF_ROW, STACK_BYTES
 from iron.dsl.arguments import as_dtype, as_name, as_shape, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import Tracer, active, tracing
+from iron.ir.arguments import Contents, TensorDecl, TensorRole
 from iron.ir.diagnostics import DesignError, Loc, caller_frame, ends_at_users_line, here, is_users
-from iron.ir.graph import TensorDecl
 
 T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound=tuple[int, ...])
@@ -96,13 +96,21 @@ class Design(Declarations):
         """A tensor that stays in host memory between launches. It starts as zeros."""
         return self._tensor(name, "scratch", shape, dtype)
 
+    def constant(self, name: str, array: np.ndarray[S, np.dtype[T]]) -> Tensor[T, S]:
+        """A tensor that is given here, once, such as a weight. No launch copies it.
+
+        It keeps the values that the array has now: one that can be written to is copied.
+        """
+        if not isinstance(array, np.ndarray):
+            raise refuse(f"constant {name!r} must be a NumPy array, not {type(array).__name__}", "use np.asarray()")
+        contents = Contents(array.copy() if array.flags.writeable else array)
+        return self._tensor(name, "constant", array.shape, array.dtype.newbyteorder("="), contents)
+
     def _tensor(
-        self, name: str, role: Literal["input", "output", "inout", "scratch"], shape: object, dtype: object
+        self, name: str, role: TensorRole, shape: object, dtype: object, contents: Contents | None = None
     ) -> Tensor[Any, Any]:
         what = f"tensor {as_name(name, 'a tensor')!r}"
-        if len(self.tensors) == MAX_ARGUMENTS:
-            raise refuse(f"{what} is one more than the {MAX_ARGUMENTS} that a launch takes", "pack several into one")
-        decl = TensorDecl(name, role, as_shape(shape, what), as_dtype(dtype, what), here())
+        decl = TensorDecl(name, role, as_shape(shape, what), as_dtype(dtype, what), here(), contents)
         self.declare(decl)
         return Tensor(self, decl)
 

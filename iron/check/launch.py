@@ -237,7 +237,7 @@ def _orderings(graph: Graph, launch: Launch) -> Iterator[Sequence[Dependence]]:
             yield exact
             # Unrolling the loops that write host memory lets their transfers wait for less.
             in_loops = {step.run.tensor for step in steps if isinstance(step, Move) and step.loop}
-            written = {tensor for tensor in in_loops if graph.tensors[tensor].role != "input"}
+            written = {tensor for tensor in in_loops if not graph.tensors[tensor].is_read_only}
             if not written or all(dependence.explicit for dependence in exact):
                 return
             unrolled.update(written)

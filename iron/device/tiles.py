@@ -15,11 +15,10 @@ PROGRAM_BYTES = 16 * 1024
 STACK_BYTES = 1024
 CASCADE_BYTES = 64
 SCRATCHPAD_SLOTS = 32
-MAX_ARGUMENTS = 16
 DDR_WINDOW = 0x8000_0000
 """The array sees host memory this far above its host address."""
 TRANSLATED_ARGUMENTS = 5
-"""Beside an xclbin, firmware adds `DDR_WINDOW` for this many kernel arguments; control code does the rest."""
+"""The kernel arguments that every driver takes. Beside an xclbin, firmware adds `DDR_WINDOW` for these only."""
 NEIGHBOUR_CHANNELS = 4
 """Memory-tile channels below this number reach the adjacent memory tiles."""
 

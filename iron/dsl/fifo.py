@@ -21,7 +21,7 @@ from iron.dsl.declarations import Declarations
 from iron.dsl.held import HeldObjects
 from iron.dsl.sequence import Transfer, in_sequence
 from iron.dsl.spellings import FifoSpellings
-from iron.dsl.tensor import Tensor
+from iron.dsl.tensor import Tensor, not_writable
 from iron.dsl.tile import Tile
 from iron.dsl.tracer import active, require_open
 from iron.dsl.values import Stored, stored
@@ -161,8 +161,8 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
                 [(decl.loc, "the tensor is declared here"), (self._fifo.loc, "the FIFO is declared here")],
                 "a DMA does not convert; cast in a core with .astype()",
             )
-        if verb == "drain" and decl.role == "input":
-            raise refuse(f"{decl.name!r} is an input, so it cannot be written", "declare it with design.inout()")
+        if verb == "drain" and decl.is_read_only:
+            raise not_writable(decl)
         for index in (window.offset, *window.sizes):
             design.require_bounds(index, "an offset or a size", loc)
         number, tensor = next(design.transfer_numbers), list(design.tensors).index(decl.name)

@@ -16,6 +16,7 @@ from iron.dsl.traced import IndexLike, as_integer, innermost
 from iron.dsl.tracer import active
 from iron.dsl.window import Key, Window
 from iron.ir.affine import Affine
+from iron.ir.diagnostics import DesignError
 from iron.ir.graph import TensorDecl
 
 if TYPE_CHECKING:
@@ -138,3 +139,9 @@ class Tensor(Generic[T_co, S_co]):
         block = innermost(flat.block, start.block, *(size.block for size in counts))
         lengths = tuple(size.affine for size in counts)
         return self._view(replace(flat, offset=flat.offset + start.affine, sizes=lengths, strides=steps, block=block))
+
+
+def not_writable(decl: TensorDecl) -> DesignError:
+    """The error for writing to an input or a constant."""
+    kind = "an input" if decl.role == "input" else "a constant"
+    return refuse(f"{decl.name!r} is {kind}, so it cannot be written", "declare it with design.inout()")

@@ -4,22 +4,14 @@ import struct
 from collections.abc import Sequence
 from itertools import accumulate
 
-from msgspec.structs import replace
-
-from iron.device.tiles import DDR_WINDOW, WORD, Device
+from iron.device.tiles import WORD, Device
 from iron.formats import txn
 from iron.ir.control import ControlProgram
 
 
 class ControlCode:
     def __init__(self, device: Device, program: ControlProgram) -> None:
-        self.program, first = program, program.ddr_window_from
-        ops = [
-            replace(op, offset=op.offset + DDR_WINDOW)
-            if isinstance(op, txn.AddressPatch) and first is not None and op.argument >= first
-            else op
-            for op in program.ops
-        ]
+        self.program, ops = program, program.ops
         self.data = txn.encode(device, ops)
         """With every slot at 0."""
         sizes = (len(txn.op_words(op)) for op in ops if program.patches)

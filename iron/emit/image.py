@@ -36,18 +36,17 @@ def image_pdi(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
 
 
 def image_xclbin(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
-    """The file that XRT takes. As aiecc's does, its kernel has an argument for each tensor, and five at least."""
+    """The file that XRT takes. As aiecc's does, its kernel has five arguments, however many are used."""
     device = design.graph.device
     start_columns = range(device.generation.columns - device.columns + 1)
-    buffers = max(TRANSLATED_ARGUMENTS, len(design.graph.tensors))
-    return xclbin.encode(image_pdi(design, programs), device.columns, start_columns, buffers)
+    return xclbin.encode(image_pdi(design, programs), device.columns, start_columns, TRANSLATED_ARGUMENTS)
 
 
 def full_elf(
     design: PhysicalDesign, device_image: bytes, codes: Mapping[str, bytes], kernel: str = ELF_KERNEL
 ) -> bytes:
     """A PDI together with control code of the ELF flow, by the symbol of its sequence. The arguments are aiecc's."""
-    arguments = max(_LEAST_ELF_ARGUMENTS, len(design.graph.tensors))
+    arguments = max(_LEAST_ELF_ARGUMENTS, len(design.graph.arguments.sizes))
     loaded = {op.id for code in codes.values() for op in txn.decode(code).ops if isinstance(op, txn.LoadPdi)}
     return elf.encode_full(kernel, arguments, codes, dict.fromkeys(loaded, device_image))
 

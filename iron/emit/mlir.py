@@ -13,8 +13,9 @@ from iron.emit.configuration import cascade_directions
 from iron.emit.cores import KERNELS_FILE, CoreTexts, functions_of
 from iron.emit.text import Identifiers, one_line, render
 from iron.formats import txn
+from iron.ir.arguments import KernelArguments
 from iron.ir.control import ControlProgram
-from iron.ir.dtypes import as_int32
+from iron.ir.dtypes import INT32, as_int32
 from iron.ir.physical import DmaProgram, Hop, PhysicalDesign, Step
 
 _SHIM_ATTRIBUTES = f" {{controller_id = #aie.packet_info<pkt_type = 0, pkt_id = {switch.TOKEN_PACKET_ID}>}}"
@@ -39,9 +40,19 @@ def physical_mlir(design: PhysicalDesign, cores: CoreTexts, sequences: Mapping[s
         title=one_line(f"Design {graph.name!r}, placed and routed by iron."),
         **tile_contents(design, cores, design.tiles, names, {}),
         switches=_switches(design),
-        arguments=[Row(name=names.new(f"arg_{t.name}"), type=memref_type(t.nbytes, t.dtype)) for t in graph.tensors],
+        arguments=_arguments(graph.arguments, names),
         sequences=[_sequence(symbols[name], program, names) for name, program in sequences.items()],
     )
+
+
+def _arguments(arguments: KernelArguments, names: Identifiers) -> list[Row]:
+    """One that holds several tensors is words, and is named after the first."""
+    rows = []
+    for size, (first, *others) in zip(arguments.sizes, arguments.members, strict=True):
+        tensor = arguments.tensors[first]
+        type = memref_type(size, INT32) if others else memref_type(tensor.nbytes, tensor.dtype)
+        rows.append(Row(name=names.new(f"arg_{tensor.name}"), type=type))
+    return rows
 
 
 def tile_contents(

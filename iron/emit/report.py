@@ -83,7 +83,8 @@ def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
             for name, fifo in graph.fifos.items()
         ],
         bundles=[(listed(dict.fromkeys(bundle.order)), bundle.packets) for bundle in graph.bundles],
-        receipts=next((i for i, tensor in enumerate(graph.tensors) if tensor.name == RECEIPTS), None),
+        arguments=graph.arguments,
+        has_receipts=any(tensor.name == RECEIPTS for tensor in graph.tensors),
         sequences=[_totals(name, code) for name, code in codes.items()],
         unchecked=unchecked(lowered),
     )

@@ -65,5 +65,3 @@ class ControlProgram(Struct, frozen=True):
     comments: Mapping[int, str]
     patches: tuple[Patch, ...]
     channels: tuple[ChannelSummary, ...]
-    ddr_window_from: int | None
-    """The first kernel argument whose patches must add `DDR_WINDOW`, where the flow needs that."""

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from iron.device.tiles import CORE, MEM, SHIM, Coord, Device, TileKind
 from iron.ir.access import Access
+from iron.ir.arguments import KernelArguments
+from iron.ir.arguments import TensorDecl as TensorDecl
 from iron.ir.diagnostics import DesignError, Loc, raise_together
 from iron.ir.dtypes import DType
 from iron.ir.kernel import Kernel
@@ -27,20 +29,6 @@ SEQUENCE_NUMBER = "iron.sequence"
 DEFAULT_DEPTH = 2
 
 Via = Literal["dma", "cascade", "packet"]
-
-
-class TensorDecl(Struct, frozen=True):
-    """A tensor in host memory: an argument of every launch."""
-
-    name: str
-    role: Literal["input", "output", "inout", "scratch"]
-    shape: tuple[int, ...]
-    dtype: DType
-    loc: Loc
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
 
 
 class ParameterDecl(Struct, frozen=True):
@@ -206,6 +194,10 @@ class Graph(Struct, frozen=True, dict=True):
     depths: Mapping[RingId, Depth]
     sequences: tuple[RuntimeSequence, ...]
     bundles: tuple[Bundle, ...] = ()
+
+    @cached_property
+    def arguments(self) -> KernelArguments:
+        return KernelArguments(self.tensors)
 
     @cached_property
     def _by_fifo(self) -> Mapping[tuple[str, bool], list[End]]:

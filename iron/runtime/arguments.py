@@ -18,7 +18,7 @@ def check_names(
 ) -> None:
     for name in given:
         decl = known.get(name)
-        if isinstance(decl, TensorDecl) and decl.role in ("output", "scratch"):
+        if isinstance(decl, TensorDecl) and decl.role not in ("input", "inout"):
             message = f"{name!r} is declared as {decl.role}, so it is not passed to a launch"
             raise LaunchError(
                 message, here(), [(decl.loc, "it is declared here")], "declare it with design.inout() to give it values"

@@ -13,6 +13,7 @@ from iron.design import Design
 from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
+from iron.ir.arguments import KernelArguments
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
 from iron.ir.graph import SEQUENCE_NUMBER
@@ -95,6 +96,11 @@ class Program:
         """Whose machine code the image holds."""
         return self.lowered.options.kernels
 
+    @property
+    def arguments(self) -> KernelArguments:
+        """Where each tensor lies in the kernel's buffers. `pack` and `views` convert, for `replay` or another host."""
+        return self.design.graph.arguments
+
     def sequence(self, name: str | None = None) -> Entry:
         """A runtime sequence by name; without one, the only sequence or "main"."""
         default = next(iter(self.sequences)) if len(self.sequences) == 1 else "main"
@@ -121,7 +127,7 @@ class Program:
 
     @cached_property
     def xclbin(self) -> bytes:
-        """The image that XRT loads, with every core's program. Its kernel takes the tensors in declaration order."""
+        """The image that XRT loads, with every core's program. Its kernel takes the buffers of `arguments`."""
         from iron.emit.image import image_xclbin
         from iron.toolchain.images import build_xclbin
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from iron.ir.diagnostics import SimulationError, listed
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
@@ -19,8 +17,10 @@ class Simulation:
 
     def __init__(self, design: PhysicalDesign, configure: Callable[[], Machine], seed: int | None) -> None:
         self._design, self._configure, self._seed = design, configure, seed
-        self.buffers = [np.zeros(tensor.shape, tensor.dtype) for tensor in design.graph.tensors]
-        self._host = HostMemory(self.buffers, [tensor.name for tensor in design.graph.tensors])
+        arguments = design.graph.arguments
+        packed = arguments.pack()
+        self.buffers = list(arguments.views(packed).values())
+        self._host = HostMemory(packed, [arguments.describe(number) for number in range(len(packed))])
         self._load()
 
     def _load(self) -> None:

@@ -20,7 +20,7 @@ class HostMemory:
         self.buffers = [
             np.ndarray(buffer.nbytes // WORD, UINT32, buffer.reshape(-1).view(np.uint8).data) for buffer in buffers
         ]
-        self.names = [repr(name) for name in names] or [f"argument {i}" for i in range(len(buffers))]
+        self.names = list(names) or [f"argument {i}" for i in range(len(buffers))]
 
     @staticmethod
     def address_of(argument: int) -> int:

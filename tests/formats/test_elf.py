@@ -14,6 +14,7 @@ import iron
 from iron.device.tiles import DDR_WINDOW, DEVICES, TRANSLATED_ARGUMENTS
 from iron.emit.image import full_elf, image_pdi
 from iron.formats import elf, elf_file, txn
+from iron.ir.arguments import ALIGNMENT
 
 
 def codes_of(data):
@@ -32,8 +33,8 @@ def test_pyelftools_reads_the_code_and_a_relocation_for_each_patch():
         found.append((entry["r_offset"], entry["r_info_type"], symbol.name, symbol["st_size"], entry["r_addend"]))
         assert struct.unpack_from("<2I", code, entry["r_offset"]) == (symbol["st_size"] // 4, 0)
     assert sorted((int(name), kind, size, addend) for _, kind, name, size, addend in found) == [
-        *((3 + i, 5, 64, 16) for i in range(7)),
-        (10, 5, 7 * 64, 0),
+        *((3, 5, 64, i * ALIGNMENT + 16) for i in range(7)),
+        (4, 5, 7 * 64, 0),
     ]
     assert codes_of(data) == [(".ctrltext", code, found, None)]
 

@@ -16,11 +16,10 @@ devices = pytest.mark.parametrize("device", ["npu1", "npu2"])
 
 def replayed(design, program, arguments):
     """The outputs of one launch, with nothing of the program but its two files."""
-    tensors = program.design.graph.tensors
-    buffers = [np.array(arguments.get(t.name, np.zeros(t.shape, t.dtype))) for t in tensors]
+    buffers = program.arguments.pack(arguments)
     parameters = {name: value for name, value in arguments.items() if name not in design.tensors}
     iron.sim.replay(program.xclbin, program.sequence().control_code_for(**parameters), buffers)
-    return {t.name: buffer for t, buffer in zip(tensors, buffers, strict=True) if t.role in ("output", "inout")}
+    return {name: program.arguments.views(buffers)[name] for name in program.sequence().results}
 
 
 @devices

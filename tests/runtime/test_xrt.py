@@ -38,7 +38,7 @@ def test_parameters_and_eight_arguments_on_one_context(npu, flow, device, name):
         out = program.run(**named, gain=gain, start=start, backend="xrt")["out"]
         np.testing.assert_array_equal(out, inputs[:, start : start + 16] * np.int32(gain))
         made.add((npu.contexts, npu.buffers))
-    assert made == {(1, 9)}
+    assert made == {(1, 3)}
 
 
 @both_flows

@@ -19,7 +19,7 @@ SCRIPTS = sorted((Path(__file__).parents[2] / "programming_examples").glob("*.py
 def assert_agrees_with_replay(program, arguments, tolerance):
     graph = program.design.graph
     parameters = {name: value for name, value in arguments.items() if name in graph.parameters}
-    buffers = [np.array(arguments.get(t.name, np.zeros(t.shape, t.dtype))) for t in graph.tensors]
+    buffers = program.arguments.pack(arguments)
     counted = iron.sim.replay(program.xclbin, program.sequence().control_code_for(**parameters), buffers).cycles
     profile = program.profile(**parameters)
     assert {core.tile: core.cycles for core in profile.cores} == pytest.approx(counted, rel=tolerance)

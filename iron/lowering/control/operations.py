@@ -8,11 +8,12 @@ from typing import TypeVar
 from iron.device.descriptor import Descriptor, Iteration
 from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, address_of, register_address
 from iron.device.switch import TOKEN_PACKET_ID
-from iron.device.tiles import DDR_WINDOW, SHIM, TRANSLATED_ARGUMENTS, WORD, Channel, Direction
+from iron.device.tiles import SHIM, WORD, Channel, Direction
 from iron.formats import txn
 from iron.ir.affine import PARAMETER
+from iron.ir.arguments import KernelArguments
 from iron.ir.control import ChannelSummary, ControlProgram, ParameterPlan, Patch
-from iron.ir.diagnostics import DesignError, listed
+from iron.ir.diagnostics import DesignError, Loc, listed
 from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.ir.runs import Run
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 _PDI = 1
 """The id that aiecc gives a module's only device."""
+_OFFSET_LIMIT = 1 << 32
 _ADDRESS_WORD = BD[SHIM]["address"].word
 
 
@@ -50,7 +52,7 @@ def control_program(
             for name in event.cores if isinstance(event, Send) else ():
                 writer.start_core(design.cores[name], sequence.number)
     summaries = _summaries(shims, [event for event in events if isinstance(event, Push)])
-    return ControlProgram(tuple(writer.ops), writer.comments, tuple(writer.patches), summaries, writer.window_from)
+    return ControlProgram(tuple(writer.ops), writer.comments, tuple(writer.patches), summaries)
 
 
 def _batches(events: Sequence[Event], optimize: bool) -> list[list[Event]]:
@@ -110,10 +112,24 @@ def address_slots(plan: ParameterPlan, run: Run) -> tuple[int, int, list[tuple[i
     return offset, reach, moves
 
 
+def address_patch(
+    arguments: KernelArguments, register: int, tensor: int, offset: int, reach: int, loc: Loc | None
+) -> txn.AddressPatch:
+    """Points a descriptor at a byte of a tensor. Parameters may move it on by up to `reach` bytes."""
+    argument, start = arguments.places[tensor]
+    if start + offset + reach >= _OFFSET_LIMIT:
+        raise DesignError(
+            f"a transfer would start {start + offset + reach} bytes into {arguments.describe(argument)}, "
+            f"but control code can say offsets below {_OFFSET_LIMIT >> 30} GiB only",
+            loc,
+            hint="a single transfer may run on past that point; otherwise use smaller tensors, or five at most",
+        )
+    return txn.AddressPatch(register, argument, start + offset)
+
+
 class _Writer:
     def __init__(self, design: PhysicalDesign, plan: ParameterPlan) -> None:
         self.graph, self.plan = design.graph, plan
-        self.window_from = None if plan.scratchpad else TRANSLATED_ARGUMENTS
         self.ops: list[txn.Op] = []
         self.comments: dict[int, str] = {}
         self.patches: list[Patch] = []
@@ -181,18 +197,8 @@ class _Writer:
 
     def _address(self, register: int, run: Run) -> None:
         offset, reach, moves = address_slots(self.plan, run)
-        tensor = self.graph.tensors[run.tensor]
-        limit = 1 << 32
-        if self.window_from is not None and run.tensor >= self.window_from:
-            limit -= DDR_WINDOW
-        if offset + reach >= limit:
-            raise DesignError(
-                f"a transfer would start {offset + reach} bytes into {tensor.name!r}, "
-                f"but control code can say offsets below {limit >> 30} GiB only",
-                run.loc,
-                hint="a single transfer may run on past that point; otherwise cut the tensor in two",
-            )
-        self.add(txn.AddressPatch(register, run.tensor, offset), repr(tensor.name))
+        patch = address_patch(self.graph.arguments, register, run.tensor, offset, reach, run.loc)
+        self.add(patch, repr(self.graph.tensors[run.tensor].name))
         for index, multiplier in moves:
             self._add_slot(register, index, multiplier)
 

@@ -89,7 +89,7 @@ def _fixed_placeholders(graph: Graph, ordered: Set[int]) -> set[int]:
     fixed = set(ordered) - fills
     for transfer in transfers:
         if transfer.placeholder in fills:
-            movable = graph.tensors[transfer.tensor].role == "input"
+            movable = graph.tensors[transfer.tensor].is_read_only
         else:
             movable = transfer.tensor not in read
         if not movable or transfer.id in awaited:

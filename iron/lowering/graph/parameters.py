@@ -6,10 +6,10 @@ from math import gcd
 from msgspec.structs import replace
 
 from iron.check.launch import shaping_parameters
-from iron.device.tiles import CORE, MAX_ARGUMENTS, SCRATCHPAD_SLOTS, SHIM, WORD
+from iron.device.tiles import CORE, SCRATCHPAD_SLOTS, SHIM, WORD
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.control import ParameterPlan, Slot
-from iron.ir.diagnostics import DesignError, Loc, listed
+from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.dtypes import INT32, UINT32, DType
 from iron.ir.graph import HOST, SEQUENCE_NUMBER, Depth, End, Fifo, Graph, ParameterDecl, TensorDecl, unique
 from iron.ir.kernel import (
@@ -118,10 +118,7 @@ def add_receipts(graph: Graph, names: Sequence[str]) -> Graph:
 
     A launch must not end before that, or the next one could overwrite them. Usually an output proves it.
     """
-    if len(graph.tensors) == MAX_ARGUMENTS:
-        message = f"{listed(names)} must tell the host once parameters are read, but no kernel argument is left"
-        raise DesignError(message, graph.cores[names[0]].loc, hint=f"declare at most {MAX_ARGUMENTS - 1} tensors")
-    tensors = (*graph.tensors, TensorDecl(RECEIPTS, "scratch", (len(names),), INT32, graph.loc))
+    tensors = (*graph.tensors, TensorDecl(RECEIPTS, "scratch", (len(names),), INT32, graph.loc, is_added=True))
     fifos, cores, ends, depths = dict(graph.fifos), dict(graph.cores), list(graph.ends), dict(graph.depths)
     drains = []
     for i, core in enumerate(graph.cores[name] for name in names):

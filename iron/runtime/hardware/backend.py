@@ -8,9 +8,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from iron.device.tiles import WORD
+from iron.ir.arguments import TensorRole
 from iron.ir.diagnostics import Hang, IronError, LaunchError, here
 from iron.ir.dtypes import Array
 from iron.runtime.backend import Job
@@ -60,6 +58,7 @@ class HardwareBackend:
             self._require_generation()
             self._npu.require_flow(program)
             self._allocate()
+            self._sent, self._received = self._holding("input", "output", "inout"), self._holding("output", "inout")
             self._context = self._load()
         except BaseException:
             self.close()
@@ -75,12 +74,22 @@ class HardwareBackend:
             )
 
     def _allocate(self) -> None:
-        for tensor in self._program.design.graph.tensors:
-            buffer = self._npu.allocate(tensor.nbytes + -tensor.nbytes % WORD, repr(tensor.name))
-            self._arguments.append(buffer)
-            self.buffers.append(np.ndarray(tensor.shape, tensor.dtype, buffer.memory.data))
-            buffer.memory.fill(0)
+        arguments = self._program.design.graph.arguments
+        for number, size in enumerate(arguments.sizes):
+            self._arguments.append(self._npu.allocate(size, arguments.describe(number)))
+            self._arguments[-1].memory.fill(0)
+        memories = [buffer.memory for buffer in self._arguments]
+        arguments.write_constants(memories)
+        self.buffers = list(arguments.views(memories).values())
+        for buffer in self._arguments:
             buffer.upload()
+
+    def _holding(self, *roles: TensorRole) -> list[Buffer]:
+        """The buffers that have a tensor in one of these roles."""
+        arguments = self._program.design.graph.arguments
+        places = zip(arguments.tensors, arguments.places, strict=True)
+        numbers = {place.argument for tensor, place in places if tensor.role in roles}
+        return [self._arguments[number] for number in sorted(numbers)]
 
     def _load(self) -> Context:
         try:
@@ -92,12 +101,10 @@ class HardwareBackend:
 
     def launch(self, job: Job, progress: Progress | None) -> None:
         """After a failure or an interruption the array is in no useful state, and is configured afresh."""
-        tensors = list(zip(self._program.design.graph.tensors, self._arguments, strict=True))
         context = self._context = self._context or self._load()
         try:
-            for tensor, buffer in tensors:
-                if tensor.role != "scratch":
-                    buffer.upload()
+            for buffer in self._sent:
+                buffer.upload()
             start = time.monotonic()
             outcome = context.run(job, self._timeout)
             if outcome.state is not State.COMPLETED:
@@ -105,9 +112,8 @@ class HardwareBackend:
         except BaseException:
             self._unload()
             raise
-        for tensor, buffer in tensors:
-            if tensor.role in ("output", "inout"):
-                buffer.download()
+        for buffer in self._received:
+            buffer.download()
 
     def _failure(self, job: Job, outcome: Outcome, seconds: float) -> IronError:
         # Older drivers mark a launch that their watchdog stopped as aborted.
@@ -132,5 +138,5 @@ class HardwareBackend:
         try:
             self._unload()
         finally:
-            self._arguments, self.buffers = [], []
+            self._arguments, self._sent, self._received, self.buffers = [], [], [], []
             self._npu.close()

@@ -10,6 +10,7 @@ from iron.device.tiles import WORD, Channel, Coord, Direction
 from iron.formats import txn
 from iron.ir import pattern
 from iron.ir.diagnostics import listed
+from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign
 from iron.sim.address_space import AddressSpace
 from iron.sim.commands import CommandProcessor
@@ -70,9 +71,9 @@ def loading_nanoseconds(configuration: Iterable[txn.Op], program_bytes: int, cos
 class _Listener(AddressSpace):
     """Stands in for the array while control code runs, and notes what the command processor takes and gives."""
 
-    def __init__(self, columns: int, fifos: Mapping[Channel, str]) -> None:
-        super().__init__(columns)
-        self._fifos = fifos
+    def __init__(self, graph: Graph, fifos: Mapping[Channel, str]) -> None:
+        super().__init__(graph.device.columns)
+        self._arguments, self._fifos = graph.arguments, fifos
         self.ports = Ports[Hashable]()
         self.takes: list[Node] = []
         self.gives: list[Node] = []
@@ -96,7 +97,9 @@ class _Listener(AddressSpace):
             self.descriptors.add((channel.tile, number))
             descriptor = self.tile(channel.tile).descriptor(number)
             assert descriptor
-            chain.append(HostAccess(*HostMemory.place_of(descriptor.address), descriptor.length, descriptor.dims))
+            argument, word = HostMemory.place_of(descriptor.address)
+            tensor, byte = self._arguments.tensor_at(argument, word * WORD)
+            chain.append(HostAccess(tensor, byte // WORD, descriptor.length, descriptor.dims))
             number = descriptor.next
         self.tasks[channel].append(ShimTask(tuple(chain), repeat, token))
         self.gives.append(Give(self.ports.number(PortBinding(gives=(channel, "pushed")))))
@@ -109,7 +112,7 @@ class Host:
         self._tensors, self._costs = design.graph.tensors, costs
         self._fifos = {end: listed(route.fifos) for route in design.routes for end in (route.source, *route.sinks)}
         self.ops = txn.decode(control_code).ops
-        listener = _Listener(design.graph.device.columns, self._fifos)
+        listener = _Listener(design.graph, self._fifos)
         processor = CommandProcessor(listener, listener, len(self._tensors))
         nodes: list[Node] = []
         for op in self.ops:
