@@ -34,7 +34,7 @@ from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
 from iron.dsl.shaping import concatenate, stack
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Tile
-from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, UncheckedWarning
+from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, StateLost, UncheckedWarning
 from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ __all__ = [
     "Program",
     "Session",
     "SimulationError",
+    "StateLost",
     "Tensor",
     "Tile",
     "Timings",

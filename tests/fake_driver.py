@@ -171,6 +171,12 @@ class Driver:
         context, name = self.contexts[handle], self.name_file.read_text().strip()
         context.image, context.machine = image, array_with(self.buffers[image].device.tobytes(), name, context.columns)
 
+    def suspend(self):
+        """What aie2_hwctx_suspend and aie2_hwctx_resume do: each context is made anew from its image, unannounced."""
+        name = self.name_file.read_text().strip()
+        for context in self.contexts.values():
+            context.machine = array_with(self.buffers[context.image].device.tobytes(), name, context.columns)
+
     def destroy_hwctx(self, client, handle, pad):
         del self.contexts[handle]
 

@@ -6,6 +6,7 @@ flow the array is reset whenever another run object starts. It loads real xclbin
 
 import enum
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -95,6 +96,7 @@ class hw_context:
         self.pdi, self.columns = (self.xclbin or source).pdi, (self.xclbin or source).columns
         self.reset() if self.xclbin else self.add_config(source)
         world.contexts += 1
+        world.latest_context = weakref.proxy(self)
 
     def add_config(self, source, /):
         if {name.split(":")[0] for name in source.codes} & {name.split(":")[0] for name in self.codes}:

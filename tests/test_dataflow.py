@@ -366,7 +366,7 @@ def test_matmul_operands_are_stored_in_the_multipliers_blocks(device, blocks):
     program.run(a=a, b=a.T, c=np.zeros((32, 32), I32))
     fifos = program.design.graph.fifos
     assert [(fifos[name].layout.rows, fifos[name].layout.cols) for name in ("a", "b", "new")] == blocks
-    (actor,) = program.session()._backend._machine.cores
+    (actor,) = program.session()._array.backend._machine.cores
     stored = next(port for port in actor.ports if port.fifo == "a").flats[1]
     np.testing.assert_array_equal(stored, a[16:].reshape(-1, blocks[0][0], 8, 2).transpose(0, 2, 1, 3).ravel())
 

@@ -191,4 +191,4 @@ def test_taped_launches_equal_simulated_ones():
     session = iron.compile(design).load()
     outputs = [session.run(xs=launch)["ys"] for launch in values]
     np.testing.assert_array_equal(np.concatenate(outputs), values.reshape(-1, 4).cumsum(0))
-    assert session._backend._tapes
+    assert session._array.backend._tapes

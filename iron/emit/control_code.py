@@ -1,12 +1,15 @@
-"""A control program as bytes, and the places in them that a launch patches."""
+"""A control program as bytes, and the words in them that a launch patches."""
 
-import struct
 from collections.abc import Sequence
 from itertools import accumulate
 
-from iron.device.tiles import WORD, Device
+import numpy as np
+
+from iron.device.tiles import Device
 from iron.formats import txn
 from iron.ir.control import ControlProgram
+
+_WORD = np.dtype("<u4")
 
 
 class ControlCode:
@@ -14,30 +17,31 @@ class ControlCode:
         self.program, ops = program, program.ops
         self.data = txn.encode(device, ops)
         """With every slot at 0."""
-        sizes = (len(txn.op_words(op)) for op in ops if program.patches)
+        sizes = (len(txn.op_words(op)) for op in ops) if program.patches else ()
         starts = list(accumulate(sizes, initial=txn.HEADER.words))
-        self.places = [
-            (
-                (starts[at] + txn.layout_of(ops[at])["value" if isinstance(ops[at], txn.Write) else "offset"].word)
-                * WORD,
-                slot,
-                times,
-            )
-            for at, slot, times in program.patches
-        ]
-        """(byte, slot, multiplier): add that multiple of the slot to the word at that byte."""
+        # Arrays, so that a launch takes a few calls of NumPy however many patches it has.
+        self._indices = np.array(
+            [starts[patch.op] + _patched_word(ops[patch.op]) for patch in program.patches], np.intp
+        )
+        self._slots = np.array([patch.slot for patch in program.patches], np.intp)
+        self._multipliers = np.array([patch.multiplier for patch in program.patches], np.int64)
 
     def patched_words(self) -> list[tuple[int, int, list[tuple[int, int]]]]:
         """For each word that a launch patches: its index, its value in `data`, and its (slot, multiplier) pairs."""
         terms: dict[int, list[tuple[int, int]]] = {}
-        for byte, slot, multiplier in self.places:
-            terms.setdefault(byte, []).append((slot, multiplier))
-        return [(byte // WORD, struct.unpack_from("<I", self.data, byte)[0], each) for byte, each in terms.items()]
+        for index, patch in zip(self._indices.tolist(), self.program.patches, strict=True):
+            terms.setdefault(index, []).append((patch.slot, patch.multiplier))
+        words = np.frombuffer(self.data, _WORD)
+        return [(index, int(words[index]), each) for index, each in terms.items()]
 
     def patched(self, slots: Sequence[int]) -> bytes:
-        if not self.places:
+        """The code of a launch whose slots have these values. Compiling has shown that every sum fits its word."""
+        if not self.program.patches:
             return self.data
-        data = bytearray(self.data)
-        for byte, slot, multiplier in self.places:
-            struct.pack_into("<I", data, byte, struct.unpack_from("<I", data, byte)[0] + slots[slot] * multiplier)
-        return bytes(data)
+        words = np.frombuffer(self.data, _WORD).copy()
+        np.add.at(words, self._indices, (np.array(slots, np.int64)[self._slots] * self._multipliers).astype(_WORD))
+        return words.tobytes()
+
+
+def _patched_word(op: txn.Op) -> int:
+    return txn.layout_of(op)["value" if isinstance(op, txn.Write) else "offset"].word

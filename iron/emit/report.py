@@ -7,9 +7,9 @@ from types import SimpleNamespace as Row
 from iron.device.tiles import SHIM
 from iron.emit.control_code import ControlCode
 from iron.emit.text import render
+from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import listed
 from iron.ir.kernel import Require, externals, walk
-from iron.lowering.graph.parameters import RECEIPTS
 from iron.lowering.pipeline import Lowered
 
 
@@ -41,6 +41,11 @@ def unchecked(lowered: Lowered) -> list[str]:
             notes.append(
                 f"{function.loc}: the stack was not checked, since kernel {function.name!r} does not state its need"
             )
+    if lowered.state and not lowered.state.marked:
+        notes.append(
+            f"{lowered.state.holders[0][0]}: this is kept between launches, but no channel is left for the mark "
+            "that shows whether an NPU still holds it; it is lost after 5 s idle, or if another program runs"
+        )
     return list(dict.fromkeys(notes))
 
 
@@ -84,6 +89,7 @@ def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
         ],
         bundles=[(listed(dict.fromkeys(bundle.order)), bundle.packets) for bundle in graph.bundles],
         arguments=graph.arguments,
+        marked=lowered.state is not None and lowered.state.marked,
         has_receipts=any(tensor.name == RECEIPTS for tensor in graph.tensors),
         sequences=[_totals(name, code) for name, code in codes.items()],
         unchecked=unchecked(lowered),

@@ -19,6 +19,8 @@ from iron.ir.diagnostics import Loc, listed
 from iron.ir.dtypes import Array, DType
 
 TensorRole = Literal["input", "output", "inout", "scratch", "constant", "temporary"]
+RECEIPTS = "iron.receipts"
+"""The tensor to which cores send words for the runtime. The compiler adds it if they must."""
 ALIGNMENT = 512
 """Of tensors that share a buffer: the longest burst of a shim."""
 _SHARED_BY: Mapping[TensorRole, str] = {
@@ -82,6 +84,11 @@ class KernelArguments:
             self.places.append(Place(argument, offset))
             self.sizes[argument] = offset + aligned(tensor.nbytes, WORD)
             self.members[argument].append(number)
+
+    @property
+    def receipts(self) -> int | None:
+        """The number of the tensor `RECEIPTS`, if there is one."""
+        return next((number for number, tensor in enumerate(self.tensors) if tensor.name == RECEIPTS), None)
 
     @property
     def is_packed(self) -> bool:

@@ -105,6 +105,10 @@ class Hang(SimulationError):
     """Nothing can move, and the launch is not over."""
 
 
+class StateLost(IronError):
+    """The array has lost what earlier launches left on it, and that could not be restored."""
+
+
 class UncheckedWarning(UserWarning):
     """The design compiled, but something about it could not be proved. `program.unchecked` lists the same."""
 

@@ -1,6 +1,7 @@
 """The stages of the compiler, in order. `stages.py` has the type that each one gives."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from iron.ir.graph import Graph
 from iron.ir.kernel import externals
 from iron.ir.physical import PhysicalDesign
 from iron.lowering.candidates import forms
-from iron.lowering.checking import check_design
+from iron.lowering.checking import check_design, rebalance
 from iron.lowering.control.flows import default_flow
 from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
@@ -25,8 +26,9 @@ from iron.lowering.fit.allocate import allocate
 from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.wiring import place_and_wire
 from iron.lowering.graph.parameters import plan_parameters
+from iron.lowering.graph.state import OnChipState, find_state, marked_graphs
 from iron.lowering.preparing import prepare
-from iron.lowering.stages import CorePrograms, Fitted, Form, Prepared
+from iron.lowering.stages import Balanced, CorePrograms, Fitted, Form, Prepared
 
 _PASSES = 2
 _SHARE_OF_A_FORM = 0.4
@@ -53,6 +55,7 @@ class Lowered(Struct, frozen=True):
     options: Options
     launches: Mapping[str, LiveLaunch]
     """The largest launch of each runtime sequence."""
+    state: OnChipState | None = None
 
     def control(self, live: LiveLaunch) -> ControlProgram:
         """The control program of a checked launch."""
@@ -75,10 +78,25 @@ class Lowered(Struct, frozen=True):
 
 
 def lower(graph: Graph, options: Options) -> Lowered:
-    """Check a design and put it on the array, in the first of its forms that fits."""
+    """Check a design and put it on the array, in the first of its forms that fits, with a mark if it keeps state."""
     balanced = check_design(graph, options.optimize)
     options = _settled(options, balanced.graph)
-    plan = plan_parameters(balanced.graph, scratchpad=options.flow == "elf" and graph.device.generation.has_scratchpad)
+    state = find_state(balanced.graph, options.loop_cores)
+    if state is None:
+        return _lower_balanced(balanced, options)
+    unmarked = None
+    for marked in marked_graphs(balanced.graph):
+        with suppress(DesignError):
+            lowered = _lower_balanced(rebalance(marked, options.optimize), options)
+            return replace(lowered, state=replace(state, marked=True))
+        # If the design is at fault and not the mark, this says so in the user's own terms.
+        unmarked = unmarked or _lower_balanced(balanced, options)
+    return replace(unmarked or _lower_balanced(balanced, options), state=state)
+
+
+def _lower_balanced(balanced: Balanced, options: Options) -> Lowered:
+    graph = balanced.graph
+    plan = plan_parameters(graph, scratchpad=options.flow == "elf" and graph.device.generation.has_scratchpad)
     prepared = prepare(balanced, plan, options.optimize)
     form, cores, design = _first_fit(prepared, options)
     largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}

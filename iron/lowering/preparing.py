@@ -10,7 +10,8 @@ from iron.lowering.effort import Effort
 from iron.lowering.graph import links, patterns
 from iron.lowering.graph.buffering import fit_depths, tighten_windows
 from iron.lowering.graph.layouts import choose_layouts
-from iron.lowering.graph.parameters import add_receipts, read_parameters
+from iron.lowering.graph.parameters import read_parameters
+from iron.lowering.graph.receipts import confirm_parameters
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Live, Prepared
 
@@ -27,7 +28,7 @@ def prepare(design: Balanced, plan: ParameterPlan, optimize: bool) -> Prepared:
     live = _choose_depths(with_links(design, graph))
     design = live.balanced
     if unconfirmed := sorted({name for launch in live.launches for name in unconfirmed_cores(launch)}):
-        design = rebalance(add_receipts(design.graph, unconfirmed), optimize)
+        design = rebalance(confirm_parameters(design.graph, unconfirmed), optimize)
 
     parameters = design.graph.parameters
     graph = design.graph.with_kernels(lambda core: read_parameters(core.kernel, plan, parameters))

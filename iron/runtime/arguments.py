@@ -5,10 +5,15 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from iron.ir.diagnostics import LaunchError, here, listed
-from iron.ir.dtypes import Array, is_float
+from iron.ir.dtypes import Array, is_float, limits_of
 from iron.ir.graph import ParameterDecl, TensorDecl
+
+Outputs = dict[str, npt.NDArray[Any]]
+_FLOAT32_LIMIT = 1e39
+"""Past any float of a design, and small enough for a Python float."""
 
 
 def check_names(
@@ -16,6 +21,7 @@ def check_names(
     required: Mapping[str, TensorDecl | ParameterDecl],
     known: Mapping[str, TensorDecl | ParameterDecl],
 ) -> None:
+    """Refuse a name that the design does not know, or that a launch does not take, and any that is missing."""
     for name in given:
         decl = known.get(name)
         if isinstance(decl, TensorDecl) and decl.role not in ("input", "inout"):
@@ -55,6 +61,7 @@ def _as_array(decl: TensorDecl | ParameterDecl, value: Any) -> Array:
 
 
 def as_tensor(decl: TensorDecl, value: Any) -> Array:
+    """An input as a NumPy array, which must have the declared type and shape."""
     array = _as_array(decl, value)
     if (array.dtype.newbyteorder("="), array.shape) != (decl.dtype, decl.shape):
         fix = f".astype({decl.dtype})" if array.shape == decl.shape else f"an array of shape {decl.shape}"
@@ -68,29 +75,44 @@ def as_tensor(decl: TensorDecl, value: Any) -> Array:
 
 
 def as_parameter(decl: ParameterDecl, value: Any, granule: int) -> float:
-    def refuse(fault: str) -> LaunchError:
-        return LaunchError(f"parameter {decl.name!r} {fault}", here(), [(decl.loc, "it is declared here")])
-
+    """A parameter's value as a Python number. An integer must lie in its bounds and be a multiple of `granule`."""
     scalar = _as_array(decl, value)[()] if hasattr(value, "__dlpack__") else value
-    whole = isinstance(scalar, int | np.integer) and not isinstance(scalar, bool)
+    is_whole = isinstance(scalar, int | np.integer) and not isinstance(scalar, bool)
     if is_float(decl.dtype):
-        if not (
-            whole
-            or isinstance(scalar, float | np.floating)
-            or (is_float(np.asarray(scalar).dtype) and not np.ndim(scalar))
-        ):
-            raise refuse(f"is {decl.dtype}, so it must be a number, not {value!r}")
-        with np.errstate(over="ignore"):
-            if abs(scalar) < np.inf and not (abs(scalar) < 1e39 and np.isfinite(decl.dtype.type(float(scalar)))):
-                raise refuse(f"is {scalar}, which is too large for {decl.dtype}")
+        if not (is_whole or _is_float_scalar(scalar)):
+            raise _refusal(decl, f"is {decl.dtype}, so it must be a number, not {value!r}")
+        if _overflows(scalar, decl):
+            raise _refusal(decl, f"is {scalar}, which is too large for {decl.dtype}")
         return float(scalar)
-    if not whole:
-        raise refuse(f"is {decl.dtype}, so it must be an integer, not {value!r}")
-    low, high = decl.bounds or (np.iinfo(decl.dtype).min, np.iinfo(decl.dtype).max)
+    if not is_whole:
+        raise _refusal(decl, f"is {decl.dtype}, so it must be an integer, not {value!r}")
+    low, high = decl.bounds or limits_of(decl.dtype)
     if not low <= int(scalar) <= high:
-        raise refuse(
-            f"is {scalar}, outside {'its bounds' if decl.bounds else f'the range of {decl.dtype},'} {low} to {high}"
-        )
+        limits = "its bounds" if decl.bounds else f"the range of {decl.dtype},"
+        raise _refusal(decl, f"is {scalar}, outside {limits} {low} to {high}")
     if int(scalar) % granule:
-        raise refuse(f"is {scalar}, but must be a multiple of {granule} to keep a transfer at 4-byte alignment")
+        raise _refusal(decl, f"is {scalar}, but must be a multiple of {granule} to keep a transfer at 4-byte alignment")
     return int(scalar)
+
+
+def _is_float_scalar(value: Any) -> bool:
+    return isinstance(value, float | np.floating) or (is_float(np.asarray(value).dtype) and np.ndim(value) == 0)
+
+
+def _overflows(number: Any, decl: ParameterDecl) -> bool:
+    """Whether a finite number would become an infinity."""
+    with np.errstate(over="ignore"):
+        if not abs(number) < np.inf:
+            return False
+        return bool(abs(number) >= _FLOAT32_LIMIT or not np.isfinite(decl.dtype.type(float(number))))
+
+
+def _refusal(decl: ParameterDecl, fault: str) -> LaunchError:
+    return LaunchError(f"parameter {decl.name!r} {fault}", here(), [(decl.loc, "it is declared here")])
+
+
+def random_tensor(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """Standard normal floats, or integers over the type's whole range."""
+    if is_float(dtype):
+        return rng.standard_normal(shape, np.float32).astype(dtype)
+    return np.frombuffer(rng.bytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape).copy()

@@ -38,10 +38,12 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def tensor_in(capsule: object) -> _TensorHead:
+    """The description of the array inside a DLPack capsule, in place."""
     name = _name_of(capsule)
     address = _pointer_of(capsule, name)
-    versioned = name == b"dltensor_versioned"
-    return _TensorHead.from_address(address + _VersionedHead.tensor.offset * versioned)
+    if name == b"dltensor_versioned":
+        address += _VersionedHead.tensor.offset
+    return _TensorHead.from_address(address)
 
 
 class _Relabelled:

@@ -1,60 +1,100 @@
-"""One runtime sequence of a compiled program."""
+"""One runtime sequence of a compiled program: from the arguments of a launch to what a back end runs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from iron.check.launch import Launch, LiveLaunch, shape_of, shaping_parameters
 from iron.emit.control_code import ControlCode
 from iron.ir.affine import PARAMETER
-from iron.ir.diagnostics import DesignError, LaunchError, here
-from iron.ir.graph import SEQUENCE_NUMBER, ParameterDecl, TensorDecl
+from iron.ir.arguments import RECEIPTS
+from iron.ir.diagnostics import DesignError, LaunchError, here, listed
+from iron.ir.dtypes import Array
+from iron.ir.graph import HOST, SEQUENCE_NUMBER, ParameterDecl, TensorDecl
 from iron.ir.sequence import Transfer, walk_host
 from iron.lowering.pipeline import Lowered
-from iron.runtime.arguments import as_parameter, check_names
+from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names, random_tensor
 from iron.runtime.backend import Job
-from iron.runtime.session import Outputs, random_tensor
 
 if TYPE_CHECKING:
     from iron.report.launch_profile import Profile
-    from iron.runtime.program import Program
     from iron.sim.timing import Costs
 
 _CACHED_SIZES = 4096
+
+Launcher = Callable[[str, str, Mapping[str, object]], Outputs]
+"""Runs a launch, given the names of a back end and of a sequence, and the arguments."""
+
+
+class SizeError(LaunchError, DesignError):
+    """The design does not work at the run-time sizes given to a launch."""
+
+
+class Derived(NamedTuple):
+    """What follows from the run-time sizes of a launch. It is worked out once for each set of them."""
+
+    code: ControlCode
+    launch: Launch
+    predictable: bool
+
+
+class Call(NamedTuple):
+    """A launch whose arguments have been checked."""
+
+    entry: Entry
+    job: Job
+    inputs: Mapping[str, Array]
 
 
 class Entry:
     """A runtime sequence: what it takes and gives, and its control code."""
 
-    def __init__(self, program: Program, lowered: Lowered, live: LiveLaunch) -> None:
-        self._program, self._lowered, self.live = program, lowered, live
+    def __init__(self, lowered: Lowered, live: LiveLaunch, launcher: Launcher) -> None:
+        self._lowered, self.live, self._launcher = lowered, live, launcher
         graph, self._sequence = lowered.design.graph, live.launch.shape.sequence
         self.name = self._sequence.name
         self.code = ControlCode(graph.device, lowered.control(live))
         self.sizes = [name.removeprefix(PARAMETER) for name in shaping_parameters(graph, self._sequence)]
         """The parameters that the control code is derived from."""
         self.derive = lru_cache(_CACHED_SIZES)(self._derive_anew)
-        """The control code and the launch for values of `sizes`."""
+        """For values of `sizes`."""
+
         transfers = [stmt for stmt in walk_host(self._sequence.body) if isinstance(stmt, Transfer)]
-        touched = {graph.tensors[stmt.tensor].name for stmt in transfers}
-        tensors = [tensor for tensor in graph.tensors if len(graph.sequences) == 1 or tensor.name in touched]
-        parameters = {name: decl for name, decl in graph.parameters.items() if name != SEQUENCE_NUMBER}
-        self.known: dict[str, TensorDecl | ParameterDecl] = {t.name: t for t in graph.tensors} | parameters
-        self.required = {t.name: self.known[t.name] for t in tensors if t.role in ("input", "inout")} | parameters
-        self.results = [tensor.name for tensor in tensors if tensor.role in ("output", "inout")]
+        drains = {end.port for end in graph.inputs(HOST)}
+        touched = {transfer.tensor for transfer in transfers}
+        drained = {transfer.tensor for transfer in transfers if transfer.placeholder in drains}
+        declared = {number: tensor for number, tensor in enumerate(graph.tensors) if not tensor.is_added}
+        used = [tensor for number, tensor in declared.items() if len(graph.sequences) == 1 or number in touched]
+        scratch = {number for number, tensor in declared.items() if tensor.role == "scratch"}
+        self.uses_scratch, self.writes_scratch = bool(scratch & touched), bool(scratch & drained)
+
+        self._parameters = {name: decl for name, decl in graph.parameters.items() if name != SEQUENCE_NUMBER}
+        self._inputs = {tensor.name: tensor for tensor in used if tensor.role in ("input", "inout")}
+        self.required: dict[str, TensorDecl | ParameterDecl] = {**self._inputs, **self._parameters}
+        self.known = {tensor.name: tensor for tensor in graph.tensors} | self.required
+        self.zeroed = [tensor.name for tensor in used if tensor.role == "output"]
+        self.results = [tensor.name for tensor in used if tensor.role in ("output", "inout")]
+        self._uploads = self._arguments_of([*self._inputs, *self.zeroed])
+        is_marked = lowered.state is not None and lowered.state.marked
+        self._downloads = self._arguments_of([*self.results, RECEIPTS] if is_marked else self.results)
+
+    def _arguments_of(self, tensors: Iterable[str]) -> list[int]:
+        graph = self._lowered.design.graph
+        places = dict(zip((tensor.name for tensor in graph.tensors), graph.arguments.places, strict=True))
+        return sorted({places[name].argument for name in tensors})
 
     @property
     def control_code(self) -> bytes:
-        """With run-time sizes at their upper bounds, and with patched parameters not yet patched."""
+        """With run-time sizes at their largest, and with patched parameters not yet patched."""
         return self.code.data
 
     def control_code_for(self, /, **parameters: object) -> bytes:
         """The very bytes of a launch with these parameters."""
-        check_names(parameters, {n: d for n, d in self.required.items() if isinstance(d, ParameterDecl)}, self.known)
+        check_names(parameters, self._parameters, self.known)
         job = self.job(parameters)
         return job.code.patched(job.slots)
 
@@ -62,31 +102,48 @@ class Entry:
         """The run-time sizes of a launch with these parameters, or else those of `control_code`."""
         if parameters is None:
             return {name: self.live.launch.shape.values[PARAMETER + name] for name in self.sizes}
+        check_names(parameters, self._parameters, self.known)
         values = self._values(parameters)
         return {name: int(values[name]) for name in self.sizes}
 
-    def _values(self, arguments: Mapping[str, object]) -> dict[str, float]:
-        declared = {name: decl for name, decl in self.required.items() if isinstance(decl, ParameterDecl)}
-        check_names({name: value for name, value in arguments.items() if name in declared}, declared, self.known)
-        granules = self._lowered.plan.granules
-        return {name: as_parameter(decl, arguments[name], granules.get(name, 1)) for name, decl in declared.items()}
-
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
-        return self._program.session(str(backend)).launch(self.name, arguments)
+        """One launch, on the array that `Program.run` uses."""
+        return self._launcher(str(backend), self.name, arguments)
 
     def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
+        """Sizes that are not given are those of the largest launch, and other parameters with bounds the upper one."""
         from iron.runtime.profiling import profile
 
-        return profile(self._lowered, self, machine, parameters)
+        check_names(parameters, {}, self.known)
+        values: dict[str, float] = {name: decl.bounds[1] for name, decl in self._parameters.items() if decl.bounds}
+        values |= self.sizes_of()
+        values |= self._values(parameters)
+        code, launch, _ = self.derive(tuple(int(values[name]) for name in self.sizes))
+        return profile(self._lowered, launch, code, values, machine)
+
+    def call(self, arguments: Mapping[str, object]) -> Call:
+        """Check every argument of a launch. Nothing is copied yet."""
+        check_names(arguments, self.required, self.known)
+        job = self.job(arguments)
+        tensors = {name: decl for name in arguments if isinstance(decl := self.known[name], TensorDecl)}
+        inputs = {name: as_tensor(decl, arguments[name]) for name, decl in tensors.items()}
+        return Call(self, job, {name: inputs[name] for name in self._inputs})
 
     def job(self, arguments: Mapping[str, object]) -> Job:
+        """The control code and its patches, for arguments that include every parameter."""
         plan, values = self._lowered.plan, self._values(arguments)
-        code, launch = self.derive(tuple(int(values[name]) for name in self.sizes))
+        derived = self.derive(tuple(int(values[name]) for name in self.sizes))
         slots = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
         moves = tuple(word for word, slot in zip(slots, plan.slots, strict=True) if slot.use == "addr")
-        return Job(self.name, code, slots, moves, None not in launch.counts.values())
+        return Job(derived.code, slots, moves, derived.predictable, self._uploads, self._downloads)
 
-    def _derive_anew(self, sizes: tuple[int, ...]) -> tuple[ControlCode, Launch]:
+    def _values(self, arguments: Mapping[str, object]) -> dict[str, float]:
+        """The checked values of the parameters among some arguments."""
+        granules = self._lowered.plan.granules
+        given = {name: decl for name, decl in self._parameters.items() if name in arguments}
+        return {name: as_parameter(decl, arguments[name], granules.get(name, 1)) for name, decl in given.items()}
+
+    def _derive_anew(self, sizes: tuple[int, ...]) -> Derived:
         shape = shape_of(self._sequence, {PARAMETER + name: n for name, n in zip(self.sizes, sizes, strict=True)})
         live, code = self.live, self.code
         if shape.values != live.launch.shape.values:
@@ -94,17 +151,22 @@ class Entry:
                 live = self._lowered.check(shape)
                 code = ControlCode(self._lowered.design.graph.device, self._lowered.control(live))
             except DesignError as error:
-                raise SizeError(
-                    error.message, error.at, (*error.notes, (here(), "it is launched here")), error.hint
-                ) from None
-        return code, live.launch
+                notes = (*error.notes, (here(), "it is launched here"))
+                raise SizeError(error.message, error.at, notes, error.hint) from None
+        return Derived(code, live.launch, predictable=None not in live.launch.counts.values())
 
     def sample_arguments(self, seed: int, given: Mapping[str, object]) -> dict[str, object]:
         """Seeded random inputs, wherever none is given."""
         rng = np.random.default_rng(seed)
-        tensors = [decl for decl in self.required.values() if isinstance(decl, TensorDecl)]
-        return {t.name: random_tensor(rng, t.shape, t.dtype) for t in tensors if t.name not in given} | dict(given)
+        missing = [tensor for tensor in self._inputs.values() if tensor.name not in given]
+        return {tensor.name: random_tensor(rng, tensor.shape, tensor.dtype) for tensor in missing} | dict(given)
 
 
-class SizeError(LaunchError, DesignError):
-    """The design does not work at the run-time sizes given to a launch."""
+def choose_entry(entries: Mapping[str, Entry], name: str | None) -> Entry:
+    """A runtime sequence by name; without one, the only sequence or "main"."""
+    default = next(iter(entries)) if len(entries) == 1 else "main"
+    if (entry := entries.get(name or default)) is None:
+        fault = f"no runtime sequence {name!r}" if name else "several runtime sequences"
+        hint = f"choose from {listed(entries)} with program.sequence(name)"
+        raise LaunchError(f"the design has {fault}", here(), hint=hint)
+    return entry

@@ -10,6 +10,8 @@ from iron.sim.own_images import OwnImageMachine
 
 
 class ImageBackend(Simulation):
+    """Loads the PDI that an NPU would be given."""
+
     def __init__(self, design: PhysicalDesign, cores: Mapping[str, CompiledCore], seed: int | None) -> None:
         # Cores take their first locks before the launch. Those that stop after it do not take them again.
         self._comes_to_rest = all(core.loops for core in design.cores.values())

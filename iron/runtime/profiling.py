@@ -1,26 +1,19 @@
-"""From a runtime sequence and some of its parameters to a profile."""
+"""From one launch to its profile. The timing model and the report are slow to import, so they load only with this."""
 
 from collections.abc import Mapping
 
-from iron.ir.affine import PARAMETER
-from iron.ir.graph import ParameterDecl
+from iron.check.launch import Launch
+from iron.emit.control_code import ControlCode
 from iron.lowering.pipeline import Lowered
 from iron.report.launch_profile import Profile
-from iron.runtime.arguments import as_parameter, check_names
-from iron.runtime.entry import Entry
 from iron.sim.timing import Costs, estimate
 from iron.sim.timing.costs import costs_for
 
 
-def profile(lowered: Lowered, entry: Entry, machine: str | Costs | None, arguments: Mapping[str, object]) -> Profile:
-    """Sizes that are not given are those of the largest launch, and other parameters with bounds the upper one."""
-    declared = {name: decl for name, decl in entry.required.items() if isinstance(decl, ParameterDecl)}
-    check_names(arguments, {}, entry.known)
-    values: dict[str, float] = {name: decl.bounds[1] for name, decl in declared.items() if decl.bounds}
-    values |= {name: entry.live.launch.shape.values[PARAMETER + name] for name in entry.sizes}
-    for name in declared.keys() & arguments.keys():
-        values[name] = as_parameter(declared[name], arguments[name], lowered.plan.granules.get(name, 1))
-    code, launch = entry.derive(tuple(int(values[name]) for name in entry.sizes))
+def profile(
+    lowered: Lowered, launch: Launch, code: ControlCode, values: Mapping[str, float], machine: str | Costs | None
+) -> Profile:
+    """`values` are those of the parameters, and `machine` is a measured computer's name or a table of costs."""
     costs = costs_for(lowered.design.graph.device.generation, machine)
     label = machine if isinstance(machine, str) else None
     return Profile(estimate(lowered, launch, code.data, values, costs), launch, values, label)

@@ -19,10 +19,11 @@ from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, he
 from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.kernel import externals
 from iron.lowering.pipeline import Lowered, Options, lower
+from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
-from iron.runtime.entry import Entry
+from iron.runtime.entry import Entry, choose_entry
 from iron.runtime.hardware import HARDWARE_BACKENDS
-from iron.runtime.session import Outputs, Session, Timings
+from iron.runtime.session import Session, Timings
 from iron.runtime.unchecked import warn_unchecked
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ class Program:
         self.lowered, self.design = lowered, lowered.design
         self.name, self.device = self.design.graph.name, self.design.graph.device.name
         names = (sequence.name for sequence in self.design.graph.sequences)
-        self.sequences: Mapping[str, Entry] = {name: Entry(self, lowered, lowered.launches[name]) for name in names}
+        self.sequences: Mapping[str, Entry] = {
+            name: Entry(lowered, lowered.launches[name], self._launch) for name in names
+        }
         self._sessions: dict[str, Session] = {}
         if kernels := [core.kernel for core in self.design.cores.values() if externals(core.kernel)]:
             from iron.emit.cores import functions_of
@@ -88,6 +91,7 @@ class Program:
 
     @property
     def flow(self) -> Flow:
+        """How the program is to be loaded."""
         assert self.lowered.options.flow
         return self.lowered.options.flow
 
@@ -103,15 +107,7 @@ class Program:
 
     def sequence(self, name: str | None = None) -> Entry:
         """A runtime sequence by name; without one, the only sequence or "main"."""
-        default = next(iter(self.sequences)) if len(self.sequences) == 1 else "main"
-        if (entry := self.sequences.get(name or default)) is None:
-            fault = f"no runtime sequence {name!r}" if name else "several runtime sequences"
-            raise LaunchError(
-                f"the design has {fault}",
-                here(),
-                hint=f"choose from {listed(self.sequences)} with program.sequence(name)",
-            )
-        return entry
+        return choose_entry(self.sequences, name)
 
     # Artefacts.
 
@@ -119,6 +115,11 @@ class Program:
     def control_code(self) -> bytes:
         """The TXN stream that runs on every launch."""
         return self.sequence().control_code
+
+    @property
+    def control_codes(self) -> dict[str, bytes]:
+        """That of each runtime sequence, by name."""
+        return {name: entry.control_code for name, entry in self.sequences.items()}
 
     @cached_property
     def configuration(self) -> bytes:
@@ -216,7 +217,7 @@ class Program:
         codes, sizes = {}, {}
         for name, entry in self.sequences.items():
             sizes[name] = entry.sizes_of(parameters)
-            codes[name] = entry.derive(tuple(sizes[name].values()))[0]
+            codes[name] = entry.derive(tuple(sizes[name].values())).code
             only = len(self.sequences) == 1 or name == "main"
             file = "insts.bin" if only else f"insts_{names.new(name)}.bin"
             files[file] = entry.control_code if parameters is None else entry.control_code_for(**parameters)
@@ -243,7 +244,8 @@ class Program:
     def load(self, backend: str = "sim", *, seed: int | None = None) -> Session:
         """Configure a fresh array. With a seed, the simulator runs its parts in a random order."""
         start = time.perf_counter()
-        return Session(self, self._backend(backend, seed), backend, time.perf_counter() - start)
+        loaded = self._backend(backend, seed)
+        return Session(self.lowered, self.sequences, loaded, backend, time.perf_counter() - start)
 
     def _backend(self, name: str, seed: int | None) -> Backend:
         if name not in BACKENDS:
@@ -268,7 +270,10 @@ class Program:
 
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
         """One launch, with every input and parameter by name. Returns the outputs by name."""
-        return self.session(str(backend)).launch(None, arguments)
+        return self._launch(str(backend), None, arguments)
+
+    def _launch(self, backend: str, sequence: str | None, arguments: Mapping[str, object]) -> Outputs:
+        return self.session(backend).launch(sequence, arguments)
 
     def benchmark(self, /, runs: int = 10, *, backend: object = "sim", **arguments: object) -> Timings:
         """Time configuration, the first launch and later ones, on a fresh array. Missing inputs are random."""

@@ -30,6 +30,9 @@ class Simulation:
         self._resting = [lock.value for lock in self._locks]
         self._broken = False
 
+    def reset(self) -> None:
+        self._broken = True
+
     def close(self) -> None:
         """The simulator holds only memory, which goes with it."""
 

@@ -38,6 +38,8 @@ class _Tape(NamedTuple):
 
 
 class SimulatorBackend(Simulation):
+    """Runs the configuration and the control code as bytes, and the cores' arithmetic in NumPy."""
+
     def __init__(self, design: PhysicalDesign, configuration: bytes, seed: int | None) -> None:
         super().__init__(design, partial(Machine, configuration, design, seed), seed)
 

@@ -1,20 +1,25 @@
 """`replay`: one launch of any compiler's binaries on a fresh array."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from iron.device.tiles import Coord
+from iron.device.registers import BD, QUEUE, register_address, split_address
+from iron.device.tiles import SHIM, TRANSLATED_ARGUMENTS, WORD, Coord
 from iron.formats import elf_file, image, txn
 from iron.formats.image import GENERATIONS, Image
+from iron.ir.arguments import ALIGNMENT, aligned
 from iron.ir.diagnostics import LaunchError, listed
 from iron.ir.dtypes import Array
 from iron.sim.host_memory import HostMemory
 from iron.sim.image_machine import MOST_CYCLES, ImageMachine
 from iron.sim.machine import decode_stream
 
+_RECEIPTS_BYTES = 256
+"""More than a word for each core of any device."""
 _HEXADECIMAL_WORDS = re.compile(rb"(\xef\xbb\xbf)?\s*([0-9a-fA-F]{8}\s+)*[0-9a-fA-F]{8}\s*")
 
 
@@ -39,6 +44,8 @@ def replay(
     `image` is a TXN configuration, a PDI, an xclbin or a full ELF. `control_code` is a TXN stream or an instruction
     ELF, or None for the code that a full ELF holds. A seed runs cores and channels in a random order. `scratchpad` is
     the words of the host's table of parameters. All cores together may run for `most_cycles`.
+
+    The room for receipts, which iron adds to the arguments of some designs, may be left out.
     """
     if not all(isinstance(buffer, np.ndarray) for buffer in buffers):
         raise LaunchError("buffers must be a list of NumPy arrays, in the order of the kernel's arguments")
@@ -52,15 +59,53 @@ def replay(
         raise LaunchError(f"the control code is for device generation {stream.generation}, not for npu1 or npu2")
     if loaded.kind != "TXN":
         loaded = loaded._replace(columns=max(loaded.columns, stream.columns))
-    usable = [np.require(buffer, requirements=["C", "W"]) for buffer in buffers]
+    usable = _with_receipts([np.require(buffer, requirements=["C", "W"]) for buffer in buffers], stream)
     machine = ImageMachine(loaded, generation, seed=seed, most_cycles=most_cycles)
     machine.launch(code, HostMemory(usable), scratchpad)
-    for buffer, copy in zip(buffers, usable, strict=True):
-        if copy is not buffer and buffer.tobytes() != copy.tobytes():
-            buffer[...] = copy
+    for buffer, copy in zip(buffers, usable, strict=False):
+        if copy is not buffer and buffer.tobytes() != (result := copy.tobytes()[: buffer.nbytes]):
+            buffer[...] = np.frombuffer(result, buffer.dtype).reshape(buffer.shape)
     if machine.running:
         machine.settle()
     return Replay(machine.cycles)
+
+
+def _with_receipts(buffers: Sequence[Array], stream: txn.Stream) -> list[Array]:
+    """The buffers, with room for iron's receipts if the caller has left that out.
+
+    Receipts are single words that the array writes past the tensors: to one more argument, or after the fifth tensor.
+    """
+    words = _single_words_written(stream)
+    if len(buffers) in words:
+        return [*buffers, np.zeros(_RECEIPTS_BYTES, np.uint8)]
+    if len(buffers) == TRANSLATED_ARGUMENTS:
+        start = aligned(buffers[-1].nbytes, ALIGNMENT)
+        if start in words.get(len(buffers) - 1, ()):
+            last = buffers[-1].reshape(-1).view(np.uint8)
+            return [*buffers[:-1], np.pad(last, (0, start + _RECEIPTS_BYTES - len(last)))]
+    return list(buffers)
+
+
+def _single_words_written(stream: txn.Stream) -> dict[int, set[int]]:
+    """For each argument, the byte offsets of the descriptors that move one word and are not pushed as a fill."""
+    registers: dict[int, int] = {}
+    single: dict[int, txn.AddressPatch] = {}
+    found: dict[int, set[int]] = defaultdict(set)
+    for op in stream.ops:
+        if isinstance(op, txn.BlockWrite):
+            registers |= {op.address + index * WORD: word for index, word in enumerate(op.data)}
+        elif isinstance(op, txn.AddressPatch):
+            descriptor = op.address - BD[SHIM]["address"].word * WORD
+            single.pop(descriptor, None)
+            if registers.get(descriptor + BD[SHIM]["length"].word * WORD) == 1:
+                single[descriptor] = op
+                found[op.argument].add(op.offset)
+        elif isinstance(op, txn.Write) and single:
+            shim = Coord(split_address(op.address)[0].col, 0)
+            fills = [register_address(shim, "mm2s_queue", number) for number in range(SHIM.channels)]
+            if op.address in fills and (fill := single.get(register_address(shim, "bd", QUEUE["bd"].decode(op.value)))):
+                found[fill.argument].discard(fill.offset)
+    return {argument: offsets for argument, offsets in found.items() if offsets}
 
 
 def _read(data: bytes, what: str) -> Image:

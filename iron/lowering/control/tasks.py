@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from iron.check.launch import LiveLaunch
 from iron.check.network import HostChannel
 from iron.device.tiles import SHIM, Channel
-from iron.ir import limits
+from iron.ir import limits, pattern
 from iron.ir.diagnostics import DesignError, listed
 from iron.ir.folding import fold
 from iron.ir.physical import PhysicalDesign
@@ -62,7 +62,8 @@ def plan_tasks(design: PhysicalDesign, live: LiveLaunch, optimize: bool, repeat_
     for host in hosts:
         if host.terminal and (runs := _channel_runs(design, live.launch.streams, host)):
             channel = design.shims[host.terminal.order[0].port]
-            channels.append(_Channel(channel, host, _segments(runs, cuts[host], optimize)))
+            segments = [_receipts_apart(design, segment) for segment in _segments(runs, cuts[host], optimize)]
+            channels.append(_Channel(channel, host, segments))
     channels.sort(key=lambda each: each.channel)
     planned: list[ChannelTasks] = []
     for _, of_one_shim in groupby(channels, key=lambda each: each.channel.tile):
@@ -119,6 +120,17 @@ def _segments(runs: Sequence[Run], cuts: set[int], optimize: bool) -> list[list[
     cursor = Cursor(runs)
     pieces = (list(cursor.take(b - a)) for a, b in pairwise(sorted({0, sum(run.words for run in runs), *cuts})))
     return [fold(piece) if optimize else piece for piece in pieces]
+
+
+def _receipts_apart(design: PhysicalDesign, runs: Sequence[Run]) -> list[Run]:
+    """Each receipt has a descriptor of its own. By that `iron.sim.replay` tells them from the user's tensors."""
+    receipts, apart = design.graph.arguments.receipts, []
+    for run in runs:
+        if run.tensor == receipts:
+            apart += [run.at(word, ()) for word in pattern.addresses(run.dims, run.offset).tolist()]
+        else:
+            apart.append(run)
+    return apart
 
 
 def _encode(runs: Sequence[Run], descriptors: int, repeat_chains: bool) -> list[Task]:

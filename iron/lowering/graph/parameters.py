@@ -6,14 +6,13 @@ from math import gcd
 from msgspec.structs import replace
 
 from iron.check.launch import shaping_parameters
-from iron.device.tiles import CORE, SCRATCHPAD_SLOTS, SHIM, WORD
+from iron.device.tiles import SCRATCHPAD_SLOTS, WORD
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.control import ParameterPlan, Slot
-from iron.ir.diagnostics import DesignError, Loc
-from iron.ir.dtypes import INT32, UINT32, DType
-from iron.ir.graph import HOST, SEQUENCE_NUMBER, Depth, End, Fifo, Graph, ParameterDecl, TensorDecl, unique
+from iron.ir.diagnostics import DesignError
+from iron.ir.dtypes import UINT32, DType
+from iron.ir.graph import SEQUENCE_NUMBER, Graph, ParameterDecl
 from iron.ir.kernel import (
-    Acquire,
     Apply,
     Buffer,
     Const,
@@ -22,9 +21,7 @@ from iron.ir.kernel import (
     Let,
     Load,
     Ref,
-    Release,
     Role,
-    Store,
     reinterpret,
 )
 from iron.ir.sequence import Transfer, walk_host
@@ -33,7 +30,6 @@ WORDS_PER_UPDATE = 2
 """Firmware updates a 48-bit number in two words, and clears its two low bits."""
 _LOST_BITS = 2
 _KEPT_BITS = 32 - _LOST_BITS
-RECEIPTS = "iron.receipts"
 
 
 def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
@@ -111,38 +107,3 @@ def _assemble(buffer: int, slots: Sequence[Slot], dtype: DType) -> Expr:
             part = Apply(op, (part, Const(bits, UINT32)), UINT32) if bits else part
         parts.append(part)
     return reinterpret(Apply("bitwise_or", tuple(parts), UINT32) if len(parts) > 1 else parts[0], dtype)
-
-
-def add_receipts(graph: Graph, names: Sequence[str]) -> Graph:
-    """Have some cores send the host a word once they have read their parameters.
-
-    A launch must not end before that, or the next one could overwrite them. Usually an output proves it.
-    """
-    tensors = (*graph.tensors, TensorDecl(RECEIPTS, "scratch", (len(names),), INT32, graph.loc, is_added=True))
-    fifos, cores, ends, depths = dict(graph.fifos), dict(graph.cores), list(graph.ends), dict(graph.depths)
-    drains = []
-    for i, core in enumerate(graph.cores[name] for name in names):
-        fifo = Fifo(unique(f"{core.name}.receipt", fifos), (1,), INT32, core.loc)
-        port, placeholder = len(core.kernel.produces), graph.ends_of(HOST)[-1].port + 1 + i
-        fifos[fifo.name], depths[core.name, port] = fifo, Depth(1, pinned=True)
-        cores[core.name] = replace(core, kernel=_with_receipt(core.kernel, core.loc))
-        ends += [
-            End(fifo.name, True, CORE, core.name, port, core.loc),
-            End(fifo.name, False, SHIM, HOST, placeholder, core.loc),
-        ]
-        drains.append(Transfer(-1, placeholder, len(graph.tensors), Affine(i), (Affine(1),), (1,), core.loc))
-    sequences = tuple(replace(sequence, body=(*drains, *sequence.body)) for sequence in graph.sequences)
-    return replace(
-        graph, tensors=tensors, fifos=fifos, cores=cores, ends=tuple(ends), depths=depths, sequences=sequences
-    )
-
-
-def _with_receipt(kernel: Kernel, loc: Loc) -> Kernel:
-    port, number = len(kernel.produces), len(kernel.buffers)
-    send = (
-        Acquire(port, 1, (number,), loc),
-        Store(Ref.whole(number, (1,)), Const(1, INT32), loc),
-        Release(port, 1, loc),
-    )
-    buffers = (*kernel.buffers, Buffer(Role.OBJECT, (1,), INT32, loc, port))
-    return replace(kernel, buffers=buffers, body=(*send, *kernel.body), produces=(*kernel.produces, True))

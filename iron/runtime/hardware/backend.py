@@ -8,10 +8,9 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from iron.ir.arguments import TensorRole
 from iron.ir.diagnostics import Hang, IronError, LaunchError, here
 from iron.ir.dtypes import Array
-from iron.runtime.backend import Job
+from iron.runtime.backend import Job, Loadable
 from iron.runtime.hardware import open_npu
 from iron.runtime.hardware.interface import (
     WATCHDOG_SECONDS,
@@ -25,7 +24,6 @@ from iron.runtime.hardware.interface import (
 from iron.runtime.hardware.status import explain
 
 if TYPE_CHECKING:
-    from iron.runtime.program import Program
     from iron.sim.machine import Progress
 
 _DEFAULT_SECONDS = "10"
@@ -48,7 +46,7 @@ def _timeout_seconds() -> float:
 class HardwareBackend:
     """Making one opens the NPU, allocates a buffer for each tensor and loads the image."""
 
-    def __init__(self, program: Program, backend: str) -> None:
+    def __init__(self, program: Loadable, backend: str) -> None:
         self._program, self._timeout = program, _timeout_seconds()
         self._context: Context | None = None
         self._arguments: list[Buffer] = []
@@ -58,7 +56,6 @@ class HardwareBackend:
             self._require_generation()
             self._npu.require_flow(program)
             self._allocate()
-            self._sent, self._received = self._holding("input", "output", "inout"), self._holding("output", "inout")
             self._context = self._load()
         except BaseException:
             self.close()
@@ -84,13 +81,6 @@ class HardwareBackend:
         for buffer in self._arguments:
             buffer.upload()
 
-    def _holding(self, *roles: TensorRole) -> list[Buffer]:
-        """The buffers that have a tensor in one of these roles."""
-        arguments = self._program.design.graph.arguments
-        places = zip(arguments.tensors, arguments.places, strict=True)
-        numbers = {place.argument for tensor, place in places if tensor.role in roles}
-        return [self._arguments[number] for number in sorted(numbers)]
-
     def _load(self) -> Context:
         try:
             return self._npu.load(self._program, self._arguments)
@@ -103,17 +93,17 @@ class HardwareBackend:
         """After a failure or an interruption the array is in no useful state, and is configured afresh."""
         context = self._context = self._context or self._load()
         try:
-            for buffer in self._sent:
-                buffer.upload()
+            for number in job.uploads:
+                self._arguments[number].upload()
             start = time.monotonic()
             outcome = context.run(job, self._timeout)
             if outcome.state is not State.COMPLETED:
                 raise self._failure(job, outcome, time.monotonic() - start)
+            for number in job.downloads:
+                self._arguments[number].download()
         except BaseException:
-            self._unload()
+            self.reset()
             raise
-        for buffer in self._received:
-            buffer.download()
 
     def _failure(self, job: Job, outcome: Outcome, seconds: float) -> IronError:
         # Older drivers mark a launch that their watchdog stopped as aborted.
@@ -129,14 +119,14 @@ class HardwareBackend:
         notes = explain(self._program.design, job.code.data, outcome)
         return Hang(message, here(), notes, f"backend='sim' shows what a hang waits for; if it is only long, {remedy}")
 
-    def _unload(self) -> None:
+    def reset(self) -> None:
         context, self._context = self._context, None
         if context:
             context.close()
 
     def close(self) -> None:
         try:
-            self._unload()
+            self.reset()
         finally:
-            self._arguments, self._sent, self._received, self.buffers = [], [], [], []
+            self._arguments, self.buffers = [], []
             self._npu.close()

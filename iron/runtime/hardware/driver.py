@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_uint32, c_uint64, sizeof
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from iron.device.tiles import TRANSLATED_ARGUMENTS, WORD, Coord
 from iron.formats.xclbin import OPERATIONS_PER_CYCLE
 from iron.ir.diagnostics import LaunchError
 from iron.ir.dtypes import Array
-from iron.runtime.backend import Job
+from iron.runtime.backend import Job, Loadable
 from iron.runtime.hardware import amdxdna
 from iron.runtime.hardware.amdxdna import COMMAND_HEADER, HEAP_BYTES, BufferType, Query
 from iron.runtime.hardware.interface import (
@@ -34,12 +34,10 @@ from iron.runtime.hardware.interface import (
     DeviceError,
     Outcome,
     State,
+    TileStatus,
 )
 from iron.runtime.hardware.node import KERNEL_LOG, Node
-from iron.runtime.hardware.status import TileStatus, parse_columns
-
-if TYPE_CHECKING:
-    from iron.runtime.program import Program
+from iron.runtime.hardware.status import parse_columns
 
 _MAP_FIXED = 0x10
 _MOST_CONTEXTS = 64
@@ -121,7 +119,7 @@ class DriverNpu:
             version = self.node.query(Query.FIRMWARE_VERSION, amdxdna.FirmwareVersion())
         self.firmware = f"{version.major}.{version.minor}.{version.patch}.{version.build}"
 
-    def require_flow(self, program: Program) -> None:
+    def require_flow(self, program: Loadable) -> None:
         if program.lowered.plan.scratchpad:
             raise LaunchError(
                 "backend='npu' cannot launch a program that was compiled for the ELF flow",
@@ -140,7 +138,7 @@ class DriverNpu:
         with _reporting(f"allocate {nbytes} bytes for {what}", hint):
             return _Buffer(self.node, BufferType.DEV, nbytes, self._heap)
 
-    def load(self, program: Program, arguments: Sequence[Buffer]) -> _Context:
+    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> _Context:
         columns = program.design.graph.device.columns
         if columns > self.metadata.cols:
             raise LaunchError(

@@ -7,14 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from iron.device.tiles import NPU1, NPU2, Coord, Generation
+from iron.device.tiles import NPU1, NPU2, Coord, Direction, Generation
 from iron.ir.diagnostics import IronError
 
 if TYPE_CHECKING:
     from iron.ir.dtypes import Array
-    from iron.runtime.backend import Job
-    from iron.runtime.hardware.status import TileStatus
-    from iron.runtime.program import Program
+    from iron.runtime.backend import Job, Loadable
 
 RUN_TRANSACTION = 3
 """The first argument of a launch beside a PDI, which tells the firmware that the control code is a TXN stream."""
@@ -51,6 +49,15 @@ class State(IntEnum):
     SUBMITTED = 7
     TIMEOUT = 8
     NORESPONSE = 9
+
+
+class TileStatus(NamedTuple):
+    """One tile's status registers."""
+
+    channels: Mapping[tuple[Direction, int], int]
+    locks: Sequence[int]
+    core: int = 0
+    program_counter: int = 0
 
 
 class Outcome(NamedTuple):
@@ -94,13 +101,13 @@ class Npu(Protocol):
     @property
     def name(self) -> str: ...
 
-    def require_flow(self, program: Program) -> None:
+    def require_flow(self, program: Loadable) -> None:
         """Refuse a program whose flow cannot be launched this way."""
 
     def allocate(self, nbytes: int, what: str) -> Buffer:
         """A buffer for a tensor. `what` names it in an error."""
 
-    def load(self, program: Program, arguments: Sequence[Buffer]) -> Context:
+    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> Context:
         """The arguments are buffers that `allocate` gave."""
 
     def close(self) -> None: ...

@@ -4,8 +4,7 @@ The layout of the dump and the meaning of its bits are those that XRT's `info_ai
 """
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from iron.device.fields import Field
 from iron.device.tiles import LOCK_MAX, SHIM, Channel, Coord, Direction
@@ -14,7 +13,7 @@ from iron.ir.diagnostics import Note
 from iron.ir.graph import HOST
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.runtime.hardware.amdxdna import AieMetadata, TileMetadata
-from iron.runtime.hardware.interface import Outcome
+from iron.runtime.hardware.interface import Outcome, TileStatus
 from iron.sim.hangs import names_of
 
 _MOST_NOTES = 24
@@ -44,15 +43,6 @@ _CHANNEL_FAULTS = {
     3: "waits to release a lock that is at its largest value",
 }
 _DESCRIPTOR = Field("current_bd", 0, 29, 24)
-
-
-class TileStatus(NamedTuple):
-    """One tile's status registers."""
-
-    channels: Mapping[tuple[Direction, int], int]
-    locks: Sequence[int]
-    core: int = 0
-    program_counter: int = 0
 
 
 def parse_columns(dump: bytes, metadata: AieMetadata) -> list[dict[int, TileStatus]] | None:

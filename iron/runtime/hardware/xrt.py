@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,12 +18,9 @@ from iron.formats import xclbin
 from iron.ir.diagnostics import LaunchError
 from iron.ir.dtypes import UINT32, Array
 from iron.lowering.control.flows import state_at_risk
-from iron.runtime.backend import Job
+from iron.runtime.backend import Job, Loadable
 from iron.runtime.hardware.interface import RUN_TRANSACTION, Buffer, CodeBuffer, Context, DeviceError, Outcome, State
 from iron.toolchain import tools
-
-if TYPE_CHECKING:
-    from iron.runtime.program import Program
 
 _CODE_ARGUMENT = 1
 _KEPT = 32
@@ -86,7 +83,7 @@ class XrtNpu:
             self.device = self.xrt.device(0)
             self.name: str = self.device.get_info(self.xrt.xrt_info_device.name)
 
-    def require_flow(self, program: Program) -> None:
+    def require_flow(self, program: Loadable) -> None:
         if not program.lowered.plan.scratchpad:
             return
         if not has_full_elf(self.xrt):
@@ -103,7 +100,7 @@ class XrtNpu:
         with _reporting(f"allocate {nbytes} bytes for {what}"):
             return _Buffer(self.xrt, self.xrt.bo(self.device, nbytes, self.xrt.bo.host_only, 0))
 
-    def load(self, program: Program, arguments: Sequence[Buffer]) -> Context:
+    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> Context:
         flow = _ElfContext if program.lowered.plan.scratchpad else _XclbinContext
         with _reporting(f"load design {program.name!r}"):
             return flow(self, program, [cast(_Buffer, buffer).bo for buffer in arguments])
@@ -132,7 +129,7 @@ def _wait(run: Any, seconds: float) -> Outcome:
 class _XclbinContext:
     """The control code is a buffer, which any launch may rewrite."""
 
-    def __init__(self, npu: XrtNpu, program: Program, arguments: Sequence[Any]) -> None:
+    def __init__(self, npu: XrtNpu, program: Loadable, arguments: Sequence[Any]) -> None:
         self._arguments, xrt = arguments, npu.xrt
         image = _by_way_of_a_file(xrt.xclbin, program.xclbin)
         npu.device.register_xclbin(image)
@@ -155,10 +152,10 @@ class _XclbinContext:
 class _ElfContext:
     """The control code is part of the ELF, so each new run-time size adds another ELF to the context."""
 
-    def __init__(self, npu: XrtNpu, program: Program, arguments: Sequence[Any]) -> None:
+    def __init__(self, npu: XrtNpu, program: Loadable, arguments: Sequence[Any]) -> None:
         self._xrt, self._arguments, self._design, self._pdi = npu.xrt, arguments, program.design, program.pdi
         symbols = module_names(program.design)[1]
-        codes = {symbols[name]: entry.control_code for name, entry in program.sequences.items()}
+        codes = {symbols[name]: code for name, code in program.control_codes.items()}
         self._context = npu.xrt.hw_context(npu.device, self._elf(ELF_KERNEL, codes))
         self._kernels = {code: f"{ELF_KERNEL}:{symbol}" for symbol, code in codes.items()}
         self._runs: dict[bytes, tuple[Any, _Buffer | None]] = {}

@@ -1,0 +1,38 @@
+"""A back end seen in terms of the design, with its tensors by name."""
+
+from iron.ir.arguments import RECEIPTS
+from iron.ir.dtypes import UINT32
+from iron.lowering.pipeline import Lowered
+from iron.runtime.arguments import Outputs
+from iron.runtime.backend import Backend
+from iron.runtime.entry import Call
+from iron.sim.machine import Progress
+
+
+class LoadedArray:
+    """Copies a launch's inputs in and its results out. No other tensor is touched."""
+
+    def __init__(self, lowered: Lowered, backend: Backend) -> None:
+        self.backend, graph = backend, lowered.design.graph
+        self.progress: Progress | None = None
+        self._tensors = {tensor.name: buffer for tensor, buffer in zip(graph.tensors, backend.buffers, strict=True)}
+
+    def run(self, call: Call) -> None:
+        """Launch, and leave the results in the tensors."""
+        for name, array in call.inputs.items():
+            self._tensors[name][...] = array
+        for name in call.entry.zeroed:
+            self._tensors[name].fill(0)
+        self.backend.launch(call.job, self.progress)
+
+    def results(self, call: Call) -> Outputs:
+        """Copies of what the launch just run gives its caller."""
+        return {name: self._tensors[name].copy() for name in call.entry.results}
+
+    def mark(self) -> int:
+        """For a design that counts its launches: how many the array had seen before the one just run."""
+        return int(self._tensors[RECEIPTS].view(UINT32)[0])
+
+    def close(self) -> None:
+        self._tensors.clear()
+        self.backend.close()
