@@ -144,7 +144,8 @@ class _Sharer:
             graph = multiplex(self.design.graph, self.design.launches, members, self._eligible)
             if graph is None:
                 break
-            self.effort.spend(sum(len(sequence.body) for sequence in graph.sequences) / 2)
+            transfers = sum(len(sequence.body) for sequence in graph.sequences)
+            self.effort.spend(transfers / 2 + _STEPS_PER_END * len(self.design.graph.ends))
             sharing = self._share(rebalance(graph, self.optimize), candidate, apart=frozenset())
         return sharing
 

@@ -48,6 +48,9 @@ from iron.ir.runs import Cursor
 from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, walk_host
 from iron.lowering.graph.sharing import Crowd
 
+_MOST_BURSTS = 2 * limits.STATEMENTS
+"""Of one multiplexed FIFO in a launch. Each becomes a transfer."""
+
 Side = tuple[str, bool]
 """A core, and whether its outputs are meant."""
 Members = Mapping[Side, frozenset[str]]
@@ -148,7 +151,8 @@ def multiplex(
 ) -> Graph | None:
     """Replace each set of members by one FIFO. There is one launch for each of the graph's sequences.
 
-    None if some transfers can neither move nor are written in the order in which the core exchanges their objects.
+    None if some transfers can neither move nor are written in the order in which the core exchanges their objects,
+    or if there would be too many.
     """
     original = graph
     for (core, _), names in members.items():
@@ -157,6 +161,9 @@ def multiplex(
         placeholders = [_placeholder(original, end) for end in traced]
         sequences = []
         for sequence, launch in zip(graph.sequences, launches, strict=True):
+            script = _exchanges(launch, traced)
+            if sum(_count_bursts(script, end.port) for end in traced) > _MOST_BURSTS:
+                return None
             if all(eligible[name].movable for name in names):
                 body = (*_transfers(original, launch, traced), *_redirected(sequence.body, placeholders, None))
             elif _written_in_order(original, launch, traced):

@@ -5,18 +5,18 @@ The deadlock check runs again on the result.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from iron.check.launch import Launch
-from iron.device.switch import neighbour, wires
+from iron.device.switch import STEPS, neighbour, wires
 from iron.device.tiles import CORE, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, may_share_memory, shareable_fifos
 from iron.ir.diagnostics import FitError, Loc, listed, plural
-from iron.ir.graph import Bundle, Graph
+from iron.ir.graph import Bundle, Fifo, Graph
 from iron.lowering.effort import Effort
 from iron.lowering.fit.budget import LOCKS_PER_RING, Claim, over_budget
 from iron.lowering.graph.interleaving import LONGEST_ORDER, Interleaver
@@ -177,18 +177,31 @@ def _lock_shortage(graph: Graph) -> Shortage | None:
     """A FIFO keeps its locks when it shares a channel, and a DMA reaches only those of its own tile."""
     crowds, errors = [], []
     most = CORE.locks // LOCKS_PER_RING
-    for name, core in graph.cores.items():
-        if len(graph.ends_of(name)) <= most:
-            continue
-        shareable = shareable_fifos(graph)
-        fifos = [graph.fifos[end.fifo] for end in graph.ends_of(name) if end.fifo not in shareable]
-        fifos = [fifo for fifo in fifos if fifo.via != "cascade"]
+    busy = [core for core in graph.cores.values() if len(graph.ends_of(core.name)) > most]
+    shareable = shareable_fifos(graph) if busy else set()
+    for core in busy:
+        fifos = _fewest_dma_fifos(graph, core.name, shareable)
         if len(fifos) > most:
             crowds.append(Crowd(frozenset(fifo.origin for fifo in fifos), len(fifos) - most))
             claims = [Claim(f"FIFO {fifo.origin!r}", LOCKS_PER_RING, fifo.loc) for fifo in fifos]
             hint = f"a core has locks for {most} FIFOs that a DMA moves; pack some into one, or use more cores"
-            errors.append(over_budget(f"core {name!r}", "locks", claims, CORE.locks, core.loc, hint))
+            errors.append(over_budget(f"core {core.name!r}", "locks", claims, CORE.locks, core.loc, hint))
     return Shortage(crowds, errors[0]) if errors else None
+
+
+def _fewest_dma_fifos(graph: Graph, core: str, shareable: Set[str]) -> list[Fifo]:
+    """Those of a core's FIFOs that need a DMA, even if the cores that it exchanges most with are its neighbours."""
+    by_partner = defaultdict(list)
+    fifos = []
+    for end in graph.ends_of(core):
+        if end.fifo in shareable:
+            partner = next((other.owner for other in graph.ends_on(end.fifo) if other.owner != core), core)
+            by_partner[partner].append(graph.fifos[end.fifo])
+        elif graph.fifos[end.fifo].via != "cascade":
+            fifos.append(graph.fifos[end.fifo])
+    by_partner.pop(core, None)
+    distant = sorted(by_partner.values(), key=len, reverse=True)[len(STEPS) :]
+    return fifos + [fifo for shared in distant for fifo in shared]
 
 
 def _channel_shortage(graph: Graph, interleaver: Interleaver, pools: Sequence[_Pool]) -> Shortage:
@@ -250,7 +263,7 @@ def _cheapest(
     def length(ordered: _Ordered) -> tuple[int, int]:
         return len(ordered.order), len(ordered.merge.staged)
 
-    effort.spend(len(pairs) / 3)
+    effort.spend(len(pairs) / 2)
     possible = [merge for a, b in pairs if (merge := merges.of(a, b))]
     for _, equals in groupby(sorted(possible, key=ties), key=ties):
         options = []
