@@ -17,6 +17,7 @@ def refuse(message: str, hint: str | None = None) -> DesignError:
 
 
 def as_int(value: Any, what: str, least: int | None = None) -> int:
+    """A Python or NumPy integer as an int. `what` names it in the error, as for the functions below."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -27,17 +28,20 @@ def as_int(value: Any, what: str, least: int | None = None) -> int:
 
 
 def as_name(value: object, what: str) -> str:
+    """A name that is not empty."""
     if not isinstance(value, str) or not value:
         raise refuse(f"{what} needs a name as its first argument, not {value!r}")
     return value
 
 
 def as_shape(value: object, what: str) -> tuple[int, ...]:
+    """A shape of positive sizes. One number stands for one axis."""
     sizes = value if isinstance(value, Iterable) else (value,)
     return tuple(as_int(size, f"each size in the shape of {what}", least=1) for size in sizes)
 
 
 def as_dtype(value: Any, what: str, allowed: Sequence[DType] = STREAMED) -> DType:
+    """An element type out of those allowed: by default, those that a FIFO can carry."""
     try:
         dtype: DType = np.dtype(value)
     except TypeError:
@@ -50,10 +54,12 @@ def as_dtype(value: Any, what: str, allowed: Sequence[DType] = STREAMED) -> DTyp
 
 
 def as_value_dtype(value: object) -> DType:
+    """An element type that a core can compute with."""
     return as_dtype(value, "a value in a core", COMPUTED)
 
 
-def as_tile(value: Sequence[int] | None, kind: TileKind, device: Device) -> Coord | None:
+def as_coord(value: Sequence[int] | None, kind: TileKind, device: Device) -> Coord | None:
+    """The (column, row) of a tile of that kind on the device. None leaves the choice to the compiler."""
     if value is None:
         return None
     if not isinstance(value, Sequence) or len(value) != 2:

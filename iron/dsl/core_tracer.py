@@ -48,6 +48,8 @@ class Lease(Struct, eq=False):
 
 
 class Port(Struct, eq=False):
+    """A core's end of one FIFO, and the objects that it holds there."""
+
     number: int
     fifo: Fifo
     produces: bool
@@ -138,6 +140,7 @@ class CoreTracer(Tracer):
         self.emit(When(condition, self.close(block), block.loc))
 
     def port(self, fifo: Fifo, produces: bool) -> Port:
+        """The core's end of a FIFO, which is made on its first use."""
         return self.ports.setdefault((fifo.name, produces), Port(len(self.ports), fifo, produces, here()))
 
     def acquire(self, port: Port, count: int, newest: int) -> list[tuple[int, Lease]]:
@@ -150,6 +153,7 @@ class CoreTracer(Tracer):
         return list(zip(buffers, leases, strict=True))
 
     def release(self, port: Port, count: int, loc: Loc) -> None:
+        """Let go of the oldest `count` objects, whose tiles can then no longer be used."""
         self.emit(Release(port.number, count, loc))
         for lease in port.leases:
             lease.position -= count

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iron.device.tiles import CORE
-from iron.dsl.arguments import as_int, as_tile, refuse
+from iron.dsl.arguments import as_coord, as_int, refuse
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.declarations import Declarations
 from iron.dsl.tile import Condition, Tile
@@ -63,7 +63,7 @@ class Core(Struct, frozen=True, eq=False):
         ports = tuple(replace(port, fifo=instead.get(port.fifo.name, port.fifo), loc=here()) for port in self._ports)
         if len({(port.fifo.name, port.produces) for port in ports}) < len(ports):
             raise refuse(f"one FIFO cannot stand in for two that core {self.name!r} uses")
-        return _add(design, replace(self._node, loc=here(), tile=as_tile(tile, CORE, design.target)), ports)
+        return _add(design, replace(self._node, loc=here(), tile=as_coord(tile, CORE, design.target)), ports)
 
 
 @overload
@@ -91,7 +91,7 @@ def core(
     after the first launch.
     """
     design, loc = _design_for_core("@core"), here()
-    place = as_tile(tile, CORE, design.target)
+    place = as_coord(tile, CORE, design.target)
     stack_bytes = None if stack is None else as_int(stack, "a stack size", least=1)
 
     def trace(body: Callable[[], object]) -> Core:

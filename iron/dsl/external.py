@@ -33,6 +33,8 @@ class Pointer(Struct, frozen=True):
 
 
 class In(Pointer, frozen=True):
+    """The kernel only reads it."""
+
     reads, writes = True, False
 
 
@@ -43,6 +45,8 @@ class Out(Pointer, frozen=True):
 
 
 class InOut(Pointer, frozen=True):
+    """The kernel reads it, and may write any of it."""
+
     reads, writes = True, True
 
 

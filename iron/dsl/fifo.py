@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 
 from iron.device.tiles import CASCADE_BYTES, MEM, SHIM, WORD
 from iron.dsl import links
-from iron.dsl.arguments import as_dtype, as_int, as_name, as_shape, as_tile, refuse
+from iron.dsl.arguments import as_coord, as_dtype, as_int, as_name, as_shape, refuse
 from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.cores import Core
@@ -320,7 +320,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
                 found,
                 channel=found.channel if channel is None else channel,
                 address=found.address if address is None else as_int(address, "an address", least=0),
-                tile=as_tile(tile, SHIM, self._design.target) or found.tile,
+                tile=as_coord(tile, SHIM, self._design.target) or found.tile,
             )
 
     def _ends(self, end: object) -> list[End]:

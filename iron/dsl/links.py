@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from iron.device.tiles import MEM
-from iron.dsl.arguments import as_int, as_shape, as_tile, refuse
+from iron.dsl.arguments import as_coord, as_int, as_shape, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
 from iron.dsl.window import Window, as_axes
@@ -63,6 +63,7 @@ def pad_word(design: Declarations, fifo: Fifo, value: float) -> int:
 
 
 def as_axis(axis: int, fifo: Fifo) -> int:
+    """One axis of a FIFO's objects, with a negative one counted from the end."""
     rank = len(fifo.shape)
     if not -rank <= as_int(axis, "an axis") < rank:
         raise refuse(f"objects of {fifo.name!r} have shape {fifo.shape}, so there is no axis {axis}")
@@ -98,7 +99,7 @@ def add_link(
 ) -> None:
     """Declare a link and its ends, which are given by the names of their FIFOs."""
     name = unique(link.name, design.links.keys() | design.cores.keys())
-    design.links[name] = link = replace(link, name=name, tile=as_tile(tile, MEM, design.target))
+    design.links[name] = link = replace(link, name=name, tile=as_coord(tile, MEM, design.target))
     for produces, ends in ((False, inputs), (True, outputs)):
         for port, (fifo, access) in enumerate(ends.items()):
             design.add_end(link.end(fifo, produces, access, port))

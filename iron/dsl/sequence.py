@@ -16,6 +16,8 @@ DEFAULT_SEQUENCE = "main"
 
 
 class SequenceTracer(Tracer):
+    """Collects the transfers, waits and loops of one runtime sequence."""
+
     def __init__(self, design: Declarations) -> None:
         super().__init__(design, "runtime sequence")
 
@@ -25,6 +27,7 @@ class SequenceTracer(Tracer):
 
 
 def in_sequence(what: str) -> SequenceTracer:
+    """The sequence being traced. `what` names the operation that needs one, for the error anywhere else."""
     tracer = active(what)
     if not isinstance(tracer, SequenceTracer):
         raise refuse(f"{what} belongs inside `with runtime_sequence()`")

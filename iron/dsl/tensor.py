@@ -94,6 +94,7 @@ class Tensor(Generic[T_co, S_co]):
     @overload
     def reshape(self, *shape: int | Sequence[int]) -> Tensor[T_co]: ...
     def reshape(self, *shape: int | Sequence[int]) -> Tensor[T_co]:
+        """A view with another shape. It is refused where NumPy would have to copy."""
         target = self._window.target_shape(shape)
         if not (window := self._window.reshape(target)):
             raise refuse(
@@ -103,6 +104,7 @@ class Tensor(Generic[T_co, S_co]):
         return self._view(window)
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor[T_co, S_co]:
+        """A view with the axes in that order, or reversed."""
         return Tensor(self._design, self._decl, self._window.transpose(axes))
 
     @property
@@ -114,6 +116,7 @@ class Tensor(Generic[T_co, S_co]):
     @overload
     def broadcast_to(self, shape: Sequence[int]) -> Tensor[T_co]: ...
     def broadcast_to(self, shape: Sequence[int]) -> Tensor[T_co]:
+        """A view that repeats the elements to fill a shape, so that a transfer sends them several times."""
         return self._view(self._window.broadcast_to(shape))
 
     def tiles(self, shape: Sequence[int]) -> Tensor[T_co]:

@@ -111,6 +111,7 @@ class Tracer:
         return not index.terms or index.fits(self._ranges(index), 64)
 
     def require_exact(self, index: Affine) -> None:
+        """Refuse an index that the widest arithmetic of a core might get wrong."""
         if not self.is_exact(index):
             raise refuse(
                 "a step in working out this integer may not fit 64 bits, the most that a core computes with",

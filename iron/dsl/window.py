@@ -34,6 +34,7 @@ class Window(Struct, frozen=True, dict=True):
 
     @staticmethod
     def whole(name: str, shape: Sequence[int], block: Block | None = None) -> Window:
+        """All of a row-major array, which messages call `name`."""
         return Window(name, Affine(), tuple(map(Affine, shape)), pattern.row_major(shape), block)
 
     @cached_property
@@ -46,6 +47,7 @@ class Window(Struct, frozen=True, dict=True):
         return tuple(size.const for size in self.sizes)
 
     def with_axes(self, shape: Sequence[int], strides: Sequence[int]) -> Self:
+        """Other axes from the same first element."""
         return replace(self, sizes=tuple(map(Affine, shape)), strides=tuple(strides))
 
     def __getitem__(self, key: object) -> Self:
@@ -109,6 +111,7 @@ class Window(Struct, frozen=True, dict=True):
         return start.affine, length, step, block
 
     def transpose(self, axes: Sequence[Any]) -> Self:
+        """The axes in that order, or reversed if none are given."""
         rank = len(self.sizes)
         order = as_axes(_unpacked(axes), rank) if axes else tuple(reversed(range(rank)))
         if len(order) != rank:
@@ -129,6 +132,7 @@ class Window(Struct, frozen=True, dict=True):
         return None if strides is None else self.with_axes(shape, strides)
 
     def broadcast_to(self, target: object) -> Self:
+        """The elements repeated to fill a shape, by strides of 0."""
         shape = as_shape(target, "a broadcast")
         extra = len(shape) - len(self.sizes)
         if extra < 0 or any(have not in (1, want) for have, want in zip(self.shape, shape[extra:], strict=True)):
@@ -137,6 +141,7 @@ class Window(Struct, frozen=True, dict=True):
         return self.with_axes(shape, [0] * extra + [stride if have == want else 0 for have, want, stride in kept])
 
     def tiles(self, tile: object) -> Self:
+        """The elements cut into tiles: the axes of the grid first, then those of a tile."""
         shape, sizes = self.shape, as_shape(tile, "a tile")
         if len(sizes) != len(shape) or any(whole % part for whole, part in zip(shape, sizes, strict=True)):
             raise refuse(

@@ -43,6 +43,7 @@ class Affine(Struct, frozen=True):
 
     @staticmethod
     def of(term: str | Nonlinear) -> Affine:
+        """One variable or nonlinear term by itself."""
         return Affine(0, ((term, 1),))
 
     def __add__(self, other: Affine | int) -> Affine:
@@ -84,21 +85,26 @@ class Affine(Struct, frozen=True):
         return Affine(const, tuple((term, c) for term, c in terms if c)).apply("mod", Affine(divisor))
 
     def apply(self, op: NonlinearOp, other: Affine) -> Affine:
+        """A nonlinear operation, which is worked out now if both sides are constants."""
         if self.terms or other.terms:
             return Affine.of(Nonlinear(op, self, other))
         return Affine(_ON_INTEGERS[op](self.const, other.const))
 
     def coefficient(self, variable: str) -> int:
+        """The factor of a variable outside any nonlinear term, or 0."""
         return next((c for term, c in self.terms if term == variable), 0)
 
     def variables(self) -> set[str]:
+        """The names of all its variables."""
         return {term for term, _ in self.terms if isinstance(term, str)} | self.nonlinear_variables()
 
     def nonlinear_variables(self) -> set[str]:
+        """The names of the variables inside its nonlinear terms."""
         inner = [term for term, _ in self.terms if isinstance(term, Nonlinear)]
         return {name for term in inner for name in term.left.variables() | term.right.variables()}
 
     def substitute(self, values: Mapping[str, Affine | int]) -> Affine:
+        """The expression with some variables replaced, simplified again."""
         if not self.terms:
             return self
         result = Affine(self.const)

@@ -85,10 +85,8 @@ def test_any_expression_is_exact_or_refused(text):
 
 
 @given(
-    st.sampled_from(
-        ["add", "subtract", "multiply", "floor_divide", "remainder", "bitwise_and", "bitwise_or", "bitwise_xor"]
-    )
-    | st.sampled_from(["left_shift", "right_shift", "minimum", "maximum"]),
+    st.sampled_from(["add", "subtract", "multiply", "floor_divide", "remainder", "left_shift", "right_shift"])
+    | st.sampled_from(["bitwise_and", "bitwise_or", "bitwise_xor", "minimum", "maximum"]),
     st.lists(st.integers(-20, 20), min_size=4, max_size=4),
 )
 def test_intervals_hold_every_result(op, ends):

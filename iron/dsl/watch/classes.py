@@ -123,7 +123,7 @@ def special_methods(kind: type, *, called: bool) -> Iterator[tuple[str, object]]
 
 def _is_generated(kind: type, name: str, member: object) -> bool:
     """Whether a library wrote a method, such as a dataclass's `__repr__`, which names every field but only reads."""
-    if name == "__annotate_func__":
+    if name in ("__annotate_func__", "__signature__"):
         return True
     if name not in _OF_A_DATACLASS or not isinstance(member, FunctionType):
         return False

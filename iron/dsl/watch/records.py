@@ -29,6 +29,7 @@ class State:
         self.before = read(value)
 
     def has_changed(self) -> bool:
+        """Whether it reads differently now, or can no longer be read."""
         try:
             return not all_same(self.before, self._read(self._value))
         except Unreadable:
@@ -43,6 +44,7 @@ class Binding:
         self.before = self.value()
 
     def value(self) -> object:
+        """What the variable holds now, or `UNSET`."""
         if not isinstance(self._home, CellType):
             return resolved(self._home.get(self.route.name, UNSET))
         try:
@@ -52,6 +54,8 @@ class Binding:
 
 
 class Owner(Enum):
+    """The kinds of thing that have attributes."""
+
     MODULE = "module"
     CLASS = "class"
     OBJECT = "object"

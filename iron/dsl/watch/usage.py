@@ -13,6 +13,8 @@ _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 class Import(NamedTuple):
+    """An import statement."""
+
     module: str
     level: int
     """How many dots a relative import starts with."""
