@@ -1,14 +1,12 @@
 """Typed, reusable designs and parts of designs, written on the public API alone."""
 
 from iron.library import kernels
-from iron.library.bias import Activation
+from iron.library.epilogue import Activation
 from iron.library.convolution import convolve
 from iron.library.designs import (
     conv2d,
     elementwise,
     layer_norm,
-    matmul,
-    matvec,
     reduce,
     rms_norm,
     rope,
@@ -17,6 +15,7 @@ from iron.library.designs import (
     transpose,
 )
 from iron.library.example import Example, matmul_by_tiles
+from iron.library.products import matmul, matvec
 from iron.library.projection import linear
 from iron.library.rows import map_rows
 from iron.library.streams import Stream, map_streams

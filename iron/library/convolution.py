@@ -7,7 +7,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, Tensor, core
-from iron.library.bias import Activation, check_bias
+from iron.library.epilogue import Activation, check_bias
 from iron.library.sizes import (
     deal,
     itemsize,

@@ -7,10 +7,8 @@ from itertools import product
 import iron
 from iron import Design, Tensor, Tile
 from iron.library import kernels
-from iron.library.bias import Activation, check_bias
+from iron.library.epilogue import Activation
 from iron.library.convolution import convolve_on_array, output_length
-from iron.library.gemm import gemm
-from iron.library.gemm_tiles import choose_tiling
 from iron.library.long_softmax import long_softmax
 from iron.library.rows import Reduction, map_rows, reduce_all
 from iron.library.sizes import DType, deal, itemsize, require_words, wide
@@ -19,64 +17,6 @@ from iron.library.streams import Stream
 _BLOCK_BYTES = 8192
 """Of a block that is transposed."""
 _LONGEST_ROW_BYTES = 8192
-
-
-def matmul(
-    m: int,
-    k: int,
-    n: int,
-    *,
-    dtype: DType,
-    out_dtype: DType,
-    tile: tuple[int, int, int] | None = None,
-    device: str = "npu2",
-    transposed_b: bool = False,
-    bias: DType | None = None,
-    activation: Activation | None = None,
-) -> Design:
-    """`c = activation(a @ b + bias)`, summed in int32 or float32.
-
-    `b` is (k, n), or (n, k) with `transposed_b`. Given a type, `bias` adds an input of that name and shape (n,).
-    """
-    with Design("matmul", device=device) as design:
-        a, b = design.input("a", (m, k), dtype), design.input("b", (n, k) if transposed_b else (k, n), dtype)
-        c = design.output("c", (m, n), out_dtype)
-        _multiply(a, b, c, transposed_b, bias, activation, tile)
-    return design
-
-
-def matvec(
-    m: int,
-    k: int,
-    *,
-    dtype: DType,
-    out_dtype: DType,
-    device: str = "npu2",
-    bias: DType | None = None,
-    activation: Activation | None = None,
-) -> Design:
-    """`y = activation(a @ x + bias)`. Each column streams its share of the rows of `a` through one core."""
-    with Design("matvec", device=device) as design:
-        a, x = design.input("a", (m, k), dtype), design.input("x", (k,), dtype)
-        y = design.output("y", (m,), out_dtype)
-        _multiply(x[None], a, y[None], True, bias, activation, None)
-    return design
-
-
-def _multiply(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor,
-    transposed: bool,
-    bias_type: DType | None,
-    activation: Activation | None,
-    tile: tuple[int, int, int] | None,
-) -> None:
-    bias = None if bias_type is None else Design.current().input("bias", c.shape[1:], bias_type)
-    for tensor in (a, b, c):
-        require_words(f"each row of {tensor.name!r}", tensor.shape[1], tensor.dtype)
-    check_bias(bias, c.shape[1], a.dtype)
-    gemm(a, b, c, choose_tiling(a, c, transposed, bias, activation is not None, tile), bias, activation)
 
 
 def elementwise(

@@ -1,62 +1,70 @@
-"""Matrix multiplication on the whole array."""
+"""Matrix multiplication on the whole array.
 
-from itertools import product
+Each core owns a tile of the result. A row of cores shares the rows of `a` that stream past from the host, and a
+column of cores shares a panel of `b`, which its memory tile keeps and sends again for each step down `a`.
+"""
 
 import iron
-from iron import Design, Index, ObjectFifo, Tensor, core, runtime_sequence
-from iron.library.bias import Activation, receive_bias, send_bias
-from iron.library.gemm_tiles import Tiling
-from iron.library.sizes import Cover, wide
+from iron import Core, Index, ObjectFifo, Tensor, core, runtime_sequence
+from iron.library.gemm_feeds import drain_tiles, fill_panel, fill_rows, left_feeds, right_feed
+from iron.library.gemm_tiles import Product, Tiling
+from iron.library.sizes import wide
+
+Fifo = ObjectFifo
 
 
-def gemm(a: Tensor, b: Tensor, c: Tensor, tiling: Tiling, bias: Tensor | None, activation: Activation | None) -> None:
-    """Each core owns a tile of `c`; rows of cores share `a`, and columns share `b`."""
-    down, inner, across, transposed, buffers = tiling
-    rows, columns = range(down.lanes), range(across.lanes)
-    # A single column has too few channels from the host to give each row its own.
-    feed = Cover(down.size, down.step) if Design.current().columns == 1 else down
-    feeds = [ObjectFifo(f"a{row}", (feed.tile, inner.tile), a.dtype) for row in range(feed.lanes)]
-    lefts = feeds if feed == down else feeds[0].split(down.lanes)
-    block = (across.tile, inner.tile) if transposed else (inner.tile, across.tile)
-    rights = [ObjectFifo(f"b{col}", block, b.dtype) for col in columns]
-    shape = down.tile, across.tile
-    parts = [[ObjectFifo(f"c{col}_{row}", shape, c.dtype, buffers) for row in rows] for col in columns]
-    results = [ObjectFifo.join(parts[col], depth=2, name=f"c{col}") for col in columns]
-    left, right, out = lefts[0], rights[0], parts[0][0]
+def gemm(a: Tensor, b: Tensor, c: Tensor, vectors: list[Tensor], product: Product, tiling: Tiling) -> None:
+    """`c = epilogue(a @ b)` for each matrix along the first axis of the three."""
+    down, inner, across, epilogue = tiling.down, tiling.inner, tiling.across, product.epilogue
+    feeds, lefts = left_feeds(product, tiling)
 
-    @core(tile=(0, 2))
-    def multiply() -> None:
-        sums = None if c.dtype is wide(a.dtype) else iron.local(shape, wide(a.dtype))
-        for _ in iron.range(across.steps):
-            start = 0 if bias is None else receive_bias(right, across.tile, bias.dtype)
-            for _ in iron.range(down.steps):
-                with out.produce() as z:
-                    total = z if sums is None else sums
-                    total[:] = start
-                    for steps, fresh in inner.fresh_parts:
-                        for _ in iron.range(steps):
-                            with left.consume() as x, right.consume() as y:
-                                total[:] = iron.matmul(x[:, fresh], (y.T if transposed else y)[fresh], acc=total)
-                    z[:] = activation(total) if activation else total
+    def multiply(left: Fifo, right: Fifo, out: Fifo) -> None:
+        shape, kept = (down.tile, across.tile), slice(across.tile - out.shape[1], None)
+        sums = None if product.sums_in_result and out.shape == shape else iron.local(shape, wide(a.dtype))
+        for _ in iron.range(len(a) * across.steps):
+            for _ in product.steps(down):
+                channels = epilogue.receive(right, across.tile)
+                if sums is None:
+                    with out.produce() as z:
+                        add_products(z, left, right, channels.get("bias", 0))
+                else:
+                    add_products(sums, left, right, channels.get("bias", 0))
+                    with out.produce() as z:
+                        for i in iron.range(0, down.tile, tiling.strip):
+                            z[i : i + tiling.strip] = epilogue.apply(sums[i : i + tiling.strip], channels)[:, kept]
 
-    for col, row in list(product(columns, rows))[1:]:
-        multiply.replicate({left: lefts[row], right: rights[col], out: parts[col][row]}, tile=(col, 2 + row))
+    def add_products(total: iron.Tile, left: Fifo, right: Fifo, start: iron.Tile | int) -> None:
+        total[:] = start
+        for steps, depth in inner.parts:
+            for _ in iron.range(steps):
+                with right.consume() as y:
+                    for i in iron.range(0, down.tile, tiling.strip):
+                        with left.consume() as x:
+                            rows, w = total[i : i + tiling.strip], y.T if product.transposed else y
+                            rows[:] = iron.matmul(x[:, :depth], w[:depth], acc=rows, **product.options)
 
-    def move_tiles(i: Index, j: Index) -> None:
-        for depths in inner.spans:
-            for p in iron.range(*depths):
-                for row, fifo in enumerate(feeds):
-                    fifo.fill(a[feed.lane(i, row), inner.lane(p)])
-                for col, fifo in enumerate(rights):
-                    depth, width = inner.lane(p), across.lane(j, col)
-                    fifo.fill(b[width, depth] if transposed else b[depth, width])
-        for col, fifo in enumerate(results):
-            fifo.drain(c[i : i + down.step, across.lane(j, col)])
+    traced: dict[int, tuple[Core, list[Fifo]]] = {}
+    panels, results = [], []
+    for col, width in enumerate(across.widths):
+        panel, right = right_feed(product, tiling, col)
+        parts = [Fifo(f"c{col}_{row}", (down.tile, width), c.dtype, tiling.buffers) for row in range(down.lanes)]
+        for row, fifos in enumerate(zip(lefts, [right] * down.lanes, parts, strict=True)):
+            if width in traced:
+                traced[width][0].replicate(dict(zip(traced[width][1], fifos, strict=True)), tile=(col, 2 + row))
+            else:
+                traced[width] = core(name="multiply", tile=(col, 2 + row))(lambda: multiply(*fifos)), list(fifos)
+        panels.append(panel)
+        results.append(Fifo.join(parts, depth=tiling.joined, tile=(col, 1), name=f"c{col}"))
 
-    def move_bias(j: Index) -> None:
-        for col, fifo in enumerate(rights):
-            if bias is not None:
-                send_bias(fifo, bias[across.lane(j, col)])
+    def move_panel(h: Index, j: Index) -> None:
+        for col, panel in enumerate(panels):
+            fill_panel(panel, b[h], vectors, across.read(j, col), product, tiling)
+        fill_rows(feeds, a[h], product, tiling)
+        for col, result in enumerate(results):
+            drain_tiles(result, c[h, :, across.lane(j, col)], product, down)
 
     with runtime_sequence():
-        tiling.walk(move_tiles, None if bias is None else move_bias)
+        for h in iron.range(len(a)):
+            for span in across.spans:
+                for j in iron.range(*span):
+                    move_panel(h, j)

@@ -1,23 +1,54 @@
-"""Choosing the tiles of a matrix product."""
+"""The ways to tile a matrix product, and what each asks of the device."""
 
-from collections.abc import Callable
-from itertools import product
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import product as combinations
+from typing import Any, NamedTuple
 
 import iron
-from iron import Design, Index, Tensor
-from iron.library.sizes import SHORTEST_RUN, WORD, Cover, itemsize, per_word, require_counts, wide
+from iron import Design, Index
+from iron.library.choice import MEMORY_TILE, Demands, Hardware
+from iron.library.epilogue import Epilogue
+from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, require_counts, wide
 
-_BLOCK = 8
+BLOCK = 8
 """Every shape of the hardware multiply divides 8 x 8 x 8."""
-_LONGEST_SIDE, _DEEPEST = 128, 512
-_LEAST_SHARE = 32
-_SPARE_BYTES = 4 * WORD * _LONGEST_SIDE
-"""For a bias, and for aligning the buffers."""
-# Round figures for npu1, from the timing model. Only their ratios matter, and npu2's are similar.
-_MACS = {1: 256, 2: 128, 4: 16}
-_HOST_BYTES_A_CYCLE = 16
-_CALL_CYCLES, _DESCRIPTOR_CYCLES = 64, 3000
+CALL_CYCLES = 60
+"""For the locks and the call around one product of tiles."""
+MOST_REPEATS = 63
+"""What a lock can count."""
+_LONGEST_SIDE, _DEEPEST = 160, 512
+_LONGEST_STAGE = 48 * 1024
+_SPARE_BYTES = 512
+"""For aligning the buffers."""
+
+
+class Product(NamedTuple):
+    """What is to be multiplied."""
+
+    batch: int
+    m: int
+    k: int
+    n: int
+    dtype: DType
+    out_dtype: DType
+    transposed: bool
+    """Whether `b` is stored with its rows along the sum."""
+    epilogue: Epilogue
+    precision: str
+    rows: Index | None = None
+    """How many of the `m` rows a launch asks for."""
+
+    @property
+    def sums_in_result(self) -> bool:
+        return self.out_dtype is wide(self.dtype) and not self.epilogue.activation and not self.epilogue.scale
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {} if self.precision == "exact" else {"precision": self.precision}
+
+    def steps(self, down: Cover) -> Iterable[Index]:
+        """A loop on the device over the first row of each step."""
+        return iron.range(0, down.size if self.rows is None else self.rows, down.step)
 
 
 class Tiling(NamedTuple):
@@ -26,101 +57,153 @@ class Tiling(NamedTuple):
     inner: Cover
     across: Cover
     """The columns of the result, over columns of cores."""
-    transposed: bool
-    """Whether `b` is stored with its rows along the sum."""
+    strip: int
+    """The rows of `a` in an object. A core holds a tile of `b` while several pass."""
+    run: int
+    """How many tiles of `a` along the sum leave the host as one block."""
+    repeat: int
+    """For how many steps down a panel of `b` is kept. With 1, it streams through."""
+    panels: int
+    joined: int
     buffers: int
-    """Of a core's result."""
+    """The buffers of a panel and of a column's results in the memory tile, and of a core's result."""
 
-    def cycles(self, operand: int, result: int, biased: bool) -> float:
-        """A rough time, from the busiest of four things, given the bytes in each type of element."""
-        down, inner, across = self.down, self.inner, self.across
-        tiles, area = down.steps * across.steps, down.tile * across.tile
-        calls, depth_bytes = tiles * inner.steps, inner.tile * operand
-        cores = calls * (area * inner.tile / _MACS[operand] + area / _BLOCK + _CALL_CYCLES)
-        cores += tiles * area * result / WORD * (self.buffers == 1)
-        streams = max(calls * max(down.tile, across.tile) * depth_bytes, tiles * down.lanes * area * result) / WORD
-        b_runs = (across.step, depth_bytes) if self.transposed else (inner.tile, across.step * operand)
-        runs = [
-            (calls * down.step, depth_bytes),
-            (calls * b_runs[0], b_runs[1]),
-            (tiles * down.step, across.step * result),
+
+def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardware) -> Iterator[tuple[float, Tiling]]:
+    """Those that seem to fit, with their least times. For each shape of the result's tiles, only the best is given."""
+    # One column has two channels from the host, and its memory tile six.
+    most_rows = min(hardware.rows, hardware.columns)
+    downs = covers(product.m, _sides(product.m, tile and tile[0], BLOCK), most_rows)
+    if product.rows is not None:
+        downs = [down for down in downs if not down.overlap] or [Cover(product.m, 1)]
+    acrosses = covers(product.n, _sides(product.n, tile and tile[2], BLOCK), hardware.columns)
+    inners = _inners(product, tile and tile[1])
+    for down, across in combinations(downs, acrosses):
+        found = [
+            tiling
+            for strip in _strips(down.tile)
+            for buffers in ((2, 1) if product.sums_in_result else (1,))
+            for inner in _deepest(product, inners, down.tile, across.tile, strip, buffers, hardware)
+            for tiling in _in_memory_tiles(product, down, inner, across, strip, buffers, hardware)
         ]
-        host = sum(count * max(length, SHORTEST_RUN) for count, length in runs) / _HOST_BYTES_A_CYCLE
-        pieces = 2 * tiles if inner.overlap else len(down.spans) * len(across.spans)
-        descriptors = pieces * (down.lanes + across.lanes) + across.lanes * (2 * across.steps if biased else 1)
-        control = descriptors * _DESCRIPTOR_CYCLES
-        # They never overlap perfectly.
-        return max(cores, streams, host, control) + (cores + streams + host + control) / 4
-
-    def walk(self, step: Callable[[Index, Index], None], new_columns: Callable[[Index], None] | None) -> None:
-        """Loop over the result: row by row, which folds best, unless something must precede each set of columns."""
-        for widths in self.across.spans:
-            if new_columns:
-                for j in iron.range(*widths):
-                    new_columns(j)
-                    for heights in self.down.spans:
-                        for i in iron.range(*heights):
-                            step(i, j)
-            else:
-                for heights in self.down.spans:
-                    for i in iron.range(*heights):
-                        for j in iron.range(*widths):
-                            step(i, j)
+        if found:
+            yield min(((hardware.seconds(demands(product, each, hardware)), each) for each in found))
+        elif tile:
+            # The compiler knows the exact budget, and has the words for a refusal.
+            yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1)
 
 
-def choose_tiling(
-    a: Tensor, c: Tensor, transposed: bool, bias: Tensor | None, activated: bool, tile: tuple[int, int, int] | None
-) -> Tiling:
-    """The user's tile, or the one that fits a core and takes the fewest cycles by a rough count."""
-    design, (m, k), n, dtype, out_dtype = Design.current(), a.shape, c.shape[1], a.dtype, c.dtype
-    sizes = m, k, n
-    if tile is not None:
-        along_rows = [out_dtype, *[dtype] * (not transposed), *([] if bias is None else [bias.dtype])]
-        _check_tile(sizes, tile, per_word(dtype), per_word(*along_rows))
-    limits = _LONGEST_SIDE, _DEEPEST, _LONGEST_SIDE
-    heights, depths, widths = map(_candidates, sizes, limits) if tile is None else ([size] for size in tile)
-    inners = [Cover(k, depth) for depth in depths]
-    # A last step of the sum that moves back costs two descriptors for every tile, so it is a last resort.
-    if any(not inner.overlap and inner.tile >= min(k, 2 * _BLOCK) for inner in inners):
-        inners = [inner for inner in inners if not inner.overlap]
-    operand, result = itemsize(dtype), itemsize(out_dtype)
-    # A sum that is not the result itself needs a place of its own, and an activation room to work in.
-    extra = itemsize(wide(dtype)) * ((out_dtype is not wide(dtype)) + 2 * activated)
-    fitting = []
-    for down, across, buffers in product(_covers(m, heights, design.rows), _covers(n, widths, design.columns), (2, 1)):
-        room = design.core_memory - _SPARE_BYTES - down.tile * across.tile * (buffers * result + extra)
-        deepest = room // (2 * (down.tile + across.tile) * operand)
-        if within := [inner for inner in inners if inner.tile <= deepest]:
-            # The deepest tile has the fewest steps, and the shallowest with as few repeats the least.
-            inner = next(inner for inner in within if inner.steps == within[-1].steps)
-            fitting.append(Tiling(down, inner, across, transposed, buffers))
-    # A pinned tile that seems too large is left to the compiler, which knows the exact budget.
-    return min(
-        fitting or [Tiling(down, inners[0], across, transposed, 1)],
-        key=lambda each: each.cycles(operand, result, bias is not None),
+def covers(size: int, tiles: Iterable[int], lanes: int) -> list[Cover]:
+    """The covers of an axis that are worth trying. Few lanes take few descriptors, which suits a small problem."""
+    counts = {lanes} if size >= 2 * lanes * _LONGEST_SIDE else {lanes, -(-lanes // 2), -(-lanes // 4)}
+    found = {}
+    for tile in sorted(tiles, reverse=True):
+        for most in counts:
+            steps = -(-size // (tile * most))
+            cover = Cover(size, tile, -(-size // (tile * steps)))
+            # Pairs of blocks multiply faster than single ones, so the smallest tile of each kind stays.
+            found[cover.steps, cover.lanes, tile % (2 * BLOCK)] = cover
+    return list(found.values())
+
+
+def _sides(size: int, pinned: int | None, unit: int) -> list[int]:
+    if pinned:
+        return [pinned]
+    least = 4 * unit if size >= 8 * _LONGEST_SIDE else unit
+    return list(range(least, min(size, _LONGEST_SIDE) + 1, unit)) or [size]
+
+
+def _inners(product: Product, pinned: int | None) -> list[Cover]:
+    """From the shallowest tile to the deepest."""
+    # An object of `b` must have room for the bias and the scales.
+    least = 2 * WORD // itemsize(product.dtype)
+    depths = range(2 * BLOCK, min(product.k + 2 * BLOCK - 1, _DEEPEST) + 1, 2 * BLOCK)
+    usable = [pinned] if pinned else [each for each in depths if each <= 2 * product.k] or [max(product.k, least)]
+    inners = [Cover(product.k, depth) for depth in usable]
+    return inners if product.rows is None else [each for each in inners if not each.overlap] or [Cover(product.k, per_word(product.dtype))]
+
+
+def _strips(height: int) -> list[int]:
+    return sorted({height, *(largest_divisor(height, most, 2 * BLOCK) for most in (32, 16))}, reverse=True)
+
+
+def _deepest(
+    product: Product, inners: list[Cover], height: int, width: int, strip: int, buffers: int, hardware: Hardware
+) -> list[Cover]:
+    """The deepest tiles along the sum that fit a core: one with the fewest steps, and one that divides the sum."""
+    each = buffers * itemsize(product.out_dtype) + (0 if product.sums_in_result else WORD)
+    room = hardware.core_memory - _SPARE_BYTES - (height * each + WORD * len(product.epilogue.vectors)) * width
+    within = [inner for inner in inners if 2 * (strip + width) * inner.tile * itemsize(product.dtype) <= room]
+    fewest = [inner for inner in within if inner.steps == within[-1].steps]
+    return list({*fewest[:1], *[inner for inner in within if not inner.overlap][-1:]})
+
+
+def _in_memory_tiles(
+    product: Product, down: Cover, inner: Cover, across: Cover, strip: int, buffers: int, hardware: Hardware
+) -> Iterator[Tiling]:
+    """With `b` streaming through, and if there is room with its panel kept."""
+    tile_bytes = inner.tile * itemsize(product.dtype)
+    runs = [n for n in range(1, 17) if inner.steps % n == 0 and n * tile_bytes * down.tile <= _LONGEST_STAGE] or [1]
+    run = next((n for n in runs if n * tile_bytes >= hardware.costs.shortest_run), runs[-1])
+    results = down.step * across.tile * itemsize(product.out_dtype)
+    room = MEMORY_TILE - 2 * run * tile_bytes * down.tile - results
+    panel = (inner.steps + min(1, len(product.epilogue.vectors))) * tile_bytes * across.tile
+    repeat = largest_divisor(down.steps, 2 * MOST_REPEATS if down.steps % 2 == 0 else MOST_REPEATS)
+    if repeat > MOST_REPEATS and repeat % 2:
+        repeat = largest_divisor(down.steps, MOST_REPEATS)
+    if repeat > 1 and panel <= room and product.rows is None:
+        panels = 2 if 2 * panel <= room and repeat <= MOST_REPEATS else 1
+        joined = 2 if panels * panel + results <= room else 1
+        yield Tiling(down, inner, across, strip, run, repeat, panels, joined, buffers)
+    yield Tiling(down, inner, across, strip, run, 1, 2, 2 if 2 * results <= room else 1, buffers)
+
+
+def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
+    down, inner, across, costs = tiling.down, tiling.inner, tiling.across, hardware.costs
+    operand, result, vectors = itemsize(product.dtype), itemsize(product.out_dtype), len(product.epilogue.vectors)
+    passes, area = product.batch * across.steps, down.tile * across.tile
+    tiles, loads = passes * down.steps, passes * down.steps // tiling.repeat
+
+    sums = area * WORD / costs.memory_port
+    multiplying = area * product.k / hardware.macs(product.dtype, product.precision)
+    if tiling.strip % (2 * BLOCK) or across.tile % (2 * BLOCK):
+        multiplying *= 1.25
+    cycles = multiplying + inner.steps * (sums / 2 + down.tile // tiling.strip * CALL_CYCLES) + 2 * sums
+    a_tile, b_tile = (side * inner.steps * inner.tile * operand for side in (down.tile, across.tile))
+    b_tile += min(1, vectors) * inner.tile * across.tile * operand
+    cycles = max(cycles, a_tile / costs.stream, b_tile / costs.stream)
+    if product.sums_in_result and tiling.buffers == 1:
+        cycles += area * result / costs.stream
+
+    b_run = inner.tile * operand if product.transposed else across.step * operand
+    b_host = hardware.charged(across.lanes * b_tile, b_run)
+    host = tiles * hardware.charged(down.lanes * a_tile, tiling.run * inner.tile * operand) + loads * b_host
+    host += tiles * hardware.charged(down.step * across.step * result, across.step * result)
+    # The cores wait for the first panel, and for each one if it has a single buffer.
+    loading = max(b_tile, b_host / costs.bandwidth * costs.clock / 1000 * WORD / costs.cycles_per_host_word)
+    waits = 0 if tiling.repeat == 1 else loads if tiling.panels == 1 else 1
+
+    b_pieces = 1 + vectors + min(1, inner.overlap)
+    b_tasks = len(across.spans) if b_pieces == 1 and loads == passes else passes if b_pieces == 1 else loads * b_pieces
+    ragged = down.tiles - down.size // down.tile
+    a_tasks = down.lanes + (4 if inner.overlap else ragged)
+    c_tasks = passes * (1 + ragged) if ragged else len(across.spans)
+    return Demands(
+        core_cycles=tiles * cycles,
+        stream_bytes=max(tiles * a_tile, loads * b_tile, tiles * down.step * across.tile * result),
+        host_bytes=host,
+        descriptors=across.lanes * (b_tasks + c_tasks) + a_tasks * product.batch,
+        lead_bytes=waits * loading + down.step * across.tile * result,
     )
 
 
-def _candidates(size: int, most: int) -> list[int]:
-    return list(range(_BLOCK, min(size, most) + 1, _BLOCK)) or [size]
-
-
-def _covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
-    """Of the covers with equally many steps and lanes, only the smallest is worth trying."""
-    covers = [Cover.spread(size, tile, lanes) for tile in reversed(tiles)]
-    # An axis that divides well among all the lanes uses them all, with no work done twice. A long one uses them all.
-    if size % (lanes * _LEAST_SHARE) == 0:
-        covers = [cover for cover in covers if cover.lanes == lanes and not cover.overlap] or covers
-    elif size >= lanes * _LONGEST_SIDE:
-        covers = [cover for cover in covers if cover.lanes == lanes] or covers
-    return list({(cover.steps, cover.lanes): cover for cover in covers}.values())
-
-
-def _check_tile(sizes: tuple[int, int, int], tile: tuple[int, int, int], depth_unit: int, width_unit: int) -> None:
-    design = Design.current()
+def check_tile(product: Product, tile: tuple[int, int, int]) -> None:
+    """Refuse a tile that the user has pinned, if it cannot cover the product."""
+    design, sizes = Design.current(), (product.m, product.k, product.n)
     if not isinstance(tile, tuple | list) or len(tile) != len(sizes):
         raise design.error(f"a tile is (m, k, n), not {tile!r}")
-    for axis, size, part, unit in zip("mkn", sizes, tile, (1, depth_unit, width_unit), strict=True):
+    along_rows = [product.out_dtype, *product.epilogue.vectors.values(), *([] if product.transposed else [product.dtype])]
+    for axis, size, part, unit in zip("mkn", sizes, tile, (1, per_word(product.dtype), per_word(*along_rows)), strict=True):
         require_counts(**{f"the tile's {axis}": part})
         if part > size or part % unit:
             rule = f"at most {axis} = {size}" if part > size else f"a multiple of {unit}, so that rows are whole words"

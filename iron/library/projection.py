@@ -6,7 +6,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, Tensor, Tile, core, runtime_sequence
-from iron.library.bias import Activation, check_bias, receive_bias, send_bias
+from iron.library.epilogue import Activation, check_bias, receive_bias, send_bias
 from iron.library.sizes import (
     SHORTEST_RUN,
     DType,

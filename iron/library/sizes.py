@@ -51,18 +51,13 @@ def require_counts(**counts: int) -> None:
 class Cover(NamedTuple):
     """An axis taken in steps, each of `lanes` tiles side by side.
 
-    A last step that would stick out moves back instead, and so does some of the work again.
+    A last step that would stick out moves back instead, and so does some of the work again. If it is the only one,
+    its last lane is cut short.
     """
 
     size: int
     tile: int
     lanes: int = 1
-
-    @staticmethod
-    def spread(size: int, tile: int, most: int) -> "Cover":
-        """The fewest steps on up to `most` lanes, and then the fewest lanes."""
-        steps = Cover(size, tile, min(most, size // tile)).steps
-        return Cover(size, tile, min(-(-size // (steps * tile)), size // tile))
 
     @property
     def step(self) -> int:
@@ -73,24 +68,41 @@ class Cover(NamedTuple):
         return -(-self.size // self.step)
 
     @property
+    def tiles(self) -> int:
+        return self.steps * self.lanes
+
+    @property
     def overlap(self) -> int:
-        """How many elements of the last step were in the one before."""
+        """By how many elements the steps are longer than the axis."""
         return -self.size % self.step
 
     @property
     def spans(self) -> list[tuple[int, int, int]]:
         """Where the steps start, as arguments of `range`: the whole ones, and then any that moved back."""
-        last = self.size - self.step
-        return [(0, last + 1, self.step)] + [(last, last + 1, self.step)] * bool(self.overlap)
+        last = max(0, self.size - self.step)
+        whole = (0, last + 1, self.step)
+        return [whole, (last, last + 1, self.step)] if last % self.step else [whole]
 
     @property
-    def fresh_parts(self) -> list[tuple[int, slice]]:
-        """For each span: its steps, and the part of each step that no earlier one has covered."""
-        return [(self.size // self.step, slice(None))] + [(1, slice(self.overlap, None))] * bool(self.overlap)
+    def parts(self) -> list[tuple[int, int]]:
+        """The axis as (how many, how long): whole steps, and then what is left."""
+        whole, left = divmod(self.size, self.step)
+        return [(count, length) for count, length in ((whole, self.step), (1, left)) if count and length]
+
+    @property
+    def widths(self) -> list[int]:
+        """How many elements each lane has in a step."""
+        return [min(self.tile, self.size - lane * self.tile) for lane in range(self.lanes)]
 
     def lane(self, start: iron.Index | int, lane: int = 0) -> slice:
-        """One tile of the step that begins at `start`."""
-        return slice(start + lane * self.tile, start + (lane + 1) * self.tile)
+        """A lane's part of the step that begins at `start`."""
+        first = start + lane * self.tile
+        return slice(first, first + self.widths[lane])
+
+    def read(self, start: iron.Index | int, lane: int = 0) -> slice:
+        """The whole tile that ends where that part does."""
+        stop = self.lane(start, lane).stop
+        return slice(stop - self.tile, stop)
 
 
 def deal(size: int, block: int, lanes: int) -> list[list[slice]]:
@@ -98,8 +110,9 @@ def deal(size: int, block: int, lanes: int) -> list[list[slice]]:
     blocks = -(-size // block)
     lanes = min(lanes, blocks)
     edges = [min(blocks * lane // lanes, size // block) * block for lane in range(lanes + 1)]
-    runs = [[slice(start, stop)] * (stop > start) for start, stop in pairwise(edges)]
-    runs[-1] += [slice(size - block, size)] * bool(size % block)
+    runs = [[slice(start, stop)] if stop > start else [] for start, stop in pairwise(edges)]
+    if size % block:
+        runs[-1].append(slice(size - block, size))
     return runs
 
 

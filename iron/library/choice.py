@@ -1,0 +1,96 @@
+"""Choosing among the ways to tile an operator.
+
+An operator lists its tilings, each with the least time that the timing model's constants allow it. The most promising
+are then compiled and profiled, so the choice rests on real machine code, and on what really fits.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import NamedTuple, TypeVar
+
+import iron
+from iron import Design, DesignError
+from iron.library.sizes import WORD, DType, itemsize
+from iron.sim.timing import Costs
+
+Plan = TypeVar("Plan")
+MEMORY_TILE = 512 * 1024
+"""Bytes."""
+_MOST_PROFILED, _MOST_REFUSED = 3, 12
+_GOOD_ENOUGH = 1.2
+"""A design that is within this factor of what the next might reach ends the search."""
+
+
+class Demands(NamedTuple):
+    """What a launch asks of each part of the device."""
+
+    core_cycles: float
+    """Of the busiest core."""
+    stream_bytes: float
+    """On the busiest stream to or from the host."""
+    host_bytes: float
+    """In all, with short runs counted as `Hardware.charged` does."""
+    descriptors: int
+    """That the control code writes."""
+    lead_bytes: float = 0
+    """On one stream, while no core can work: before the first result is begun, and after the last is done."""
+
+
+class Hardware:
+    """The size of a device, and its rates in the timing model."""
+
+    def __init__(self, device: str) -> None:
+        design = Design("sizes", device)
+        self.columns, self.rows, self.core_memory = design.columns, design.rows, design.core_memory
+        self.costs = Costs.of(design.target.generation)
+        self._shapes = dict(design.target.generation.multiply_shapes)
+
+    def multiply_shape(self, dtype: DType) -> tuple[int, int, int] | None:
+        """M x K x N of the matrix instruction for a type, if there is one."""
+        return self._shapes.get(dtype.__name__.removeprefix("u"))
+
+    def macs(self, dtype: DType, precision: str = "exact") -> float:
+        """The products that a core can add in a cycle."""
+        if dtype is iron.bfloat16:
+            has_blocks = precision == "block" and not self.multiply_shape(dtype)
+            return self.costs.macs_int8 / 2 if has_blocks else self.costs.macs_bfloat16
+        # Wider products are built from about eight narrow ones.
+        return {1: self.costs.macs_int8, 2: self.costs.macs_int16, 4: self.costs.macs_int16 / 8}[itemsize(dtype)]
+
+    def charged(self, nbytes: float, run: int) -> float:
+        """What a transfer in runs of `run` bytes takes of host memory's bandwidth."""
+        return nbytes * max(1, self.costs.shortest_run / run)
+
+    def seconds(self, demands: Demands) -> float:
+        """The time on the array if the busiest part never waited. The others break ties."""
+        costs = self.costs
+        stream, lead = (size / WORD * costs.cycles_per_host_word for size in (demands.stream_bytes, demands.lead_bytes))
+        control = demands.descriptors * (costs.address_patch + 3 * costs.write) / 1e9
+        # The transfers that bring the first operands are started before any work is done.
+        before = min(control, 2 * self.columns * costs.address_patch / 1e9) / 2 + costs.seconds(lead)
+        times = costs.seconds(demands.core_cycles), costs.seconds(stream), demands.host_bytes / costs.bandwidth / 1e9
+        return max(max(times) + before, control) + (sum(times) + control) / 16
+
+
+def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]], hardware: Hardware) -> Design:
+    """The design that `profile()` finds quickest, of the first few plans that fit. Each comes with its least time."""
+    best, least, profiled = None, inf, 0
+    refusals: list[DesignError] = []
+    for bound, plan in sorted(plans, key=lambda each: each[0]):
+        hoped = bound + hardware.costs.dispatch / 1e9
+        if least <= _GOOD_ENOUGH * hoped or profiled == _MOST_PROFILED or len(refusals) == _MOST_REFUSED:
+            break
+        design = build(plan)
+        try:
+            with warnings.catch_warnings(action="ignore", category=iron.UncheckedWarning):
+                seconds = iron.compile(design).profile().seconds
+        except DesignError as refusal:
+            refusals.append(refusal)
+            continue
+        profiled += 1
+        if seconds < least:
+            best, least = design, seconds
+    if best is None:
+        raise refusals[0]
+    return best

@@ -1,0 +1,102 @@
+"""How the operands of a matrix product get from the host to the cores, and its result back.
+
+Where the sum does not divide into tiles, the last object is filled up with whatever lies nearby, and the cores leave
+that part out. Where the rows do not, a tile that would stick out moves back.
+"""
+
+import numpy as np
+
+import iron
+from iron import Design, Index, ObjectFifo, Tensor
+from iron.library.gemm_tiles import Product, Tiling
+from iron.library.sizes import Cover, itemsize
+
+Fifo = ObjectFifo[np.generic]
+
+
+def left_feeds(product: Product, tiling: Tiling) -> tuple[list[Fifo], list[Fifo]]:
+    """For each row of cores, the FIFO that the host fills with long runs of `a`, and the one that the cores take."""
+    down, depth, columns = tiling.down, tiling.inner.tile, Design.current().columns
+    feeds = [ObjectFifo(f"a{row}", (down.tile, tiling.run * depth), product.dtype) for row in range(down.lanes)]
+    lefts = [
+        feed.forward(
+            view=lambda block: block.tiles((down.tile, depth)),
+            shape=(tiling.strip, depth),
+            tile=(columns - 1 - row * columns // down.lanes, 1),
+        )
+        for row, feed in enumerate(feeds)
+    ]
+    return feeds, lefts
+
+
+def right_feed(product: Product, tiling: Tiling, column: int) -> tuple[Fifo, Fifo]:
+    """For a column of cores, the FIFO that the host fills with panels of `b`, and the one that the cores take."""
+    block = (tiling.across.tile, tiling.inner.tile) if product.transposed else (tiling.inner.tile, tiling.across.tile)
+    objects = 1 if tiling.repeat == 1 else tiling.inner.steps + min(1, len(product.epilogue.vectors))
+    panel = ObjectFifo(f"b{column}", (objects * block[0], block[1]), product.dtype)
+    right = panel.forward(repeat=tiling.repeat, shape=block, tile=(column, 1))
+    right.set_depth(panel, tiling.panels)
+    return panel, right
+
+
+def fill_rows(feeds: list[Fifo], a: Tensor, product: Product, tiling: Tiling) -> None:
+    """All of `a`, a tile of rows to each feed in turn."""
+    down = tiling.down
+    if product.rows is not None:
+        for i in product.steps(down):
+            for row, feed in enumerate(feeds):
+                feed.fill(a[down.lane(i, row)].tiles(feed.shape))
+        return
+    # The last row has nothing after it to fill up with.
+    regular = (down.size - min(1, tiling.inner.overlap)) // down.tile
+    for row, feed in enumerate(feeds):
+        for tile in iron.range(row, regular, down.lanes):
+            _fill_blocks(feed, a, tile * down.tile, feed.shape)
+        for _ in range(row + len(range(row, regular, down.lanes)) * down.lanes, down.tiles, down.lanes):
+            _fill_last_blocks(feed, a, feed.shape)
+
+
+def fill_panel(panel: Fifo, b: Tensor, vectors: list[Tensor], columns: slice, product: Product, tiling: Tiling) -> None:
+    """Some columns of `b` with their bias and scales, as often as the memory tile needs them."""
+    inner, width = tiling.inner, tiling.across.tile
+    for _ in product.steps(tiling.down) if tiling.repeat == 1 else iron.range(tiling.down.steps // tiling.repeat):
+        product.epilogue.send(panel, [each[columns] for each in vectors], inner.tile * width * itemsize(b.dtype))
+        if not product.transposed:
+            panel.fill(b[:, columns])
+            if inner.overlap:
+                panel.fill(b[: inner.overlap, columns])
+        elif inner.overlap and panel.name == f"b{tiling.across.lanes - 1}":
+            _fill_last_blocks(panel, b[columns], (width, inner.tile))
+        else:
+            _fill_blocks(panel, b, columns.start, (width, inner.tile))
+
+
+def drain_tiles(result: Fifo, c: Tensor, product: Product, down: Cover) -> None:
+    """Some columns of the result, from top to bottom."""
+    if product.rows is not None:
+        for i in product.steps(down):
+            result.drain(c[i : i + down.step])
+        return
+    whole = down.size // down.tile
+    result.drain(c[: whole * down.tile])
+    for _ in range(whole, down.tiles):
+        result.drain(c[down.size - down.tile :])
+
+
+def _fill_blocks(fifo: Fifo, matrix: Tensor, first: Index | int, block: tuple[int, ...]) -> None:
+    """Some rows, block by block from left to right. The last block runs on into the rows below."""
+    length = matrix.shape[1]
+    fifo.fill(matrix.strided(first * length, (-(-length // block[1]), *block), (block[1], length, 1)))
+
+
+def _fill_last_blocks(fifo: Fifo, matrix: Tensor, block: tuple[int, ...]) -> None:
+    """The same for the last rows of a matrix."""
+    (rows, length), (height, width) = matrix.shape, block
+    whole = length - length % width
+    if whole:
+        fifo.fill(matrix[rows - height :, :whole].tiles(block))
+    if whole < length:
+        if height > 1:
+            fifo.fill(matrix.strided((rows - height) * length + whole, (height - 1, width), (length, 1)))
+        fifo.fill(matrix[-1, whole:])
+        fifo.fill(matrix[-1, : whole + width - length])
