@@ -1,7 +1,7 @@
 """Typed, reusable designs and parts of designs, written on the public API alone."""
 
 from iron.library import kernels
-from iron.library.epilogue import Activation
+from iron.library.attention import attention
 from iron.library.convolution import convolve
 from iron.library.designs import (
     conv2d,
@@ -14,6 +14,7 @@ from iron.library.designs import (
     swiglu,
     transpose,
 )
+from iron.library.epilogue import Activation
 from iron.library.example import Example, matmul_by_tiles
 from iron.library.products import matmul, matvec
 from iron.library.projection import linear
@@ -24,6 +25,7 @@ __all__ = [
     "Activation",
     "Example",
     "Stream",
+    "attention",
     "conv2d",
     "convolve",
     "elementwise",

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 import iron
 from iron import Design, DesignError
 from iron.library.sizes import WORD, DType, itemsize
@@ -20,6 +22,8 @@ MEMORY_TILE = 512 * 1024
 _MOST_PROFILED, _MOST_REFUSED = 3, 12
 _GOOD_ENOUGH = 1.2
 """A design that is within this factor of what the next might reach ends the search."""
+_SHORT = 3
+"""So does one that takes less than this many times its dispatch."""
 
 
 class Demands(NamedTuple):
@@ -44,11 +48,11 @@ class Hardware:
         design = Design("sizes", device)
         self.columns, self.rows, self.core_memory = design.columns, design.rows, design.core_memory
         self.costs = Costs.of(design.target.generation)
-        self._shapes = dict(design.target.generation.multiply_shapes)
+        self.shapes = dict(design.target.generation.multiply_shapes)
 
     def multiply_shape(self, dtype: DType) -> tuple[int, int, int] | None:
         """M x K x N of the matrix instruction for a type, if there is one."""
-        return self._shapes.get(dtype.__name__.removeprefix("u"))
+        return self.shapes.get(np.dtype(dtype).name.removeprefix("u"))
 
     def macs(self, dtype: DType, precision: str = "exact") -> float:
         """The products that a core can add in a cycle."""
@@ -91,6 +95,8 @@ def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]]
         profiled += 1
         if seconds < least:
             best, least = design, seconds
+        if least < _SHORT * hardware.costs.dispatch / 1e9:
+            break
     if best is None:
         raise refusals[0]
     return best

@@ -35,7 +35,7 @@ class Epilogue(NamedTuple):
 
     def inputs(self, channels: int, dtype: DType) -> list[Tensor]:
         """Declare those inputs, for products of `dtype`."""
-        tensors = [Design.current().input(name, (channels,), each) for name, each in self.vectors.items()]
+        tensors: list[Tensor] = [Design.current().input(name, (channels,), each) for name, each in self.vectors.items()]
         check_bias(None if self.bias is None else tensors[0], channels, dtype)
         return tensors
 
@@ -57,7 +57,9 @@ class Epilogue(NamedTuple):
         """The result for sums that began as the bias."""
         if "scale" not in vectors:
             return self.activation(sums) if self.activation else sums
-        return self.activation(sums, vectors["scale"]) if self.activation else sums.astype(np.float32) * vectors["scale"]
+        return (
+            self.activation(sums, vectors["scale"]) if self.activation else sums.astype(np.float32) * vectors["scale"]
+        )
 
 
 def check_bias(bias: Tensor | ObjectFifo[T] | None, length: int, dtype: DType) -> None:

@@ -5,12 +5,11 @@ column of cores shares a panel of `b`, which its memory tile keeps and sends aga
 """
 
 import iron
-from iron import Core, Index, ObjectFifo, Tensor, core, runtime_sequence
+from iron import Index, ObjectFifo, Tensor, runtime_sequence
 from iron.library.gemm_feeds import drain_tiles, fill_panel, fill_rows, left_feeds, right_feed
 from iron.library.gemm_tiles import Product, Tiling
+from iron.library.replicas import Fifo, Replicas
 from iron.library.sizes import wide
-
-Fifo = ObjectFifo
 
 
 def gemm(a: Tensor, b: Tensor, c: Tensor, vectors: list[Tensor], product: Product, tiling: Tiling) -> None:
@@ -43,25 +42,21 @@ def gemm(a: Tensor, b: Tensor, c: Tensor, vectors: list[Tensor], product: Produc
                             rows, w = total[i : i + tiling.strip], y.T if product.transposed else y
                             rows[:] = iron.matmul(x[:, :depth], w[:depth], acc=rows, **product.options)
 
-    traced: dict[int, tuple[Core, list[Fifo]]] = {}
-    panels, results = [], []
+    cores, panels, results = Replicas("multiply"), [], []
     for col, width in enumerate(across.widths):
         panel, right = right_feed(product, tiling, col)
-        parts = [Fifo(f"c{col}_{row}", (down.tile, width), c.dtype, tiling.buffers) for row in range(down.lanes)]
-        for row, fifos in enumerate(zip(lefts, [right] * down.lanes, parts, strict=True)):
-            if width in traced:
-                traced[width][0].replicate(dict(zip(traced[width][1], fifos, strict=True)), tile=(col, 2 + row))
-            else:
-                traced[width] = core(name="multiply", tile=(col, 2 + row))(lambda: multiply(*fifos)), list(fifos)
+        parts = [ObjectFifo(f"c{col}_{row}", (down.tile, width), c.dtype, tiling.buffers) for row in range(down.lanes)]
+        for row, out in enumerate(parts):
+            cores.add(width, multiply, [lefts[row], right, out], (col, 2 + row))
         panels.append(panel)
-        results.append(Fifo.join(parts, depth=tiling.joined, tile=(col, 1), name=f"c{col}"))
+        results.append(ObjectFifo.join(parts, depth=tiling.joined, tile=(col, 1), name=f"c{col}"))
 
     def move_panel(h: Index, j: Index) -> None:
         for col, panel in enumerate(panels):
             fill_panel(panel, b[h], vectors, across.read(j, col), product, tiling)
         fill_rows(feeds, a[h], product, tiling)
         for col, result in enumerate(results):
-            drain_tiles(result, c[h, :, across.lane(j, col)], product, down)
+            drain_tiles(result, c[h, :, across.lane(j, col)], product, tiling.fed)
 
     with runtime_sequence():
         for h in iron.range(len(a)):

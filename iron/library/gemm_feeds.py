@@ -4,19 +4,19 @@ Where the sum does not divide into tiles, the last object is filled up with what
 that part out. Where the rows do not, a tile that would stick out moves back.
 """
 
-import numpy as np
-
 import iron
 from iron import Design, Index, ObjectFifo, Tensor
 from iron.library.gemm_tiles import Product, Tiling
+from iron.library.replicas import Fifo
 from iron.library.sizes import Cover, itemsize
-
-Fifo = ObjectFifo[np.generic]
 
 
 def left_feeds(product: Product, tiling: Tiling) -> tuple[list[Fifo], list[Fifo]]:
     """For each row of cores, the FIFO that the host fills with long runs of `a`, and the one that the cores take."""
     down, depth, columns = tiling.down, tiling.inner.tile, Design.current().columns
+    if tiling.splits:
+        feed = ObjectFifo("a", (down.step, depth), product.dtype)
+        return [feed], feed.split(down.lanes)
     feeds = [ObjectFifo(f"a{row}", (down.tile, tiling.run * depth), product.dtype) for row in range(down.lanes)]
     lefts = [
         feed.forward(
@@ -41,7 +41,7 @@ def right_feed(product: Product, tiling: Tiling, column: int) -> tuple[Fifo, Fif
 
 def fill_rows(feeds: list[Fifo], a: Tensor, product: Product, tiling: Tiling) -> None:
     """All of `a`, a tile of rows to each feed in turn."""
-    down = tiling.down
+    down = tiling.fed
     if product.rows is not None:
         for i in product.steps(down):
             for row, feed in enumerate(feeds):

@@ -35,7 +35,7 @@ class Product(NamedTuple):
     """Whether `b` is stored with its rows along the sum."""
     epilogue: Epilogue
     precision: str
-    rows: Index | None = None
+    rows: Index | int | None = None
     """How many of the `m` rows a launch asks for."""
 
     @property
@@ -67,35 +67,45 @@ class Tiling(NamedTuple):
     joined: int
     buffers: int
     """The buffers of a panel and of a column's results in the memory tile, and of a core's result."""
+    splits: bool = False
+    """Whether one stream brings all rows of cores their `a`, since the device has too few columns for one each."""
+
+    @property
+    def fed(self) -> Cover:
+        """The rows of the result, over the streams from the host."""
+        return Cover(self.down.size, self.down.step) if self.splits else self.down
 
 
 def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardware) -> Iterator[tuple[float, Tiling]]:
     """Those that seem to fit, with their least times. For each shape of the result's tiles, only the best is given."""
-    # One column has two channels from the host, and its memory tile six.
-    most_rows = min(hardware.rows, hardware.columns)
-    downs = covers(product.m, _sides(product.m, tile and tile[0], BLOCK), most_rows)
+    downs = covers(product.m, _sides(product.m, tile and tile[0], BLOCK), hardware.rows)
+    downs = [down for down in downs if down.lanes <= hardware.columns or down.step <= down.size] or [
+        downs[0]._replace(lanes=1)
+    ]
     if product.rows is not None:
         downs = [down for down in downs if not down.overlap] or [Cover(product.m, 1)]
     acrosses = covers(product.n, _sides(product.n, tile and tile[2], BLOCK), hardware.columns)
     inners = _inners(product, tile and tile[1])
     for down, across in combinations(downs, acrosses):
+        splits = down.lanes > hardware.columns
         found = [
-            tiling
-            for strip in _strips(down.tile)
+            tiling._replace(splits=True, run=1) if splits else tiling
+            for strip in ([down.tile] if splits else _strips(down.tile))
             for buffers in ((2, 1) if product.sums_in_result else (1,))
             for inner in _deepest(product, inners, down.tile, across.tile, strip, buffers, hardware)
             for tiling in _in_memory_tiles(product, down, inner, across, strip, buffers, hardware)
         ]
         if found:
-            yield min(((hardware.seconds(demands(product, each, hardware)), each) for each in found))
+            yield min((hardware.seconds(demands(product, each, hardware)), each) for each in found)
         elif tile:
             # The compiler knows the exact budget, and has the words for a refusal.
-            yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1)
+            yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1, splits)
 
 
-def covers(size: int, tiles: Iterable[int], lanes: int) -> list[Cover]:
+def covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
     """The covers of an axis that are worth trying. Few lanes take few descriptors, which suits a small problem."""
-    counts = {lanes} if size >= 2 * lanes * _LONGEST_SIDE else {lanes, -(-lanes // 2), -(-lanes // 4)}
+    few = len(tiles) > 1 and size < 2 * lanes * _LONGEST_SIDE
+    counts = {lanes, -(-lanes // 2), -(-lanes // 4)} if few else {lanes}
     found = {}
     for tile in sorted(tiles, reverse=True):
         for most in counts:
@@ -120,7 +130,11 @@ def _inners(product: Product, pinned: int | None) -> list[Cover]:
     depths = range(2 * BLOCK, min(product.k + 2 * BLOCK - 1, _DEEPEST) + 1, 2 * BLOCK)
     usable = [pinned] if pinned else [each for each in depths if each <= 2 * product.k] or [max(product.k, least)]
     inners = [Cover(product.k, depth) for depth in usable]
-    return inners if product.rows is None else [each for each in inners if not each.overlap] or [Cover(product.k, per_word(product.dtype))]
+    return (
+        inners
+        if product.rows is None
+        else [each for each in inners if not each.overlap] or [Cover(product.k, per_word(product.dtype))]
+    )
 
 
 def _strips(height: int) -> list[int]:
@@ -190,7 +204,9 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
     c_tasks = passes * (1 + ragged) if ragged else len(across.spans)
     return Demands(
         core_cycles=tiles * cycles,
-        stream_bytes=max(tiles * a_tile, loads * b_tile, tiles * down.step * across.tile * result),
+        stream_bytes=max(
+            tiles * a_tile * down.lanes // tiling.fed.lanes, loads * b_tile, tiles * down.step * across.tile * result
+        ),
         host_bytes=host,
         descriptors=across.lanes * (b_tasks + c_tasks) + a_tasks * product.batch,
         lead_bytes=waits * loading + down.step * across.tile * result,
@@ -202,8 +218,14 @@ def check_tile(product: Product, tile: tuple[int, int, int]) -> None:
     design, sizes = Design.current(), (product.m, product.k, product.n)
     if not isinstance(tile, tuple | list) or len(tile) != len(sizes):
         raise design.error(f"a tile is (m, k, n), not {tile!r}")
-    along_rows = [product.out_dtype, *product.epilogue.vectors.values(), *([] if product.transposed else [product.dtype])]
-    for axis, size, part, unit in zip("mkn", sizes, tile, (1, per_word(product.dtype), per_word(*along_rows)), strict=True):
+    along_rows = [
+        product.out_dtype,
+        *product.epilogue.vectors.values(),
+        *([] if product.transposed else [product.dtype]),
+    ]
+    for axis, size, part, unit in zip(
+        "mkn", sizes, tile, (1, per_word(product.dtype), per_word(*along_rows)), strict=True
+    ):
         require_counts(**{f"the tile's {axis}": part})
         if part > size or part % unit:
             rule = f"at most {axis} = {size}" if part > size else f"a multiple of {unit}, so that rows are whole words"

@@ -1,6 +1,5 @@
 """Whole designs that multiply matrices."""
 
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ from iron.library.choice import Hardware, fastest
 from iron.library.epilogue import Activation, Epilogue
 from iron.library.gemm import gemm
 from iron.library.gemm_tiles import Product, Tiling, check_tile, tilings
-from iron.library.sizes import DType, require_counts, require_words
+from iron.library.sizes import DType, require_words
 
 
 def matmul(
