@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import matmul_whole_array
 import numpy as np
 import pytest
 from random_designs import random_design
@@ -33,7 +34,7 @@ def cycles(design, **options):
 
 
 def test_a_matmul_is_timed_from_a_few_of_its_periods():
-    design = iron.library.matmul(1024, 2048, 1024, dtype=np.int8, out_dtype=np.int32, tile=(32, 32, 32), device="npu1")
+    design = matmul_whole_array.matmul(2048, 2048, 1024, "npu1")
     quick, slow = timed(design).record, timed(design, skip=False).record
     assert quick.cycles == pytest.approx(slow.cycles, rel=0.005)
     assert len(quick.spans) * 8 < len(slow.spans)
