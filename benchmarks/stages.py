@@ -20,7 +20,8 @@ PASSES = {
     "layouts": ("choose_layouts",),
     "share": ("share_connections",),
     "place": ("Netlist", "placements"),
-    "allocate and route": ("allocate",),
+    "allocate and route": ("assign_channels", "route", "allocate"),
+    "compile cores": ("core_programs",),
     "subsume": ("plan_tasks",),
     "waits": ("schedule", "with_more_room"),
     "control": ("control_program",),
@@ -66,6 +67,7 @@ def main(script: str, times: str = "1") -> None:
     import iron
     from iron.library import Example
     from iron.lowering import candidates, checking, pipeline, preparing
+    from iron.lowering.fit import wiring
 
     example = Example.load(script)
     options = example.scaled(int(times))
@@ -76,7 +78,7 @@ def main(script: str, times: str = "1") -> None:
 
     timed("first build", build)
     seconds["build"] = quickest(build)
-    for module in (pipeline, checking, preparing, candidates):
+    for module in (pipeline, checking, preparing, candidates, wiring):
         instrument(module)
     design = timed("trace", example.design, **options)
     program = timed("compile", iron.compile, design)

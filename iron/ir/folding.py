@@ -5,6 +5,7 @@ from itertools import groupby
 
 from iron.device.descriptor import LIMITS
 from iron.device.tiles import SHIM
+from iron.ir.pattern import Dims
 from iron.ir.repetition import times_evenly_spaced
 from iron.ir.runs import Run
 
@@ -57,15 +58,21 @@ def _extend(runs: list[Run]) -> list[Run]:
     return joined
 
 
+def _steps_of(dims: Dims, stride: int, inner: Dims) -> int:
+    """How many times a pattern is `inner`, moved on by `stride`. 0 if it is something else."""
+    if dims == inner:
+        return 1
+    if dims and dims[0][1] == stride and dims[1:] == inner:
+        return dims[0][0]
+    return 0
+
+
 def _continuation(first: Run, second: Run) -> Run | None:
     for model in (first.dims, second.dims):
         if not model:
             continue
         stride, inner = model[0][1], model[1:]
-        sizes = [
-            1 if dims == inner else dims[0][0] if dims and (dims[0][1], dims[1:]) == (stride, inner) else 0
-            for dims in (first.dims, second.dims)
-        ]
+        sizes = [_steps_of(run.dims, stride, inner) for run in (first, second)]
         if all(sizes) and second.offset == first.offset + sizes[0] * stride:
             return first.at(first.offset, ((sum(sizes), stride), *inner))
     return None
