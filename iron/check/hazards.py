@@ -17,7 +17,7 @@ from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import Loc
 from iron.ir.graph import HOST, Graph
 from iron.ir.runs import PARAMETER_SENDER, Dependence, Run
-from iron.ir.sequence import SendParameters, Wait
+from iron.ir.sequence import IndexElement, SendParameters, Wait
 
 Lead = Callable[[int, int, int, int, int, bool], bool]
 """`lead(fill, start, drain, start, words, word_by_word)`: does the dataflow already put reads before writes?"""
@@ -141,11 +141,14 @@ def _read_first(fill: _Placed, drain: _Placed, lead: Lead) -> bool:
 
 
 def _footprint(graph: Graph, run: Run, shift: Affine) -> tuple[int, pattern.Dims]:
-    """Every word that a run can touch, over all values of the parameters in a shift."""
+    """Every word that a run can touch, over all values of the parameters and indices in a shift."""
     offset, dims = run.offset, list(run.dims)
     for name, step in shift.terms:
         assert isinstance(name, str)
-        low, high = graph.parameters[name.removeprefix(PARAMETER)].bounds or (0, 0)
+        if isinstance(name, IndexElement):
+            low, high = 0, name.length - 1
+        else:
+            low, high = graph.parameters[name.removeprefix(PARAMETER)].bounds or (0, 0)
         first, last = sorted((low * step, high * step))
         stride = 1 if step % WORD else abs(step) // WORD
         offset += first // WORD

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 from iron.device.tiles import WORD
@@ -12,7 +13,16 @@ from iron.ir.folding import fold
 from iron.ir.graph import HOST, Graph
 from iron.ir.kernel import Require
 from iron.ir.runs import Run
-from iron.ir.sequence import HostLoop, HostStmt, RuntimeSequence, SendParameters, Transfer, Wait, walk_host
+from iron.ir.sequence import (
+    HostLoop,
+    HostStmt,
+    IndexElement,
+    RuntimeSequence,
+    SendParameters,
+    Transfer,
+    Wait,
+    walk_host,
+)
 
 _SMALL_GAIN = 4
 
@@ -42,7 +52,10 @@ def shaping_variables(body: Sequence[HostStmt]) -> set[str]:
         elif isinstance(stmt, Require):
             names |= stmt.first.variables() | stmt.length.variables()
         elif isinstance(stmt, Transfer):
-            names.update(stmt.offset.nonlinear_variables(), *(size.variables() for size in stmt.sizes))
+            names.update(
+                stmt.offset.nonlinear_variables(), *(each.variables() for each in (*stmt.sizes, *stmt.strides))
+            )
+            names.update(*(lookup.offset.variables() for lookup in stmt.lookups))
     return names
 
 
@@ -129,14 +142,41 @@ class Expansion:
         sizes = tuple(int(size.evaluate(values)) for size in stmt.sizes)
         if min(sizes, default=1) <= 0:
             return []
+        dims = tuple(zip(sizes, (int(stride.evaluate(values)) for stride in stmt.strides), strict=True))
+        offset = stmt.offset.substitute(values)
+        if not stmt.lookups:
+            return [self._move(stmt, offset, dims)]
+        # Each index moves one piece, so the axes are unrolled down to the innermost along which an index changes.
+        changing = [axis for each in stmt.lookups for axis, stride in enumerate(each.strides) if stride]
+        unrolled = max(changing, default=-1) + 1
+        self._spend_on_gather(stmt, prod(sizes[:unrolled]))
+        starts = [offset + start for start in pattern.addresses(dims[:unrolled]).tolist()]
+        for lookup in stmt.lookups:
+            walk = tuple(zip(sizes, lookup.strides, strict=True))[:unrolled]
+            for piece, position in enumerate(pattern.addresses(walk, int(lookup.offset.evaluate(values))).tolist()):
+                starts[piece] += Affine.of(IndexElement(lookup.tensor, position, lookup.length)) * lookup.step
+        return [self._move(stmt, start, dims[unrolled:]) for start in starts]
+
+    def _spend_on_gather(self, stmt: Transfer, pieces: int) -> None:
+        if pieces > limits.TRANSFERS:
+            raise DesignError(
+                f"this gather has {pieces} pieces, each a transfer of its own, over the limit of {limits.TRANSFERS}",
+                stmt.loc,
+                hint="gather fewer, larger pieces, with the indexed axis outermost",
+            )
+        self._spend(pieces, stmt.loc)
+
+    def _move(self, stmt: Transfer, start: Affine, dims: pattern.Dims) -> Move:
         itemsize = self._graph.tensors[stmt.tensor].dtype.itemsize
-        key = (stmt.placeholder, sizes, stmt.strides)
+        key = (stmt.placeholder, itemsize, dims)
         if key not in self._patterns:
-            self._patterns[key] = self._in_words(stmt, tuple(zip(sizes, stmt.strides, strict=True)), itemsize)
-        offset = stmt.offset.substitute(values) * itemsize
+            self._patterns[key] = self._in_words(stmt, dims, itemsize)
+        offset = start * itemsize
         run = Run(stmt.tensor, offset.const // WORD, self._patterns[key], Affine(0, offset.terms), loc=stmt.loc)
         self._require_aligned(offset.const, run, "starts at an offset of")
-        return [Move(stmt.placeholder, run, stmt, frozenset([stmt.id]))]
+        for lookup in (lookup for lookup in stmt.lookups if lookup.length > 1):
+            self._require_aligned(lookup.step * itemsize, run, "is indexed in steps of")
+        return Move(stmt.placeholder, run, stmt, frozenset([stmt.id]))
 
     def _require_aligned(self, nbytes: int, run: Run, verb: str) -> None:
         if nbytes % WORD:

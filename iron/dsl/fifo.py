@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from iron.device.tiles import CASCADE_BYTES, MEM, SHIM, WORD
 from iron.dsl import links
+from iron.dsl.addressing import addresses_of
 from iron.dsl.arguments import as_coord, as_dtype, as_int, as_name, as_shape, refuse
 from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
@@ -163,11 +164,12 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
             )
         if verb == "drain" and decl.is_read_only:
             raise not_writable(decl)
-        for index in (window.offset, *window.sizes):
+        offset, strides, lookups = addresses_of(design, window, view._terms)
+        for index in (offset, *window.sizes, *(lookup.offset for lookup in lookups)):
             design.require_bounds(index, "an offset or a size", loc)
         number, tensor = next(design.transfer_numbers), list(design.tensors).index(decl.name)
         placeholder = design.placeholder(self.name, fills=verb != "drain")
-        tracer.emit(sequence.Transfer(number, placeholder, tensor, window.offset, window.sizes, window.strides, loc))
+        tracer.emit(sequence.Transfer(number, placeholder, tensor, offset, window.sizes, strides, loc, lookups))
         return Transfer(number, tracer.blocks[0])
 
     # Links through a memory tile.

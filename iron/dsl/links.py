@@ -31,7 +31,7 @@ def viewed(design: Declarations, fifo: Fifo, view: Callable[[Any], object] | Non
     result = view(Tensor(design, decl, window))
     if not isinstance(result, Tensor) or result._decl is not decl:
         raise refuse(f"the function must return a view of the object that it is given, not {result!r}", example)
-    if any(index.terms for index in (result._window.offset, *result._window.sizes)):
+    if result._terms or any(index.terms for index in (result._window.offset, *result._window.sizes)):
         hint = "a memory tile is set up once; slice the host's tensor by the parameter instead"
         raise refuse(f"the view of {fifo.name!r} depends on a value that is only known at launch", hint)
     if 0 in result.shape:

@@ -35,12 +35,16 @@ def cpp_header(
     names = Identifiers()
     declared = dict.fromkeys(slot.parameter for slot in plan.slots)
     fields = {decl.name: _field(decl, plan, names) for decl in declared}
+    indexing = sorted({number for code in codes.values() for number in _index_tensors(code)})
+    tensors = {number: names.new(f"t_{graph.tensors[number].name}") for number in indexing}
     sequences = [
         Row(
             title=one_line(repr(name)),
             function=names.new(f"patch_{name}"),
             sizes=[(one_line(repr(size)), value) for size, value in sizes[name].items()],
             fixed=[(fields[size].name, value) for size, value in sizes[name].items() if size in fields],
+            tensors=[(tensors[number], f"std::{graph.tensors[number].dtype}_t") for number in _index_tensors(code)],
+            indices=[(tensors[each.tensor], each.position, each.length) for each, _ in code.program.indices],
             words=code.patched_words(),
         )
         for name, code in codes.items()
@@ -53,8 +57,13 @@ def cpp_header(
         slots=[(fields[slot.parameter.name].name, slot, (1 << slot.bits) - 1) for slot in plan.slots],
         fixed=[pair for pair in sequences[0].fixed if all(pair in each.fixed for each in sequences)],
         scratchpad=plan.scratchpad,
+        has_indices=bool(indexing),
         sequences=sequences,
     )
+
+
+def _index_tensors(code: ControlCode) -> list[int]:
+    return sorted({element.tensor for element, _ in code.program.indices})
 
 
 def _field(decl: ParameterDecl, plan: ParameterPlan, names: Identifiers) -> Row:

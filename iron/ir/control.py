@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from iron.device.tiles import Channel
 from iron.formats.txn import Op
+from iron.ir.diagnostics import Loc
 from iron.ir.dtypes import bits_of
 from iron.ir.graph import ParameterDecl
+from iron.ir.sequence import IndexElement
 
 Flow = Literal["xclbin", "elf"]
 
@@ -65,3 +67,5 @@ class ControlProgram(Struct, frozen=True):
     comments: Mapping[int, str]
     patches: tuple[Patch, ...]
     channels: tuple[ChannelSummary, ...]
+    indices: tuple[tuple[IndexElement, Loc | None], ...] = ()
+    """The elements of index tensors that it needs, with a line that uses each. Their slots follow those of the plan."""

@@ -11,6 +11,33 @@ from iron.ir.diagnostics import Loc
 from iron.ir.kernel import Require
 
 
+class Lookup(Struct, frozen=True):
+    """Elements of an input tensor that choose along one axis of a transfer's tensor, as `ids` does in `table[ids]`."""
+
+    tensor: int
+    offset: Affine
+    strides: tuple[int, ...]
+    """Which element applies to each element of the transfer: these go with the transfer's sizes."""
+    length: int
+    step: int
+    """The size and the stride of the axis that is indexed."""
+
+
+class IndexElement(str):
+    """The variable for one element of an index tensor. The host reads it at launch, and patches it into addresses."""
+
+    tensor: int
+    position: int
+    """In row-major order."""
+    length: int
+    """Its value must be less than this, and not negative."""
+
+    def __new__(cls, tensor: int, position: int, length: int) -> IndexElement:
+        element = super().__new__(cls, f"tensor {tensor}[{position}] < {length}")
+        element.tensor, element.position, element.length = tensor, position, length
+        return element
+
+
 class Transfer(Struct, frozen=True):
     """Fills a placeholder, the host end of a FIFO, with a view of a tensor. Counts elements."""
 
@@ -19,8 +46,9 @@ class Transfer(Struct, frozen=True):
     tensor: int
     offset: Affine
     sizes: tuple[Affine, ...]
-    strides: tuple[int, ...]
+    strides: tuple[Affine, ...]
     loc: Loc
+    lookups: tuple[Lookup, ...] = ()
 
 
 class Wait(Struct, frozen=True):

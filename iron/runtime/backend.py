@@ -25,6 +25,10 @@ class Job(NamedTuple):
     downloads: Sequence[int]
     """The arguments that it reads afterwards."""
 
+    def patched_code(self) -> bytes:
+        """The very bytes that run."""
+        return self.code.patched(self.slots)
+
 
 class Backend(Protocol):
     """An array with one design loaded. Making one configures it."""

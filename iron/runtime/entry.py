@@ -13,12 +13,13 @@ from iron.emit.control_code import ControlCode
 from iron.ir.affine import PARAMETER
 from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import DesignError, LaunchError, here, listed
-from iron.ir.dtypes import Array
+from iron.ir.dtypes import Array, limits_of
 from iron.ir.graph import HOST, SEQUENCE_NUMBER, ParameterDecl, TensorDecl
 from iron.ir.sequence import Transfer, walk_host
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names, random_tensor
 from iron.runtime.backend import Job
+from iron.runtime.indices import IndexReader
 
 if TYPE_CHECKING:
     from iron.report.launch_profile import Profile
@@ -40,6 +41,7 @@ class Derived(NamedTuple):
     code: ControlCode
     launch: Launch
     predictable: bool
+    indices: IndexReader
 
 
 class Call(NamedTuple):
@@ -65,7 +67,13 @@ class Entry:
 
         transfers = [stmt for stmt in walk_host(self._sequence.body) if isinstance(stmt, Transfer)]
         drains = {end.port for end in graph.inputs(HOST)}
-        touched = {transfer.tensor for transfer in transfers}
+        # The compiler may have unrolled a gather, so that only the control code shows it.
+        lookups = [lookup for transfer in transfers for lookup in transfer.lookups]
+        lengths = [(each.tensor, each.length) for each in lookups]
+        lengths += [(element.tensor, element.length) for element, _ in self.code.program.indices]
+        self.index_limits = {graph.tensors[tensor].name: length for tensor, length in sorted(lengths, reverse=True)}
+        """For each tensor that indexes others, the shortest axis that it indexes."""
+        touched = {transfer.tensor for transfer in transfers} | {tensor for tensor, _ in lengths}
         drained = {transfer.tensor for transfer in transfers if transfer.placeholder in drains}
         declared = {number: tensor for number, tensor in enumerate(graph.tensors) if not tensor.is_added}
         used = [tensor for number, tensor in declared.items() if len(graph.sequences) == 1 or number in touched]
@@ -93,10 +101,9 @@ class Entry:
         return self.code.data
 
     def control_code_for(self, /, **parameters: object) -> bytes:
-        """The very bytes of a launch with these parameters."""
-        check_names(parameters, self._parameters, self.known)
-        job = self.job(parameters)
-        return job.code.patched(job.slots)
+        """The very bytes of a launch with these parameters, and with these tensors where any index others."""
+        check_names(parameters, self._parameters | {name: self._inputs[name] for name in self.index_limits}, self.known)
+        return self.job(parameters).patched_code()
 
     def sizes_of(self, parameters: Mapping[str, object] | None = None) -> dict[str, int]:
         """The run-time sizes of a launch with these parameters, or else those of `control_code`."""
@@ -118,24 +125,31 @@ class Entry:
         values: dict[str, float] = {name: decl.bounds[1] for name, decl in self._parameters.items() if decl.bounds}
         values |= self.sizes_of()
         values |= self._values(parameters)
-        code, launch, _ = self.derive(tuple(int(values[name]) for name in self.sizes))
-        return profile(self._lowered, launch, code, values, machine)
+        derived = self.derive(tuple(int(values[name]) for name in self.sizes))
+        return profile(self._lowered, derived.launch, derived.code, values, machine)
 
     def call(self, arguments: Mapping[str, object]) -> Call:
         """Check every argument of a launch. Nothing is copied yet."""
         check_names(arguments, self.required, self.known)
-        job = self.job(arguments)
-        tensors = {name: decl for name in arguments if isinstance(decl := self.known[name], TensorDecl)}
-        inputs = {name: as_tensor(decl, arguments[name]) for name, decl in tensors.items()}
-        return Call(self, job, {name: inputs[name] for name in self._inputs})
+        values, inputs = self._values(arguments), self._tensors(arguments)
+        return Call(self, self._job(values, inputs), {name: inputs[name] for name in self._inputs})
 
     def job(self, arguments: Mapping[str, object]) -> Job:
-        """The control code and its patches, for arguments that include every parameter."""
-        plan, values = self._lowered.plan, self._values(arguments)
-        derived = self.derive(tuple(int(values[name]) for name in self.sizes))
-        slots = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
-        moves = tuple(word for word, slot in zip(slots, plan.slots, strict=True) if slot.use == "addr")
-        return Job(derived.code, slots, moves, derived.predictable, self._uploads, self._downloads)
+        """The control code and its patches, given every parameter. Index tensors that are left out count as zeros."""
+        return self._job(self._values(arguments), self._tensors(arguments))
+
+    def _job(self, values: Mapping[str, float], inputs: Mapping[str, Array]) -> Job:
+        plan, derived = self._lowered.plan, self.derive(tuple(int(values[name]) for name in self.sizes))
+        words = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
+        offsets = [word for word, slot in zip(words, plan.slots, strict=True) if slot.use == "addr"]
+        indices = derived.indices.read(inputs)
+        moves = (*offsets, *indices)
+        return Job(derived.code, words + indices, moves, derived.predictable, self._uploads, self._downloads)
+
+    def _tensors(self, arguments: Mapping[str, object]) -> dict[str, Array]:
+        """The tensors among some arguments, checked."""
+        given = {name: decl for name in arguments if isinstance(decl := self.known[name], TensorDecl)}
+        return {name: as_tensor(decl, arguments[name]) for name, decl in given.items()}
 
     def _values(self, arguments: Mapping[str, object]) -> dict[str, float]:
         """The checked values of the parameters among some arguments."""
@@ -153,13 +167,22 @@ class Entry:
             except DesignError as error:
                 notes = (*error.notes, (here(), "it is launched here"))
                 raise SizeError(error.message, error.at, notes, error.hint) from None
-        return Derived(code, live.launch, predictable=None not in live.launch.counts.values())
+        predictable = None not in live.launch.counts.values()
+        return Derived(code, live.launch, predictable, IndexReader(self._lowered.design.graph.tensors, code.program))
 
     def sample_arguments(self, seed: int, given: Mapping[str, object]) -> dict[str, object]:
-        """Seeded random inputs, wherever none is given."""
+        """Seeded random inputs, wherever none is given. Indices are in range."""
         rng = np.random.default_rng(seed)
-        missing = [tensor for tensor in self._inputs.values() if tensor.name not in given]
-        return {tensor.name: random_tensor(rng, tensor.shape, tensor.dtype) for tensor in missing} | dict(given)
+        samples: dict[str, object] = {}
+        for name, tensor in self._inputs.items():
+            if name in given:
+                continue
+            if name in self.index_limits:
+                end = min(self.index_limits[name], limits_of(tensor.dtype)[1] + 1)
+                samples[name] = rng.integers(end, size=tensor.shape).astype(tensor.dtype)
+            else:
+                samples[name] = random_tensor(rng, tensor.shape, tensor.dtype)
+        return samples | dict(given)
 
 
 def choose_entry(entries: Mapping[str, Entry], name: str | None) -> Entry:

@@ -220,10 +220,11 @@ class Program:
             codes[name] = entry.derive(tuple(sizes[name].values())).code
             only = len(self.sequences) == 1 or name == "main"
             file = "insts.bin" if only else f"insts_{names.new(name)}.bin"
-            files[file] = entry.control_code if parameters is None else entry.control_code_for(**parameters)
+            files[file] = entry.control_code if parameters is None else entry.job(parameters).patched_code()
         plan, graph = self.lowered.plan, self.design.graph
         if graph.parameters.keys() - {SEQUENCE_NUMBER}:
             files["params.txt"] = params_txt(plan).encode()
+        if "params.txt" in files or any(code.program.indices for code in codes.values()):
             files["parameters.h"] = cpp_header(graph, plan, codes, sizes).encode()
         return files
 

@@ -45,7 +45,7 @@ class Simulation:
         self._broken = False
 
     def _launch(self, job: Job) -> None:
-        self._machine.launch(job.code.patched(job.slots), self._host, job.slots)
+        self._machine.launch(job.patched_code(), self._host, job.slots)
         # With a seed, the next launch may begin while this one's cores are still busy, as on hardware.
         if self._seed is None or not job.predictable:
             self._finish()

@@ -85,7 +85,7 @@ class SimulatorBackend(Simulation):
         self._machine.settle()
 
     def _play(self, tape: _Tape, job: Job, progress: Progress | None) -> None:
-        self._machine.write_memory(job.code.patched(job.slots), job.slots)
+        self._machine.write_memory(job.patched_code(), job.slots)
         stride = len(tape.actions) // _PROGRESS_STEPS + 1 if progress else len(tape.actions) + 1
         with np.errstate(all="ignore"):
             for start in range(0, len(tape.actions), stride):

@@ -152,6 +152,21 @@ def test_a_33rd_slot_lists_the_others():
         many_parameters(33, "elf")
 
 
+def test_many_parameters_are_patched_where_the_user_names_no_flow():
+    with Design("many") as design:
+        values, ys = [Parameter(f"p{i}", I32) for i in range(20)], ObjectFifo("ys", (1,), I32)
+
+        @core
+        def add():
+            with ys.produce() as y:
+                y[:] = sum(value.read() for value in values)
+
+        host(design, drains={ys: 1})
+    for kernels in ("aie2", "peano"):
+        program = iron.compile(design, kernels=kernels)
+        assert (program.flow, program.run(**{f"p{i}": i for i in range(20)})["ys"].item()) == ("xclbin", 190)
+
+
 def test_params_txt_is_in_mlir_aies_format():
     assert iron.compile(echo(iron.bfloat16)).files()["params.txt"] == b"1\nvalue 0 bf16 core\n"
     lines = iron.compile(gain_and_offset("npu2"), flow="elf").files()["params.txt"].decode().splitlines()

@@ -2,9 +2,10 @@
 
 from iron.check.launch import shaping_parameters
 from iron.ir.control import Flow
-from iron.ir.diagnostics import Loc
+from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.graph import SEQUENCE_NUMBER, Graph
 from iron.ir.kernel import Role
+from iron.lowering.graph.parameters import plan_parameters
 
 
 def state_at_risk(graph: Graph) -> list[Loc]:
@@ -19,5 +20,12 @@ def state_at_risk(graph: Graph) -> list[Loc]:
 
 
 def default_flow(graph: Graph) -> Flow:
-    wants_scratchpad = graph.device.generation.has_scratchpad and graph.parameters.keys() - {SEQUENCE_NUMBER}
-    return "elf" if wants_scratchpad and not state_at_risk(graph) else "xclbin"
+    """The ELF flow, if the design has parameters and that flow can carry them and keep its state."""
+    has_parameters = graph.parameters.keys() - {SEQUENCE_NUMBER}
+    if not (graph.device.generation.has_scratchpad and has_parameters) or state_at_risk(graph):
+        return "xclbin"
+    try:
+        plan_parameters(graph, scratchpad=True)
+    except DesignError:
+        return "xclbin"
+    return "elf"

@@ -17,7 +17,7 @@ from iron.ir.diagnostics import DesignError, Loc, listed
 from iron.ir.graph import SEQUENCE_NUMBER
 from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.ir.runs import Run
-from iron.ir.sequence import RuntimeSequence
+from iron.ir.sequence import IndexElement, RuntimeSequence
 from iron.lowering.control.subsumption import HostDescriptor
 from iron.lowering.control.tasks import ChannelTasks
 from iron.lowering.control.waits import Await, Event, Push, Send
@@ -52,7 +52,7 @@ def control_program(
             for name in event.cores if isinstance(event, Send) else ():
                 writer.start_core(design.cores[name], sequence.number)
     summaries = _summaries(shims, [event for event in events if isinstance(event, Push)])
-    return ControlProgram(tuple(writer.ops), writer.comments, tuple(writer.patches), summaries)
+    return ControlProgram(tuple(writer.ops), writer.comments, tuple(writer.patches), summaries, tuple(writer.indices))
 
 
 def _batches(events: Sequence[Event], optimize: bool) -> list[list[Event]]:
@@ -100,6 +100,8 @@ def address_slots(plan: ParameterPlan, run: Run) -> tuple[int, int, list[tuple[i
     """A run's lowest byte offset, how far parameters can move it, and the (slot, multiplier) that do."""
     offset, reach, moves = run.offset * WORD, 0, []
     for term, step in run.shift.terms:
+        if isinstance(term, IndexElement):
+            continue
         index, slot = next(
             (i, s)
             for i, s in enumerate(plan.slots)
@@ -133,6 +135,8 @@ class _Writer:
         self.ops: list[txn.Op] = []
         self.comments: dict[int, str] = {}
         self.patches: list[Patch] = []
+        self.indices: list[tuple[IndexElement, Loc | None]] = []
+        self._index_slots: dict[IndexElement, int] = {}
         self._reporting: set[Channel] = set()
 
     def add(self, op: txn.Op, comment: str | None = None) -> None:
@@ -195,8 +199,18 @@ class _Writer:
         verb = "fill" if direction is Direction.MM2S else "drain"
         self.add(txn.Write(register_address(tile, f"{bank}_queue", number), value), f"{verb} {listed(push.shim.fifos)}")
 
+    def _index_slot(self, element: IndexElement, loc: Loc | None) -> int:
+        if element not in self._index_slots:
+            self._index_slots[element] = len(self.plan.slots) + len(self.indices)
+            self.indices.append((element, loc))
+        return self._index_slots[element]
+
     def _address(self, register: int, run: Run) -> None:
         offset, reach, moves = address_slots(self.plan, run)
+        for term, step in run.shift.terms:
+            if isinstance(term, IndexElement):
+                reach += max(0, (term.length - 1) * step)
+                moves.append((self._index_slot(term, run.loc), step))
         patch = address_patch(self.graph.arguments, register, run.tensor, offset, reach, run.loc)
         self.add(patch, repr(self.graph.tensors[run.tensor].name))
         for index, multiplier in moves:

@@ -225,7 +225,7 @@ def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Tr
             itemsize = graph.tensors[run.tensor].dtype.itemsize
             per_word = WORD // itemsize
             sizes = (*(Affine(size) for size, _ in run.dims), Affine(per_word))
-            strides = (*(step * per_word for _, step in run.dims), 1)
+            strides = (*(Affine(step * per_word) for _, step in run.dims), Affine(1))
             offset = (run.shift + run.offset * WORD) // itemsize
             yield Transfer(-1, placeholder, run.tensor, offset, sizes, strides, run.loc or graph.loc)
 

@@ -34,6 +34,8 @@ _KEPT_BITS = 32 - _LOST_BITS
 
 def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
     """The slots that carry the parameters: those that cores read, and those that move addresses."""
+    if scratchpad:
+        _refuse_gathers(graph)
     read = {p.name.removeprefix(PARAMETER) for core in graph.cores.values() for p in core.kernel.parameters}
     steps = _address_steps(graph)
     granules = {name: WORD // gcd(WORD, *moves) for name, moves in steps.items()}
@@ -53,6 +55,17 @@ def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
             "narrow some, send them in a tensor, or compile with flow='xclbin'",
         )
     return ParameterPlan(tuple(slots), scratchpad, {name: n for name, n in granules.items() if n > 1})
+
+
+def _refuse_gathers(graph: Graph) -> None:
+    for stmt in (stmt for sequence in graph.sequences for stmt in walk_host(sequence.body)):
+        if isinstance(stmt, Transfer) and stmt.lookups:
+            raise DesignError(
+                f"indexing by tensor {graph.tensors[stmt.lookups[0].tensor].name!r} patches the control code, "
+                "which the ELF flow does not allow",
+                stmt.loc,
+                hint="leave flow= out, or compile with flow='xclbin'",
+            )
 
 
 def _address_steps(graph: Graph) -> dict[str, set[int]]:

@@ -205,7 +205,7 @@ class _Context:
         self._undo.close()
 
     def run(self, job: Job, seconds: float) -> Outcome:
-        code = job.code.patched(job.slots)
+        code = job.patched_code()
         code_buffer = cast(_Buffer, self._code.holding(code))
         command = self._write_command(code_buffer.address, len(code))
         used = [buffer.handle for buffer in (code_buffer, *self._arguments)]

@@ -139,7 +139,7 @@ class _XclbinContext:
         self._code = CodeBuffer(lambda nbytes: _Buffer(xrt, xrt.bo(npu.device, nbytes, xrt.bo.cacheable, group)))
 
     def run(self, job: Job, seconds: float) -> Outcome:
-        code = job.code.patched(job.slots)
+        code = job.patched_code()
         with _reporting("launch"):
             buffer = cast(_Buffer, self._code.holding(code))
             return _wait(self._kernel(RUN_TRANSACTION, buffer.bo, len(code), *self._arguments), seconds)
