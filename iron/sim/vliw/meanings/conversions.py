@@ -60,7 +60,11 @@ def shift_round_saturate(op: Operation, data: Lanes, shift: Lanes, *, narrow: st
 
     def shorten(data: Lanes, shift: Lanes, *, bits: int, signed: int, saturation: int, rounding: int) -> Lanes:
         lanes = integers(data, bits, True).astype(np.int64)
-        rounded = shift_right(lanes, (shift & 63).astype(np.int64), rounding)
+        # The six bits stand for -4 to 59, and a negative shift is to the left.
+        amount = ((shift + 4 & 63) - 4).astype(np.int32).astype(np.int64)
+        if saturation and bits == 64:
+            lanes = where(amount < 0, saturate(lanes, 59, True, saturation), lanes)
+        rounded = shift_right(lanes << maximum(-amount, 0), maximum(amount, 0), rounding)
         return _as_bytes(saturate(rounded, bits // ratio, bool(signed), saturation), bits // ratio)
 
     return op.specialise(

@@ -25,11 +25,15 @@ def clear(op: Operation) -> Lanes:
 
 @meaning(r"vldb\.4x(?P<width>16|32|64)\.(?P<half>lo|hi)")
 def gather(op: Operation, addresses: Lanes, *, width: str, half: str) -> Lanes:
-    """Four look-ups of 8 bytes. The odd ones go to the other memory of a bank, which holds a copy of the table."""
+    """Four look-ups of 8 bytes, in a table that has each 16 bytes twice over.
+
+    The odd look-ups read the second copy. An address counts both copies, so within a line it is halved.
+    """
     chosen = addresses.view(np.uint32)[:4] if half == "lo" else addresses.view(np.uint32)[4:8]
-    chosen = chosen & ADDRESS_MASK & -(int(width) // 4) | np.array([0, 16, 0, 16])
+    lines = chosen & ADDRESS_MASK & -32 | np.array([0, 16, 0, 16])
+    starts = (chosen & 31 & -(int(width) // 4)) >> 1
     pieces = []
     for n in range(4):
-        line = op.load(chosen[n], 16, aligned=False, counts=n == 0)
-        pieces.append(line.tile(32).window(chosen[n] & 15, 8))
+        line = op.load(lines[n], 16, aligned=False, counts=n == 0)
+        pieces.append(line.tile(32).window(starts[n], 8))
     return concatenate(pieces)
