@@ -54,7 +54,7 @@ def _preprocess(path):
     def include(match):
         return _preprocess(next(folder / match[1] for folder in folders if (folder / match[1]).exists()))
 
-    if "#error" in (text := path.read_text()):
+    if "#error" in (text := sys.stdin.read() if str(path) == "-" else path.read_text()):
         sys.exit(f"{path}:1:2: error: as asked")
     return re.sub(r'#include "(.*)"', include, text)
 

@@ -47,8 +47,9 @@ def execute(arguments: argparse.Namespace) -> None:
         "iron build, check and run": ("package",),
         "iron run --backend npu": ("NPU", "launch"),
         "iron run --backend xrt": ("pyxrt",),
-        "C++ kernels and --kernels peano": ("aiecc", "Peano"),
-        "an xclbin of those": ("aiecc", "Peano", "xclbinutil"),
+        "C++ kernels": ("Peano",),
+        "--kernels peano": ("aiecc", "Peano"),
+        "an xclbin of that": ("aiecc", "Peano", "xclbinutil"),
     }
     lacking = {use: [n for n in needs if findings[n].state in ("missing", "unfit")] for use, needs in uses.items()}
     print(render("doctor.txt.j2", findings=findings, lacking=lacking, cache=cache_directory()), end="")

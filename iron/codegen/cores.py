@@ -13,14 +13,15 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from iron.codegen.llvm.pressure import stack_needed
-from iron.codegen.machine.core import CoreCode, Style, compile_core, compile_function
+from iron.codegen.machine.core import KERNELS, MAIN, CoreCode, Style, compile_core, compile_function
+from iron.codegen.machine.objects.linking import LinkedObjects, link_objects
 from iron.codegen.main_function import core_program, function_names
 from iron.codegen.plan import plan
 from iron.codegen.vector.vectorise import TARGETS, size
 from iron.device.tiles import PROGRAM_BYTES, STACK_BYTES, Generation
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.graph import CoreNode
-from iron.ir.kernel import externals
+from iron.ir.kernel import External, Kernel, externals
 from iron.ir.physical import CoreSignature
 from iron.ir.program import CoreProgram, Function
 
@@ -72,10 +73,38 @@ def compile_core_of(core: CoreNode, signature: CoreSignature, backend: Backend) 
             [(deepest.loc, "the kernel is declared here")],
             "raise stack=, or leave it out",
         )
-    if backend.kernels == "aie2" and compiled.code.stack > compiled.stack:
-        message = f"the code of core {core.name!r} needs {compiled.code.stack} bytes of stack, but it has {core.stack}"
+    for function in externals(core.kernel) if compiled.code.objects else ():
+        _check_declared_stack(function, compiled.code)
+    if backend.kernels == "aie2" and (needed := _own_stack(core.kernel, compiled.code)) > compiled.stack:
+        message = f"the code of core {core.name!r} needs {needed} bytes of stack, but it has {core.stack}"
         raise DesignError(message, core.loc, hint="raise stack=, or leave it out")
     return compiled
+
+
+def _check_declared_stack(function: External, code: CoreCode) -> None:
+    use = code.stack_of(function.name)
+    if function.stack is not None and use.nbytes > function.stack:
+        raise DesignError(
+            f"kernel {function.name!r} declares stack={function.stack}, but its code needs {use.nbytes} bytes",
+            function.loc,
+            [(None, f"{called.frame} for {called.name}") for called in use.chain],
+            f"write stack={use.nbytes}, or leave it out",
+        )
+
+
+def _own_stack(kernel: Kernel, code: CoreCode) -> int:
+    """What our own image needs. Where the code of a C++ kernel sets no bound, its declaration is believed."""
+    needs = [code.stack]
+    for function in externals(kernel) if code.objects else ():
+        use = code.stack_of(function.name)
+        believed = (function.stack or STACK_BYTES) if use.doubt else 0
+        needs.append(code.routines[MAIN].frame + max(use.nbytes, believed))
+    return max(needs)
+
+
+def _objects_of(kernel: Kernel) -> LinkedObjects | None:
+    functions = tuple(externals(kernel))
+    return link_objects(functions) if functions and all(function.object_file for function in functions) else None
 
 
 @lru_cache(maxsize=256)
@@ -83,7 +112,7 @@ def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | N
     """The first form whose code fits, or else the last. One that is plainly too long is not even scheduled."""
     for program, style, is_last in _forms(signature, backend, pinned):
         if is_last or _TYPICAL_BYTES * sum(map(size, [program.main, *program.functions.values()])) <= PROGRAM_BYTES:
-            code = compile_core(program, backend.generation, style)
+            code = compile_core(program, backend.generation, style, _objects_of(signature.kernel))
             if code.size <= PROGRAM_BYTES:
                 break
     return _with_stack(signature, program, code, backend, pinned)
@@ -92,9 +121,12 @@ def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | N
 def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style, bool]]:
     """From the fastest to the smallest: shorter prologues first, and last shared functions that unroll less."""
     target, short = TARGETS[backend.generation], backend.style._replace(compact=True)
+    objects = _objects_of(signature.kernel)
+    runtime = objects.runtime if objects else ()
     for compact, style in ((False, backend.style), (False, short), (True, short)):
         objection = None if pinned is None else _StackLimit(backend._replace(style=style), pinned)
-        yield core_program(signature, plan(signature.kernel, target, compact, objection), target), style, compact
+        planned = plan(signature.kernel, target, compact, objection)
+        yield core_program(signature, planned, target, runtime), style, compact
 
 
 class _StackLimit(NamedTuple):
@@ -119,9 +151,10 @@ def _with_stack(
     if pinned is not None:
         return CompiledCore(signature, program, code, pinned, pinned)
     declared = [(function.stack or 0) + CALLER_STACK for function in externals(signature.kernel)]
-    spilled = max(code.stack, *map(stack_needed, [program.main, *program.functions.values()]))
+    own = _own_stack(signature.kernel, code)
+    spilled = max(own, *map(stack_needed, [program.main, *program.functions.values()]))
     for_peano = max(STACK_BYTES, ceil(_PEANO_MARGIN * spilled), *declared)
-    needed = max(code.stack, LEAST_STACK) if backend.kernels == "aie2" else for_peano
+    needed = max(own, LEAST_STACK) if backend.kernels == "aie2" else for_peano
     return CompiledCore(signature, program, code, needed, for_peano)
 
 
@@ -132,7 +165,11 @@ def _too_much_code(core: CoreNode, compiled: CompiledCore) -> DesignError:
         if name in routines:
             by_line[planned.origins[function]] += routines[name].size
     notes = [(loc, f"{size} bytes for this statement") for loc, size in by_line.most_common(_LARGEST_SHOWN)]
-    notes.append((core.loc, f"{compiled.code.size - by_line.total()} bytes for its loops, locks, scalars and calls"))
+    rest = compiled.code.size - by_line.total()
+    if compiled.code.objects:
+        notes.append((externals(core.kernel)[0].loc, f"{routines[KERNELS].size} bytes for its C++ kernels"))
+        rest -= routines[KERNELS].size
+    notes.append((core.loc, f"{rest} bytes for its loops, locks, scalars and calls"))
     return DesignError(
         f"the program of core {core.name!r} needs {compiled.code.size} bytes of {PROGRAM_BYTES}",
         core.loc,

@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import count
 from typing import assert_never
 
+from iron.codegen.machine.objects.linking import STATICS
 from iron.codegen.scalar import integers, routines
 from iron.codegen.scalar.arithmetic import Element, to_bits
 from iron.codegen.scalar.elements import ElementWriter, Start, byte_offset, words_of
@@ -51,6 +52,8 @@ def symbols(core: CoreImage) -> dict[str, Storage | Lock | str]:
     """The buffer, the lock or the name of the `aie.objectfifo` behind each symbol of a core's program."""
     named: dict[str, Storage | Lock | str | None] = {GATE: core.gate}
     named |= {f"buffer{number}": storage for number, storage in core.storage.items()}
+    if core.kernel.statics is not None:
+        named[STATICS] = core.storage[core.kernel.statics]
     for number, port in enumerate(core.ports):
         named |= {f"acquire{number}": port.acquire, f"release{number}": port.release}
         named |= {f"slot{number}_{i}": slot for i, slot in enumerate(port.slots)}
@@ -67,12 +70,15 @@ def function_names(plan: ir.Plan) -> dict[ir.Function, str]:
 
 
 @lru_cache(maxsize=256)
-def core_program(signature: CoreSignature, plan: ir.Plan, target: ir.Target) -> ir.CoreProgram:
+def core_program(
+    signature: CoreSignature, plan: ir.Plan, target: ir.Target, runtime: tuple[str, ...] = ()
+) -> ir.CoreProgram:
+    """`runtime` names the routines that C++ kernels call."""
     names = function_names(plan)
     main = ir.Function(0, (), None, _Main(signature, plan, names).writer.finish(), ordered=True)
     planned = {name: function for function, name in names.items()}
-    functions: dict[str, ir.Function] = {}
-    callers = [main]
+    functions = {name: routines.function_of(name, target) for name in runtime}
+    callers = [main, *functions.values()]
     while callers:
         for step in ir.walk(callers.pop().body):
             if isinstance(step, ir.Call) and step.function not in functions:

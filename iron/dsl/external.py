@@ -67,8 +67,9 @@ class _Twin(Struct, frozen=True):
 class ExternalKernel:
     """An `extern "C"` function in a C++ source or an object file, to be called from a core.
 
-    A relative `source` starts at the file that declares the kernel. `stack` is the most bytes of stack that
-    a call needs. `twin` is a NumPy function with the same arguments, which the simulator calls in its place.
+    `source` is a path, which if relative starts at the file that declares the kernel, or else the C++ itself.
+    `stack` is the most bytes of stack that a call needs. `twin` is a NumPy function with the same arguments, which
+    the default simulator calls in its place.
     """
 
     def __init__(
@@ -86,21 +87,23 @@ class ExternalKernel:
         if re.fullmatch(r"main|core_\d+_\d+", name):
             raise refuse(f"a kernel cannot be named {name!r}, which aiecc uses for a core's own program")
         if not isinstance(source, str | os.PathLike) or "\0" in os.fspath(source):
-            raise refuse(f"the source of kernel {name!r} must be a path, not {source!r}")
+            raise refuse(f"the source of kernel {name!r} must be a path or C++, not {source!r}")
         if not _is_list(flags) or not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
             raise refuse(f"the flags of kernel {name!r} must be a list of strings, not {flags!r}")
         if not _is_list(arguments):
             raise refuse(f"the arguments of kernel {name!r} must be a list of In, Out, InOut and scalar types")
         if not (twin is None or callable(twin)):
             raise refuse(f"the twin of kernel {name!r} must be a function, not {twin!r}")
-        loc = here()
+        loc, text = here(), None
+        if isinstance(source, str) and "{" in source and not source.endswith(_SUFFIXES):
+            source, text = f"{name}.cc", source
         path = (Path(loc.file).parent / source).resolve()
         need = None if stack is None else as_int(stack, "a stack size", least=0)
         if path.suffix not in _SUFFIXES:
             raise refuse(f"the source of kernel {name!r} must end in one of {listed(_SUFFIXES)}, not {path.name!r}")
         if flags and path.suffix == ".o":
             raise refuse(f"{path.name} is already compiled, so kernel {name!r} takes no flags")
-        self._function = External(name, str(path), tuple(flags), need, twin and _Twin(twin, name, loc), loc)
+        self._function = External(name, str(path), tuple(flags), need, twin and _Twin(twin, name, loc), loc, text)
         self._arguments = [_declared(f"argument {i} of kernel {name!r}", a) for i, a in enumerate(arguments, 1)]
 
     def __repr__(self) -> str:

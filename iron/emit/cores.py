@@ -1,6 +1,7 @@
 """The cores' programs as text for aiecc: each main function as MLIR, and the functions that it calls as LLVM IR."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import PurePath
 from string import Template
@@ -16,7 +17,7 @@ from iron.device.tiles import Generation
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir import program as ir
 from iron.ir.diagnostics import DesignError
-from iron.ir.kernel import Call, External, Kernel, Operand, walk
+from iron.ir.kernel import Call, Kernel, Operand, walk
 from iron.ir.physical import CoreImage
 
 KERNELS_FILE = "kernels.ll"
@@ -32,27 +33,38 @@ class Function(NamedTuple):
 
 
 def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
-    declared: dict[str, tuple[Function, External]] = {}
-    names = Identifiers()
-    object_of = cache(lambda source, flags: f"{names.new(PurePath(source).stem)}.o")
+    """The C++ functions that some cores call. One that is called at several shapes is declared with the smallest."""
+    calls: dict[str, list[tuple[Call, Kernel]]] = defaultdict(list)
     for kernel in dict.fromkeys(kernels):
         for call in (stmt for stmt in walk(kernel.body) if isinstance(stmt, Call)):
-            target = object_of(call.function.source, call.function.flags)
-            function = Function(call.function.name, _argument_types(call, kernel), target)
-            first, origin = declared.setdefault(function.name, (function, call.function))
-            if first != function:
-                notes = [(origin.loc, "it is first declared here")]
+            calls[call.function.name].append((call, kernel))
+            if _identity(call) != _identity(first := calls[call.function.name][0][0]):
                 raise DesignError(
-                    f"kernel {function.name!r} is declared in two different ways", call.function.loc, notes
+                    f"kernel {call.function.name!r} is declared in two different ways",
+                    call.function.loc,
+                    [(first.function.loc, "it is first declared here")],
+                    "a name stands for one C function: its shapes and flags may differ, but not its file or its types",
                 )
-    return [function for function, _ in declared.values()]
+    names = Identifiers()
+    object_of = cache(lambda source, text, flags: f"{names.new(PurePath(source).stem)}.o")
+    functions = []
+    for name, uses in calls.items():
+        first = uses[0][0]
+        types = tuple(_argument_type(uses, position) for position in range(len(first.args)))
+        target = object_of(first.function.source, first.function.text, first.function.flags)
+        functions.append(Function(name, types, target))
+    return functions
 
 
-def _argument_types(call: Call, kernel: Kernel) -> tuple[str, ...]:
-    def type_of(buffer: int) -> str:
-        return buffer_type(kernel.buffers[buffer].nbytes, kernel.buffers[buffer].dtype)
+def _identity(call: Call) -> object:
+    return call.function.source, [(isinstance(arg, Operand), arg.dtype) for arg in call.args]
 
-    return tuple(type_of(arg.ref.buffer) if isinstance(arg, Operand) else element_type(arg.dtype) for arg in call.args)
+
+def _argument_type(uses: Sequence[tuple[Call, Kernel]], position: int) -> str:
+    arguments = [(call.args[position], kernel) for call, kernel in uses]
+    sizes = [kernel.buffers[arg.ref.buffer].nbytes for arg, kernel in arguments if isinstance(arg, Operand)]
+    dtype = arguments[0][0].dtype
+    return buffer_type(min(sizes), dtype) if sizes else element_type(dtype)
 
 
 class LinkedFunction(NamedTuple):
@@ -75,6 +87,7 @@ class CoreTexts:
     def __init__(self, cores: Mapping[str, CompiledCore]) -> None:
         self._cores = cores
         self._linked: dict[tuple[object, ...], LinkedFunction] = {}
+        self._declared = {each.name: each.types for each in functions_of(c.signature.kernel for c in cores.values())}
         programs = dict.fromkeys(core.program for core in cores.values())
         self._bodies = {program: self._template(program) for program in programs}
 
@@ -119,4 +132,4 @@ class CoreTexts:
                 self._linked[key] = self._linked[key]._replace(types=types)
             return self._linked[key].symbol
 
-        return Template(render("core.mlir.j2", lines=mlir.select(shielded(program.main), link)))
+        return Template(render("core.mlir.j2", lines=mlir.select(shielded(program.main), link, self._declared)))

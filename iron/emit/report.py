@@ -37,10 +37,13 @@ def unchecked(lowered: Lowered) -> list[str]:
             )
         for number in sorted(kernel.unproven):
             notes.append(f"{kernel.buffers[number].loc}: only the simulator checks that this object is written whole")
-        for function in (function for function in externals(kernel) if function.stack is None):
-            notes.append(
-                f"{function.loc}: the stack was not checked, since kernel {function.name!r} does not state its need"
-            )
+    for compiled in dict.fromkeys(lowered.cores.values()):
+        for function in (function for function in externals(compiled.signature.kernel) if function.stack is None):
+            silent = f"kernel {function.name!r} does not state its need"
+            if not compiled.code.objects:
+                notes.append(f"{function.loc}: the stack was not checked, since {silent}")
+            elif doubt := compiled.code.stack_of(function.name).doubt:
+                notes.append(f"{function.loc}: the stack was not checked, since {doubt}, and {silent}")
     if lowered.state and not lowered.state.marked:
         notes.append(
             f"{lowered.state.holders[0][0]}: this is kept between launches, but no channel is left for the mark "

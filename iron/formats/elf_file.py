@@ -18,7 +18,7 @@ MAGIC = b"\x7fELF"
 _LITTLE_ENDIAN_32 = MAGIC + bytes([1, 1])
 _READS_OF_EACH_BYTE = 24
 _LONGEST_NAME = 1024
-_EXECUTABLE_FLAG = 4
+_WRITABLE_FLAG, _EXECUTABLE_FLAG = 1, 4
 
 
 class Symbol(NamedTuple):
@@ -28,6 +28,7 @@ class Symbol(NamedTuple):
     is_function: bool
     section: int
     """The number of the section that defines it; 0 if none does."""
+    is_global: bool
 
 
 class Relocation(NamedTuple):
@@ -42,7 +43,11 @@ class Section(NamedTuple):
     kind: str
     """As the standard spells it, such as `SHT_PROGBITS`."""
     executable: bool
+    writable: bool
     address: int
+    size: int
+    """In memory. A section of zeros has no data in the file."""
+    alignment: int
     info: int
     data: bytes
     symbols: list[Symbol]
@@ -54,6 +59,7 @@ class Section(NamedTuple):
 class ElfFile(NamedTuple):
     machine: int
     flags: int
+    is_relocatable: bool
     sections: list[Section]
     """In the file's order, so that a section's number is its index."""
 
@@ -87,7 +93,7 @@ def read(data: bytes) -> ElfFile:
         file = ELFFile(_RationedStream(data))
         # pyelftools gives a name in place of each machine number that it knows.
         machine = int.from_bytes(data[18:20], "little")
-        return ElfFile(machine, file["e_flags"], _sections(file, data))
+        return ElfFile(machine, file["e_flags"], file["e_type"] == "ET_REL", _sections(file, data))
     except FormatError:
         raise
     except Exception as error:  # Besides its own errors, it lets through those of Python's arithmetic and streams.
@@ -107,16 +113,27 @@ def _sections(file: ELFFile, data: bytes) -> list[Section]:
 
     sections = []
     for each, size in zip(parsed, sizes, strict=True):
-        executable = bool(each["sh_flags"] & _EXECUTABLE_FLAG)
-        contents = data[each["sh_offset"] : each["sh_offset"] + size]
-        name, kind = _printable(each.name), str(each["sh_type"])
-        section = Section(name, kind, executable, each["sh_addr"], each["sh_info"], contents, [], [], [])
+        section = Section(
+            name=_printable(each.name),
+            kind=str(each["sh_type"]),
+            executable=bool(each["sh_flags"] & _EXECUTABLE_FLAG),
+            writable=bool(each["sh_flags"] & _WRITABLE_FLAG),
+            address=each["sh_addr"],
+            size=each["sh_size"],
+            alignment=each["sh_addralign"],
+            info=each["sh_info"],
+            data=data[each["sh_offset"] : each["sh_offset"] + size],
+            symbols=[],
+            relocations=[],
+            notes=[],
+        )
         if isinstance(each, SymbolTableSection):
             for symbol in each.iter_symbols():
                 home = symbol["st_shndx"] if isinstance(symbol["st_shndx"], int) else 0
                 is_function = symbol["st_info"]["type"] == "STT_FUNC"
+                is_global = symbol["st_info"]["bind"] != "STB_LOCAL"
                 section.symbols.append(
-                    Symbol(_printable(symbol.name), symbol["st_value"], symbol["st_size"], is_function, home)
+                    Symbol(_printable(symbol.name), symbol["st_value"], symbol["st_size"], is_function, home, is_global)
                 )
         elif isinstance(each, NoteSection):
             for note in each.iter_notes():

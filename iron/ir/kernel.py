@@ -204,6 +204,12 @@ class External(Struct, frozen=True):
     stack: int | None
     twin: Callable[..., object] | None
     loc: Loc
+    text: str | None = None
+    """The C++, if it was given as a string. `source` is then the file that it is taken to be."""
+    object_file: bytes | None = None
+    """What Peano made of it, once it is known that our own linker takes it."""
+    obstacle: str | None = None
+    """Otherwise, why not."""
 
 
 class Operand(Struct, frozen=True):
@@ -249,6 +255,8 @@ class Kernel(Struct, frozen=True, eq=False):
     parameters: tuple[Scalar, ...]
     unproven: frozenset[int] = frozenset()
     """Produced objects that the checker could not prove fully written; the simulator watches them."""
+    statics: int | None = None
+    """The buffer that holds the tables and static variables of the C++ kernels that are linked in."""
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -372,6 +380,8 @@ def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, 
 def own_buffers(kernel: Kernel) -> list[int]:
     """The buffers in use that need storage of their own, which a FIFO's objects do not."""
     used = {ref.buffer for stmt in walk(kernel.body) for ref in (*reads(stmt), *writes(stmt))}
+    if kernel.statics is not None:
+        used.add(kernel.statics)
     return sorted(number for number in used if kernel.buffers[number].role is not Role.OBJECT)
 
 

@@ -104,8 +104,9 @@ def _lower_balanced(balanced: Balanced, options: Options) -> Lowered:
 
 
 def _settled(options: Options, graph: Graph) -> Options:
-    """Only Peano compiles C++, and our own image is an xclbin unless the user asks for another."""
-    kernels = "peano" if any(externals(core.kernel) for core in graph.cores.values()) else options.kernels
+    """aiecc links the C++ that we cannot, and our own image is an xclbin unless the user asks for another."""
+    linked = all(function.object_file for core in graph.cores.values() for function in externals(core.kernel))
+    kernels = options.kernels if linked else "peano"
     flow = options.flow or ("xclbin" if kernels == "aie2" else default_flow(graph))
     return replace(options, kernels=kernels, flow=flow)
 

@@ -16,7 +16,7 @@ from iron.formats import txn
 from iron.ir.arguments import KernelArguments
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
-from iron.ir.graph import SEQUENCE_NUMBER
+from iron.ir.graph import SEQUENCE_NUMBER, Graph
 from iron.ir.kernel import externals
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.runtime.arguments import Outputs
@@ -50,7 +50,7 @@ def compile(
     `loop_cores=False` stops the cores after one launch. `flow` says how the program will be loaded.
     `optimize=False` gives every transfer its own descriptor and push. `repeat_chains=True` allows repeated
     chains of iterating descriptors, which no AMD tool uses and which are unconfirmed on silicon.
-    `kernels="peano"` has AMD's tools build the image from the MLIR, as a design with C++ kernels always does.
+    `kernels="peano"` has AMD's tools build the image from the MLIR, as does a design whose C++ we cannot link.
     In our own machine code, `interleave=False` keeps other code out of a loop's prologue and epilogue, and
     `hardware_loops=False` closes every loop with a branch.
     Whatever could not be proved is reported in one `UncheckedWarning`.
@@ -65,9 +65,21 @@ def compile(
         if kernels not in get_args(Kernels):
             raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
         style = Style(interleave=interleave, hardware_loops=hardware_loops)
-        program = Program(lower(design.graph(), Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
+        graph = _with_external_kernels(design.graph(), link=kernels == "aie2")
+        program = Program(lower(graph, Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
         warn_unchecked(f"design {program.name!r}", program.unchecked)
         return program
+
+
+def _with_external_kernels(graph: Graph, link: bool) -> Graph:
+    if not any(externals(core.kernel) for core in graph.cores.values()):
+        return graph
+    from iron.emit.cores import functions_of
+    from iron.toolchain.linking import with_distinct_names, with_objects
+
+    graph = with_distinct_names(graph)
+    functions_of(core.kernel for core in graph.cores.values())  # It refuses two functions of one name.
+    return with_objects(graph) if link else graph
 
 
 class Program:
@@ -81,10 +93,6 @@ class Program:
             name: Entry(lowered, lowered.launches[name], self._launch) for name in names
         }
         self._sessions: dict[str, Session] = {}
-        if kernels := [core.kernel for core in self.design.cores.values() if externals(core.kernel)]:
-            from iron.emit.cores import functions_of
-
-            functions_of(kernels)  # It refuses a C function that is declared in two ways, as no linker could take it.
 
     def __repr__(self) -> str:
         return f"<program {self.name!r} for {self.device}>"
@@ -255,10 +263,13 @@ class Program:
             from iron.runtime.hardware.backend import HardwareBackend
 
             return HardwareBackend(self, name)
-        if name == "vliw":
+        cores = list(self.design.cores.values())
+        if name == "sim":
+            cores = [core for core in cores if any(f.object_file and not f.twin for f in externals(core.kernel))]
+        if name == "vliw" or cores:
             from iron.runtime.image_simulator import ImageBackend
 
-            return ImageBackend(self.design, self.lowered.cores, seed)
+            return ImageBackend(self.design, self.lowered.cores, cores, seed)
         from iron.runtime.simulator import SimulatorBackend
 
         return SimulatorBackend(self.design, self.configuration, seed)

@@ -131,8 +131,11 @@ class ImageMachine(Machine):
             from iron.sim.vliw.actor import CoreActor
 
             isa = instruction_set(self._architecture)
-            self.running[tile] = CoreActor(self.array, tile, isa, self._strict, self._links, self._count_turn)
+            self.running[tile] = CoreActor(self.array, tile, isa, self._is_strict(tile), self._links, self._count_turn)
             self.array.scheduler.wake(self.running[tile])
+
+    def _is_strict(self, tile: Coord) -> bool:
+        return self._strict
 
     def _reset_core(self, tile: Coord) -> None:
         if actor := self.running.pop(tile, None):

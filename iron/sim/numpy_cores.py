@@ -190,7 +190,7 @@ class NumpyCore(Actor):
             raise SimulationError(
                 f"external kernel {function.name!r} has no NumPy twin, so the simulator cannot run it",
                 call.loc,
-                [(function.loc, "it is declared here")],
+                [(function.loc, function.obstacle or "it is declared here")],
                 "give it twin=, a Python function with the same arguments that writes its outputs in place",
             )
         pairs = list(zip(call.args, values, strict=True))

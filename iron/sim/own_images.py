@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from iron.codegen.cores import CompiledCore
+from iron.codegen.machine.core import KERNELS
 from iron.codegen.main_function import function_names
 from iron.device.tiles import PROGRAM_BYTES, Coord
 from iron.emit.image import image_pdi
@@ -18,10 +19,18 @@ from iron.sim.vliw.errors import CoreFault
 
 
 class OwnImageMachine(ImageMachine):
-    """Holds the code to a compiler's rules. A core that has no machine code of ours runs in NumPy beside the others."""
+    """Holds the code to a compiler's rules. A core that is not chosen, or has no whole code, runs in NumPy."""
 
-    def __init__(self, design: PhysicalDesign, compiled: Mapping[str, CompiledCore], seed: int | None) -> None:
-        self._in_numpy = _without_code(design, compiled)
+    def __init__(
+        self,
+        design: PhysicalDesign,
+        compiled: Mapping[str, CompiledCore],
+        chosen: Sequence[CoreImage],
+        seed: int | None,
+    ) -> None:
+        cores, on_instructions = design.cores.values(), _with_cascades(design, chosen)
+        others = [core for core in cores if core not in on_instructions or not _has_code(core, compiled[core.name])]
+        self._in_numpy = _with_cascades(design, others)
         self._images = {core.tile: core for core in design.cores.values() if core not in self._in_numpy}
         self._compiled = {tile: compiled[core.name] for tile, core in self._images.items()}
         self._resting: dict[Coord, Stmt | None] = {}
@@ -34,6 +43,10 @@ class OwnImageMachine(ImageMachine):
         super()._start(configuration)
         self._run_in_numpy(self._in_numpy)
         self._resting = {tile: self._statement(actor) for tile, actor in self.running.items()}
+
+    def _is_strict(self, tile: Coord) -> bool:
+        """Peano's code may rely on more than ours does, such as reading past the end of a buffer."""
+        return self._compiled[tile].code.objects is None
 
     def unfinished_cores(self) -> list[str]:
         """A core that loops runs on into its next body, so it has finished when it waits where it first waited."""
@@ -61,6 +74,12 @@ class OwnImageMachine(ImageMachine):
         super()._count_turn(actor, cycles)
 
     def _explain(self, fault: CoreFault) -> SimulationError:
+        code = self._compiled[fault.tile].code
+        if code.objects and fault.address >= code.addresses[KERNELS]:
+            offset = fault.address - code.addresses[KERNELS]
+            inside = [each.name for each in code.objects.functions if 0 <= offset - each.value < each.size]
+            notes = [(None, f"that is in the C++ function {name}") for name in inside]
+            return SimulationError(str(fault), self._images[fault.tile].loc, notes)
         hint = "this is a fault in iron's code generator; backend='sim' does not use that code"
         return SimulationError(str(fault), self._line(fault.tile, fault.address), hint=hint)
 
@@ -78,14 +97,16 @@ class OwnImageMachine(ImageMachine):
         return self._images[tile].loc
 
 
-def _without_code(design: PhysicalDesign, compiled: Mapping[str, CompiledCore]) -> list[CoreImage]:
-    """Cores that call C++, or that only Peano's code fits in; and all that a cascade joins them to."""
-    by_tile = {core.tile: core for core in design.cores.values()}
-    cores = [
-        core
-        for name, core in design.cores.items()
-        if externals(core.kernel) or compiled[name].code.size > PROGRAM_BYTES or compiled[name].code.stack > core.stack
-    ]
-    for core in cores:
-        cores += [by_tile[tile] for tile in core.cascade if tile and by_tile[tile] not in cores]
-    return cores
+def _has_code(core: CoreImage, compiled: CompiledCore) -> bool:
+    """Not if it calls C++ that is left to aiecc, or if only Peano's code fits in it."""
+    if externals(core.kernel) and not compiled.code.objects:
+        return False
+    return compiled.code.size <= PROGRAM_BYTES and compiled.code.stack <= core.stack
+
+
+def _with_cascades(design: PhysicalDesign, cores: Sequence[CoreImage]) -> list[CoreImage]:
+    """Some cores, and all that a cascade joins them to. Those must run in the same way."""
+    by_tile, joined = {core.tile: core for core in design.cores.values()}, list(cores)
+    for core in joined:
+        joined += [by_tile[tile] for tile in core.cascade if tile and by_tile[tile] not in joined]
+    return joined

@@ -31,7 +31,7 @@ def _aiecc(
     design: PhysicalDesign, files: Mapping[str, bytes], flags: list[str], output: str, packer: object = None
 ) -> Path:
     """`packer` identifies any other tool that aiecc will run."""
-    aiecc, compilers = tools.find("aiecc"), [tools.peano()] if design.cores else []
+    aiecc, compilers = _find_aiecc(design), [tools.peano()] if design.cores else []
     settings = flags, [(tools.version(tool), tools.stamp(tool)) for tool in (aiecc, *compilers)], packer
     options = ["--no-progress", f"-j{os.cpu_count() or 1}", *(f"--peano={tool.parents[1]}" for tool in compilers)]
 
@@ -45,6 +45,15 @@ def _aiecc(
             raise aiecc_failure(design, declarations(design), files["aie.mlir"].decode(), printed)
 
     return cached({**files, **kernel_objects(design)}, settings, [output], make)[output]
+
+
+def _find_aiecc(design: PhysicalDesign) -> Path:
+    """If it is missing, say also why a design with C++ kernels needs it."""
+    try:
+        return tools.find("aiecc")
+    except tools.MissingTool as error:
+        notes = [(function.loc, function.obstacle) for function in declarations(design).values() if function.obstacle]
+        raise tools.MissingTool(error.message, notes=notes[:1], hint=error.hint) from None
 
 
 def _check(core: CoreImage, linked: bytes, must_be_whole: bool) -> None:

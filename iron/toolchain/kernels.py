@@ -4,6 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from iron.device.tiles import Generation
 from iron.emit.cores import functions_of
 from iron.ir.kernel import External, externals
 from iron.ir.physical import PhysicalDesign
@@ -11,7 +12,6 @@ from iron.toolchain import tools
 from iron.toolchain.cache import cached
 from iron.toolchain.failures import excerpt
 
-_TARGETS = {"npu1": "aie2-none-unknown-elf", "npu2": "aie2p-none-unknown-elf"}
 # The second definition keeps aie_api from including a header that only Vitis has.
 _FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-D__AIE_API_AIE_ADF_HPP__")
 _QUIET = ("-Wno-parentheses", "-Wno-attributes", "-Wno-macro-redefined", "-Wno-empty-body")
@@ -23,26 +23,31 @@ def declarations(design: PhysicalDesign) -> dict[str, External]:
 
 def kernel_objects(design: PhysicalDesign) -> dict[str, bytes]:
     """The object files that the MLIR names."""
-    declared, target = declarations(design), _TARGETS[design.graph.device.generation.name]
+    declared, generation = declarations(design), design.graph.device.generation
     functions = functions_of(core.kernel for core in design.cores.values())
     sources = {function.object: declared[function.name] for function in functions if function.name in declared}
-    return {name: _object(function, target) for name, function in sources.items()}
+    return {name: object_file(function, generation) for name, function in sources.items()}
 
 
-def _object(function: External, target: str) -> bytes:
+def object_file(function: External, generation: Generation) -> bytes:
+    """What Peano makes of a kernel's source, or the object itself if that was given."""
     source = Path(function.source)
-    if not source.is_file():
+    if function.text is None and not source.is_file():
         hint = "a relative path starts at the file that declares the kernel"
         raise tools.ToolError(
             f"kernel {function.name!r} is in {source}, and there is no such file", function.loc, (), hint
         )
     if source.suffix == ".o":
         return source.read_bytes()
-    compiler = tools.peano()
-    flags = [f"--target={target}", *_FLAGS, *_QUIET, f"-I{tools.aie_headers()}", *function.flags]
+    compiler, headers = tools.peano(), tools.aie_headers()
+    flags = [f"--target={generation.architecture}-none-unknown-elf", *_FLAGS, *_QUIET]
+    flags += [f"-I{headers}", *function.flags] if headers else function.flags
+    # C++ that was given as a string comes on standard input, so its includes start at the working directory.
+    reading: list[str | Path] = [source] if function.text is None else ["-x", "c++", "-"]
 
     def compile_to(mode: str, name: str, directory: Path) -> None:
-        succeeded, output = tools.run([compiler, *flags, mode, source, "-o", directory / name], source.parent)
+        command: list[str | Path] = [compiler, *flags, mode, *reading, "-o", directory / name]
+        succeeded, output = tools.run(command, source.parent, function.text or "")
         if not succeeded:
             raise tools.ToolError(f"Peano cannot compile kernel {function.name!r}", function.loc, excerpt(output))
 

@@ -62,16 +62,18 @@ def peano() -> Path:
     return Path(path)
 
 
-def aie_headers() -> Path:
-    """Where aie_api/ and aie_kernels/ are."""
-    return (_installed("MLIR_AIE_INSTALL_DIR", "mlir_aie") or find("aiecc").resolve().parents[1]) / "include"
+def aie_headers() -> Path | None:
+    """Where aie_api/ and aie_kernels/ are, if mlir-aie is installed."""
+    if root := _installed("MLIR_AIE_INSTALL_DIR", "mlir_aie"):
+        return root / "include"
+    return Path(aiecc).resolve().parents[1] / "include" if (aiecc := shutil.which("aiecc")) else None
 
 
-def run(command: Sequence[str | Path], directory: Path | None = None) -> tuple[bool, str]:
-    """Whether a tool succeeded, and all that it printed."""
+def run(command: Sequence[str | Path], directory: Path | None = None, text: str = "") -> tuple[bool, str]:
+    """Whether a tool succeeded, and all that it printed. `text` is its standard input."""
     try:
         result = subprocess.run(
-            command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command, cwd=directory, input=text.encode(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
     except OSError as error:
         raise ToolError(

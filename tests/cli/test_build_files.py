@@ -72,11 +72,11 @@ def test_the_header_patches_the_code_beside_it_any_number_of_times(build):
     assert code == iron.compile(window()).sequence().control_code_for(first=5, count=8)
 
 
-def test_a_function_at_two_widths_is_refused_by_compile():
+def test_a_function_with_two_types_of_element_is_refused_by_compile():
     with Design("widths") as design:
-        fifos = [ObjectFifo(name, (size,), I32) for name, size in (("narrow", 4), ("wide", 8))]
+        fifos = [ObjectFifo(name, (4,), dtype) for name, dtype in (("narrow", np.int16), ("wide", I32))]
         for fifo in fifos:
-            kernel = iron.ExternalKernel("fill", "fill.cc", [iron.Out(fifo.shape, I32)])  # here
+            kernel = iron.ExternalKernel("fill", "fill.cc", [iron.Out(fifo.shape, fifo.dtype)])  # here
 
             @core
             def work():
@@ -84,6 +84,6 @@ def test_a_function_at_two_widths_is_refused_by_compile():
                     kernel(y)
 
             with runtime_sequence():
-                fifo.drain(design.output(fifo.name, fifo.shape, I32))
+                fifo.drain(design.output(fifo.name, fifo.shape, fifo.dtype))
     with refused("'fill' is declared in two different ways"):
         iron.compile(design)

@@ -13,32 +13,58 @@ from msgspec.structs import replace
 
 from iron.codegen.machine import cycles
 from iron.codegen.machine.cache import routine_of
+from iron.codegen.machine.objects.linking import STATICS, LinkedObjects
+from iron.codegen.machine.objects.stack import Function as Frame
+from iron.codegen.machine.objects.stack import StackUse, stack_uses
 from iron.codegen.machine.routine import Routine
 from iron.codegen.machine.style import Style
-from iron.codegen.machine.symbols import Relocation
+from iron.codegen.machine.symbols import Relocation, Symbol
 from iron.device.isa import instruction_set
 from iron.device.tiles import Generation
+from iron.formats.core_elf import Text
 from iron.ir.program import CoreProgram, Function
 
 __all__ = ["MAIN", "CoreCode", "Style", "compile_core", "compile_function"]
 
 MAIN = "main"
+KERNELS = "kernels"
+"""The routine that holds all of a core's C++."""
 
 
 class CoreCode:
     """The routines of one core, one after another. Main is at address 0, and begins with the start-up code."""
 
-    def __init__(self, routines: Mapping[str, Routine]) -> None:
-        self.routines = routines
+    def __init__(self, routines: Mapping[str, Routine], objects: LinkedObjects | None = None) -> None:
+        if objects:
+            routines = {**routines, KERNELS: objects.routine}
+        self.routines, self.objects = routines, objects
         sizes = [routine.size for routine in routines.values()]
         self.addresses = dict(zip(routines, accumulate(sizes, initial=0), strict=False))
         self.size = sum(sizes)
         """In bytes. It may be more than a core holds."""
         self.stack = next(iter(routines.values())).stack
-        """The bytes at the start of the core's own memory that the deepest chain of calls takes."""
+        """The bytes at the start of the core's own memory that the deepest chain of our own routines takes."""
+
+    def entry_of(self, kernel: str) -> int:
+        """The address of a C++ kernel that is linked in."""
+        return self.addresses[KERNELS] + self.routines[KERNELS].labels[kernel]
+
+    def stack_of(self, kernel: str) -> StackUse:
+        """What a call of a C++ kernel that is linked in needs."""
+        unnamed = StackUse((), f"its object does not say where {kernel} ends")
+        return self._stack_uses.get(self.entry_of(kernel), unnamed)
+
+    def static_data(self, address: int) -> bytes:
+        """What the buffer of the C++ kernels' static data starts as, if the core sees it at this address."""
+        assert self.objects
+        data = bytearray(self.objects.data)
+        for relocation in self.objects.data_relocations:
+            symbol = relocation.symbol
+            relocation.apply(data, 0, address if symbol.name == STATICS else self._address_of(symbol, KERNELS))
+        return bytes(data)
 
     def link(self, symbols: Mapping[str, int]) -> bytes:
-        """The program, given the addresses of buffers and C++ functions and the numbers of locks for this core."""
+        """The program, given the addresses of buffers and the numbers of locks for this core."""
         code = bytearray(self._with_jumps)
         for start, relocation in self._open_relocations:
             relocation.apply(code, start, symbols[relocation.symbol.name])
@@ -61,14 +87,31 @@ class CoreCode:
     def _with_jumps(self) -> bytes:
         code = bytearray(b"".join(routine.code for routine in self.routines.values()))
         for name, routine in self.routines.items():
-            start = self.addresses[name]
             for relocation in routine.relocations:
-                symbol = relocation.symbol
-                if symbol.kind == "label":
-                    relocation.apply(code, start, start + routine.labels[symbol.name])
-                elif symbol.kind == "function":
-                    relocation.apply(code, start, self.addresses[symbol.name])
+                if self._is_in_the_code(relocation.symbol):
+                    relocation.apply(code, self.addresses[name], self._address_of(relocation.symbol, name))
         return bytes(code)
+
+    def _is_in_the_code(self, symbol: Symbol) -> bool:
+        return symbol.kind in ("label", "function") or (symbol.kind == "external" and self.objects is not None)
+
+    def _address_of(self, symbol: Symbol, routine: str) -> int:
+        """Of a place in the code, which `routine` names."""
+        if symbol.kind == "label":
+            return self.addresses[routine] + self.routines[routine].labels[symbol.name]
+        return self.addresses[symbol.name] if symbol.kind == "function" else self.entry_of(symbol.name)
+
+    @cached_property
+    def _stack_uses(self) -> Mapping[int, StackUse]:
+        assert self.objects
+        start, routine = self.addresses[KERNELS], self.objects.routine
+        functions = [symbol._replace(value=start + symbol.value) for symbol in self.objects.functions]
+        text = Text(KERNELS, start, self._with_jumps[start:], functions)
+        ours = {
+            self.addresses[name]: StackUse((Frame(name, self.routines[name].stack, frozenset(), frozenset(), None),))
+            for name in self.objects.runtime
+        }
+        return stack_uses(instruction_set(routine.architecture), [text], ours)
 
     @cached_property
     def _open_relocations(self) -> list[tuple[int, Relocation]]:
@@ -76,7 +119,7 @@ class CoreCode:
             (self.addresses[name], relocation)
             for name, routine in self.routines.items()
             for relocation in routine.relocations
-            if relocation.symbol.kind in ("buffer", "lock", "external")
+            if not self._is_in_the_code(relocation.symbol)
         ]
 
     def _listing(self, name: str, code: bytes) -> Iterator[str]:
@@ -102,8 +145,10 @@ def compile_function(function: Function, generation: Generation, style: Style) -
     return routine_of(function, generation.architecture, style, False)
 
 
-def compile_core(program: CoreProgram, generation: Generation, style: Style) -> CoreCode:
-    """Compile main and all that it calls."""
+def compile_core(
+    program: CoreProgram, generation: Generation, style: Style, objects: LinkedObjects | None = None
+) -> CoreCode:
+    """Compile main and all that it calls. Without `objects`, the addresses of C++ kernels are left open."""
     routines: dict[str, Routine] = {}
 
     def complete(name: str) -> Routine:
@@ -118,4 +163,6 @@ def compile_core(program: CoreProgram, generation: Generation, style: Style) -> 
             routines[name] = replace(routine, stack=routine.frame + deepest, cycles=total)
         return routines[name]
 
-    return CoreCode({MAIN: complete(MAIN)} | routines)
+    for name in objects.runtime if objects else ():
+        complete(name)
+    return CoreCode({MAIN: complete(MAIN)} | routines, objects)

@@ -4,7 +4,7 @@ Every scalar is an i32. aiecc turns `arith.shrsi` into an instruction that round
 shift is spelled with others. A core's own buffers and locks are written as `$symbol`, for the caller to fill in.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -55,15 +55,16 @@ class _Memref(NamedTuple):
     type: str
 
 
-def select(main: ir.Function, linker: Linker) -> list[Line]:
-    selector = _Selector(linker)
+def select(main: ir.Function, linker: Linker, declared: Mapping[str, Sequence[str]]) -> list[Line]:
+    """`declared` has the types of the arguments of each C++ function."""
+    selector = _Selector(linker, declared)
     body = selector.block(main.body)
     return selector.constants + body
 
 
 class _Selector:
-    def __init__(self, linker: Linker) -> None:
-        self.linker = linker
+    def __init__(self, linker: Linker, declared: Mapping[str, Sequence[str]]) -> None:
+        self.linker, self.declared = linker, declared
         self.constants: list[Line] = []
         self._constant_names: dict[tuple[object, str], str] = {}
         self._lines: list[Line] = []
@@ -134,8 +135,9 @@ class _Selector:
             case ir.Call():
                 self._call(step)
             case ir.ExternalCall(function, arguments):
-                typed = [self._external_argument(argument) for argument in arguments]
-                self._do("call", function, [name for name, _ in typed], *(kind for _, kind in typed))
+                pairs = zip(arguments, self.declared[function], strict=True)
+                names = [self._external_argument(argument, kind) for argument, kind in pairs]
+                self._do("call", function, names, *self.declared[function])
             case ir.Point():
                 self._point(step)
             case ir.Lock(action, lock, units):
@@ -247,12 +249,13 @@ class _Selector:
         symbol = self.linker(call.function, tuple(types))
         self._lines.append(Line("call", self._define(call.results), symbol, tuple(operands), tuple(types)))
 
-    def _external_argument(self, argument: int | ir.TypedScalar) -> tuple[str, str]:
+    def _external_argument(self, argument: int | ir.TypedScalar, kind: str) -> str:
         if isinstance(argument, int):
-            return self._memrefs[argument].name, self._memrefs[argument].type
+            name, _, own = self._memrefs[argument]
+            return name if own == kind else self._value("shorten", "", [name], own, kind)
         words = self._get(*argument.words)
         if argument.dtype != INT64:
-            return self._typed(words[0], argument.dtype), element_type(argument.dtype)
+            return self._typed(words[0], argument.dtype)
         low, high = (self._convert("arith.extui", word, "i32", "i64") for word in words)
         upper = self._op("arith.shli", high, self._constant(32, "i64"), kind="i64")
-        return self._op("arith.ori", low, upper, kind="i64"), "i64"
+        return self._op("arith.ori", low, upper, kind="i64")

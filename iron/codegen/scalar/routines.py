@@ -12,17 +12,24 @@ MAKERS: dict[str, Callable[[Target], Function]] = {}
 """For each routine, what makes its function."""
 
 
+def define(name: str, definition: Definition) -> None:
+    """Make a routine of a function on words."""
+
+    def make(target: Target) -> Function:
+        writer = Writer()
+        arguments = tuple(writer.fresh() for _ in signature(definition).parameters)
+        returned = tuple(writer.value(word) for word in definition(*(Word(writer, arg) for arg in arguments)))
+        return Function(0, arguments, None, writer.finish(returned), ordered=False, results=returned)
+
+    MAKERS[name] = make
+
+
 def routine(results: int = 1) -> Callable[[Definition], Definition]:
     """Turns a function on words into a routine. Calling it then writes a call, or with constants gives constants."""
 
     def register(definition: Definition) -> Definition:
         name = definition.__name__.strip("_")
-
-        def make(target: Target) -> Function:
-            writer = Writer()
-            arguments = tuple(writer.fresh() for _ in signature(definition).parameters)
-            returned = tuple(writer.value(word) for word in definition(*(Word(writer, arg) for arg in arguments)))
-            return Function(0, arguments, None, writer.finish(returned), ordered=False, results=returned)
+        define(name, definition)
 
         @wraps(definition)
         def call(*args: Word) -> Sequence[Word]:
@@ -30,7 +37,6 @@ def routine(results: int = 1) -> Callable[[Definition], Definition]:
                 return definition(*args)
             return args[0].writer.call(name, args, results)
 
-        MAKERS[name] = make
         return call
 
     return register

@@ -1,8 +1,10 @@
 """From a wired design and its cores' programs to a physical design: addresses, and the descriptors that use them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from iron.device.tiles import MEM, SHIM, Coord
+from msgspec.structs import replace
+
+from iron.device.tiles import MEM, SHIM, Coord, core_address
 from iron.ir.connection import Terminal
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import End
@@ -31,6 +33,7 @@ def allocate(wired: Wired, cores: CorePrograms) -> PhysicalDesign:
 
     packets = {name: c.fifos.index(name) for c in streams if c.bundle.packets for name in c.fifos}
     shims = {end.port: a.channel for t, a in assignments.items() if t.kind is SHIM for end in t.ends}
+    memory = {**memory, **dict(_static_data(placed, cores, memory))}
     binder = _Binder(placed, memory, wired.locks, packets)
     programs = [binder.dma_program(t, assignment) for t, assignment in assignments.items() if t.kind is not SHIM]
     return PhysicalDesign(
@@ -45,6 +48,15 @@ def allocate(wired: Wired, cores: CorePrograms) -> PhysicalDesign:
         shims=shims,
         packets=packets,
     )
+
+
+def _static_data(placed: Placed, cores: CorePrograms, memory: Memory) -> Iterator[tuple[Private, Storage]]:
+    """The data of C++ kernels may hold addresses, which are known only now."""
+    for name, core in cores.items():
+        if (number := core.signature.kernel.statics) is not None:
+            storage = memory[Private(name, number)]
+            data = core.code.static_data(core_address(placed.tile_of(name), storage.tile, storage.address))
+            yield Private(name, number), replace(storage, init=data.ljust(storage.nbytes, b"\0"))
 
 
 class _Binder:

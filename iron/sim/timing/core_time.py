@@ -57,7 +57,7 @@ def timed_cores(
             continue
         ports = frozenset(port for port, binding in enumerate(core.ports) if launch.counts[binding.fifo] is not None)
         if (compiled[name], ports) not in codes:
-            codes[compiled[name], ports] = IssuedCode(compiled[name], ports, values, costs, external_cycles)
+            codes[compiled[name], ports] = IssuedCode(compiled[name], core, ports, values, costs, external_cycles)
         code = codes[compiled[name], ports]
         key = code, tuple(bank_layout(core).items())
         if key not in scripts:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import assert_never
 
+import numpy as np
 from msgspec.structs import replace
 
 from iron.check.outline import Control, Item, ScriptWriter, TooIrregular
@@ -22,7 +23,9 @@ from iron.dataflow.script import Activity, Script, Spend
 from iron.device.tiles import CASCADE_BYTES
 from iron.ir import kernel
 from iron.ir.affine import Affine
-from iron.ir.kernel import Acquire, Call, Loop, Release, Stmt, Store, When
+from iron.ir.arithmetic import evaluate
+from iron.ir.kernel import Acquire, Call, Expr, IndexValue, Loop, Operand, Release, Scalar, Stmt, Store, When, nodes
+from iron.ir.physical import CoreImage
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.work import Work, cycles_at_peak_rates, total, work_of
 
@@ -59,12 +62,17 @@ class IssuedCode:
     def __init__(
         self,
         compiled: CompiledCore,
+        image: CoreImage,
         ports: Collection[int],
         values: Mapping[str, float],
         costs: Costs,
         external_cycles: Mapping[str, int],
     ) -> None:
-        """Only `ports` are waited for. `values` are the parameters that are known, by variable name."""
+        """Only `ports` are waited for. `values` are the parameters that are known, by variable name.
+
+        C++ kernels are timed at the addresses of `image`, one of the cores that run this code.
+        """
+        self._compiled, self._image = compiled, image
         self._routines, self._signature = compiled.code.routines, compiled.signature
         self._kernel, self._ports, self._costs = compiled.signature.kernel, ports, costs
         self._external_cycles, self._scalars = external_cycles, Scalars(self._kernel)
@@ -100,7 +108,7 @@ class IssuedCode:
                 case Run():
                     items.append(self._straight([step], ()))
                 case Called():
-                    items.append(self._call(step))
+                    items.append(self._call(step, loops))
                 case Wait():
                     items += self._wait(step)
                 case Repeated() | Conditional():
@@ -128,22 +136,41 @@ class IssuedCode:
                 pieces.append(self._straight(self._routines[step.function].timeline, arguments).times(times))
         return joined(pieces)
 
-    def _call(self, step: Called) -> Issue:
+    def _call(self, step: Called, loops: Mapping[str, int]) -> Issue:
         stmt = self._source(step)
         if isinstance(stmt, Call) and step.external:
-            return Issue(self._cycles_of_external(stmt), COMPUTE)
+            return Issue(self._cycles_of_external(stmt, loops), COMPUTE)
         if isinstance(stmt, Loop):
             stmt = as_one_statement(stmt, self._kernel.buffers)
         piece = self._straight([step], ())
         return replace(piece, work=work_of(stmt, self._costs)) if isinstance(stmt, Store) else piece
 
-    def _cycles_of_external(self, call: Call) -> int:
+    def _cycles_of_external(self, call: Call, loops: Mapping[str, int]) -> int:
         name, loc = call.function.name, call.function.loc
         if name in self._external_cycles:
             return self._external_cycles[name]
+        if self._compiled.code.objects:
+            from iron.sim.timing.linked_calls import cycles_of_call  # The instruction simulator is slow to import.
+
+            scalars = [self._argument(arg, call, loops) for arg in call.args if not isinstance(arg, Operand)]
+            if (cycles := cycles_of_call(self._compiled, self._image, call, scalars)) is not None:
+                self.assumptions.append(f"{loc}: kernel {name!r} takes as long on any data as it does on zeros")
+                return cycles
         self.uses_peak_rates = True
         self.assumptions.append(f"{loc}: external kernel {name!r} only reads and writes its arguments, once")
         return cycles_at_peak_rates(call, self._costs)
+
+    def _argument(self, expr: Expr, call: Call, loops: Mapping[str, int]) -> np.generic:
+        """The value of a scalar argument, on the middle trip of each loop."""
+        names = [node.name for node in nodes(expr) if isinstance(node, Scalar)]
+        names += [name for node in nodes(expr) if isinstance(node, IndexValue) for name in node.index.variables()]
+        try:
+            value = evaluate(expr, self._scalars.extend({**self._values, **loops}, names))
+        except KeyError:
+            self.assumptions.append(f"{call.loc}: an argument that is not known here is taken to be 0")
+            value = 0
+        scalar: np.generic = expr.dtype.type(value)
+        return scalar
 
     def _wait(self, step: Wait) -> list[Item]:
         if step.action in ("get", "put"):
