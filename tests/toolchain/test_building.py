@@ -68,7 +68,8 @@ def test_the_tools_get_their_flags_and_paths_as_single_words(build, tools, devic
 def test_each_flow_leaves_only_its_own_files(build, tools):
     def files(*options):
         assert build(*options)[0] == 0
-        return {path.name for path in Path("build").iterdir()} - {"aie.mlir", "config.bin", "insts.bin", "kernels.ll"}
+        always = {".iron-build", "aie.mlir", "config.bin", "insts.bin", "kernels.ll"}
+        return {path.name for path in Path("build").iterdir()} - always
 
     assert files("--xclbin", "--logical", "--cdo") == {"aie.xclbin", "logical.mlir", "config.cdo"}
     assert files("--elf") == {"aie.elf"}

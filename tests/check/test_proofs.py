@@ -218,7 +218,7 @@ def test_traffic_that_depends_on_data_is_left_to_the_simulator():
 
     program = with_core(body, drains=2)
     assert "how often core 'work' uses FIFO 'ys' depends on data" in program.report
-    with pytest.raises(iron.Hang, match="(?s)test_checks.py.*drain of 'ys'.*core 'work' has finished"):
+    with pytest.raises(iron.Hang, match="(?s)test_proofs.py.*drain of 'ys'.*core 'work' has finished"):
         program.run(xs=flags(1, 0, 0, 0))
     with pytest.raises(iron.SimulationError, match="(?s)leaves objects.*ys"):
         program.run(xs=flags(1, 2, 3, 0))

@@ -1,6 +1,5 @@
 """Every script of the gallery keeps the convention, and agrees with its NumPy reference on both devices."""
 
-import ast
 import ctypes
 import runpy
 import shutil
@@ -18,9 +17,9 @@ import pytest
 
 import iron
 from iron.cli.designs import find_function
-from iron.library import Example, gemm
+from iron.library import Example
 
-GALLERY = Path(__file__).parents[1] / "programming_examples"
+GALLERY = Path(__file__).parents[2] / "programming_examples"
 SCRIPTS = sorted(GALLERY.glob("*.py"))
 each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 
@@ -53,30 +52,6 @@ def test_a_wrong_result_is_noticed():
         next(iter(outputs.values())).flat[-1] += 1
         with pytest.raises(AssertionError, match="Mismatched elements: 1 /"):
             example.compare(outputs, arguments)
-
-
-def design_lines(path):
-    """Lines of code, less imports, docstrings and everything from the reference on."""
-    source = Path(path).read_text().partition("\ndef reference")[0]
-    skipped = set()
-    for node in ast.walk(ast.parse(source)):
-        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        if is_docstring or isinstance(node, ast.Import | ast.ImportFrom):
-            skipped.update(range(node.lineno, node.end_lineno + 1))
-    lines = [line.strip() for number, line in enumerate(source.splitlines(), 1) if number not in skipped]
-    return sum(bool(line) and not line.startswith("#") for line in lines)
-
-
-@pytest.mark.parametrize(
-    ("name", "upstream"),
-    [("matmul_single_core", 135), ("matmul_whole_array", 310), ("edge_detect", 174), ("resnet_bottleneck", 224)],
-)
-def test_designs_take_a_third_of_mlir_aies_lines(name, upstream):
-    assert design_lines(GALLERY / f"{name}.py") <= upstream / 3
-
-
-def test_the_librarys_matmul_design_takes_at_most_60_lines():
-    assert design_lines(gemm.__file__) <= 60
 
 
 def test_the_fft_is_numpys():

@@ -12,7 +12,7 @@ from iron.device.tiles import DEVICES, WORD
 from iron.emit.mlir import module_names
 from iron.formats import cdo, txn
 
-CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
+CASES = Path(__file__).resolve().parents[3] / "shared" / "cases"
 needs_cases = pytest.mark.skipif(not CASES.is_dir(), reason=f"the outside test data is not at {CASES}")
 needs_aiecc = pytest.mark.skipif(not shutil.which("aiecc"), reason="aiecc (mlir-aie 3ca0193ce) is not on PATH")
 

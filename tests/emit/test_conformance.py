@@ -22,7 +22,7 @@ from iron.ir.diagnostics import FitError
 from iron.library import Example
 
 SEEDS = range(int(os.environ.get("IRON_CONFORMANCE", 6)))
-SCRIPTS = sorted((Path(__file__).parents[1] / "programming_examples").glob("*.py"))
+SCRIPTS = sorted((Path(__file__).parents[2] / "programming_examples").glob("*.py"))
 both_devices = pytest.mark.parametrize("device", ["npu1", "npu2"])
 
 
