@@ -7,7 +7,6 @@ import iron
 from iron.cli.values import assignments, parse_value
 from iron.ir.diagnostics import IronError, listed
 from iron.ir.dtypes import is_float
-from iron.ir.graph import SEQUENCE_NUMBER
 
 
 def add_parameter_option(parser: argparse.ArgumentParser, help: str) -> None:
@@ -17,7 +16,7 @@ def add_parameter_option(parser: argparse.ArgumentParser, help: str) -> None:
 
 def parse_parameters(program: "iron.Program", options: Sequence[str]) -> dict[str, object]:
     """The values of the `-P` options, as numbers. A launch checks their ranges."""
-    declared = {name: decl for name, decl in program.design.graph.parameters.items() if name != SEQUENCE_NUMBER}
+    declared = program.design.graph.given_parameters
     texts = assignments(options, "-P")
     if unknown := texts.keys() - declared.keys():
         raise IronError(

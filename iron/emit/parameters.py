@@ -6,9 +6,11 @@ from types import SimpleNamespace as Row
 from iron.codegen.mlir.types import element_type
 from iron.emit.control_code import ControlCode
 from iron.emit.text import Identifiers, one_line, render
+from iron.ir.affine import PARAMETER
 from iron.ir.control import ParameterPlan, Slot
 from iron.ir.dtypes import BF16, F32, limits_of
 from iron.ir.graph import Graph, ParameterDecl
+from iron.lowering.graph.formulas import formula_text
 
 
 def params_txt(plan: ParameterPlan) -> str:
@@ -33,8 +35,15 @@ def cpp_header(
     sets words and does not add to them, so it does not matter whether the code was patched before.
     """
     names = Identifiers()
-    declared = dict.fromkeys(slot.parameter for slot in plan.slots)
-    fields = {decl.name: _field(decl, plan, names) for decl in declared}
+    needed = {slot.parameter.name for slot in plan.slots}
+    for formula in (slot.parameter.formula for slot in plan.slots if slot.parameter.formula):
+        needed |= {variable.removeprefix(PARAMETER) for variable in formula.variables()}
+    fields = {name: _field(decl, names) for name, decl in graph.given_parameters.items() if name in needed}
+
+    def value_of(name: str) -> str:
+        formula = graph.parameters[name].formula
+        return formula_text(formula, value_of) if formula else f"std::int64_t{{p.{fields[name].name}}}"
+
     indexing = sorted({number for code in codes.values() for number in _index_tensors(code)})
     tensors = {number: names.new(f"t_{graph.tensors[number].name}") for number in indexing}
     sequences = [
@@ -54,7 +63,12 @@ def cpp_header(
         title=one_line(repr(graph.name)),
         namespace=names.new(f"iron_{graph.name}"),
         fields=fields.values(),
-        slots=[(fields[slot.parameter.name].name, slot, (1 << slot.bits) - 1) for slot in plan.slots],
+        slots=[
+            (fields[slot.parameter.name].name if slot.use == "core" else value_of(slot.parameter.name), slot)
+            for slot in plan.slots
+        ],
+        granules=[(value_of(name), granule) for name, granule in plan.granules.items()],
+        has_formulas=any(slot.parameter.formula for slot in plan.slots),
         fixed=[pair for pair in sequences[0].fixed if all(pair in each.fixed for each in sequences)],
         scratchpad=plan.scratchpad,
         has_indices=bool(indexing),
@@ -66,7 +80,7 @@ def _index_tensors(code: ControlCode) -> list[int]:
     return sorted({element.tensor for element, _ in code.program.indices})
 
 
-def _field(decl: ParameterDecl, plan: ParameterPlan, names: Identifiers) -> Row:
+def _field(decl: ParameterDecl, names: Identifiers) -> Row:
     title, c_type = one_line(repr(decl.name)), f"std::{decl.dtype}_t"
     if decl.dtype == BF16:
         title, c_type = f"{title}, as the bits of a bfloat16", "std::uint16_t"
@@ -77,5 +91,4 @@ def _field(decl: ParameterDecl, plan: ParameterPlan, names: Identifiers) -> Row:
         title=title,
         type=c_type,
         bounds=decl.bounds if decl.bounds and decl.bounds != limits_of(decl.dtype) else None,
-        granule=plan.granules.get(decl.name),
     )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from iron.device.tiles import CORE, MEM, SHIM, Coord, Device, TileKind
 from iron.ir.access import Access
+from iron.ir.affine import Affine
 from iron.ir.arguments import KernelArguments
 from iron.ir.arguments import TensorDecl as TensorDecl
 from iron.ir.diagnostics import DesignError, Loc, raise_together
@@ -38,6 +39,8 @@ class ParameterDecl(Struct, frozen=True):
     dtype: DType
     bounds: tuple[int, int] | None
     loc: Loc
+    formula: Affine | None = None
+    """For one that the compiler added: how the host works it out from the user's."""
 
 
 class Fifo(Struct, frozen=True):
@@ -194,6 +197,11 @@ class Graph(Struct, frozen=True, dict=True):
     depths: Mapping[RingId, Depth]
     sequences: tuple[RuntimeSequence, ...]
     bundles: tuple[Bundle, ...] = ()
+
+    @property
+    def given_parameters(self) -> dict[str, ParameterDecl]:
+        """Those that the caller of a launch gives."""
+        return {name: decl for name, decl in self.parameters.items() if name != SEQUENCE_NUMBER and not decl.formula}
 
     @cached_property
     def arguments(self) -> KernelArguments:

@@ -25,6 +25,7 @@ from iron.lowering.effort import Effort
 from iron.lowering.fit.allocate import allocate
 from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.wiring import place_and_wire
+from iron.lowering.graph.formulas import name_formulas
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.graph.state import OnChipState, find_state, marked_graphs
 from iron.lowering.preparing import prepare
@@ -79,7 +80,7 @@ class Lowered(Struct, frozen=True):
 
 def lower(graph: Graph, options: Options) -> Lowered:
     """Check a design and put it on the array, in the first of its forms that fits, with a mark if it keeps state."""
-    balanced = check_design(graph, options.optimize)
+    balanced = check_design(name_formulas(graph), options.optimize)
     options = _settled(options, balanced.graph)
     state = find_state(balanced.graph, options.loop_cores)
     if state is None:

@@ -14,7 +14,7 @@ from iron.ir.affine import PARAMETER
 from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import DesignError, LaunchError, here, listed
 from iron.ir.dtypes import Array, limits_of
-from iron.ir.graph import HOST, SEQUENCE_NUMBER, ParameterDecl, TensorDecl
+from iron.ir.graph import HOST, ParameterDecl, TensorDecl
 from iron.ir.sequence import Transfer, walk_host
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names, random_tensor
@@ -80,7 +80,8 @@ class Entry:
         scratch = {number for number, tensor in declared.items() if tensor.role == "scratch"}
         self.uses_scratch, self.writes_scratch = bool(scratch & touched), bool(scratch & drained)
 
-        self._parameters = {name: decl for name, decl in graph.parameters.items() if name != SEQUENCE_NUMBER}
+        self._parameters = graph.given_parameters
+        self._formulas = [(decl, decl.formula) for decl in graph.parameters.values() if decl.formula]
         self._inputs = {tensor.name: tensor for tensor in used if tensor.role in ("input", "inout")}
         self.required: dict[str, TensorDecl | ParameterDecl] = {**self._inputs, **self._parameters}
         self.known = {tensor.name: tensor for tensor in graph.tensors} | self.required
@@ -140,11 +141,21 @@ class Entry:
 
     def _job(self, values: Mapping[str, float], inputs: Mapping[str, Array]) -> Job:
         plan, derived = self._lowered.plan, self.derive(tuple(int(values[name]) for name in self.sizes))
+        values = {**values, **self._worked_out(values)}
         words = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
         offsets = [word for word, slot in zip(words, plan.slots, strict=True) if slot.use == "addr"]
         indices = derived.indices.read(inputs)
         moves = (*offsets, *indices)
         return Job(derived.code, words + indices, moves, derived.predictable, self._uploads, self._downloads)
+
+    def _worked_out(self, values: Mapping[str, float]) -> dict[str, float]:
+        """The values of the parameters that the compiler added."""
+        variables = {PARAMETER + name: value for name, value in values.items()}
+        granules = self._lowered.plan.granules
+        return {
+            decl.name: as_parameter(decl, formula.evaluate(variables), granules.get(decl.name, 1))
+            for decl, formula in self._formulas
+        }
 
     def _tensors(self, arguments: Mapping[str, object]) -> dict[str, Array]:
         """The tensors among some arguments, checked."""

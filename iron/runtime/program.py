@@ -16,7 +16,7 @@ from iron.formats import txn
 from iron.ir.arguments import KernelArguments
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
-from iron.ir.graph import SEQUENCE_NUMBER, Graph
+from iron.ir.graph import Graph
 from iron.ir.kernel import externals
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.runtime.arguments import Outputs
@@ -230,7 +230,7 @@ class Program:
             file = "insts.bin" if only else f"insts_{names.new(name)}.bin"
             files[file] = entry.control_code if parameters is None else entry.job(parameters).patched_code()
         plan, graph = self.lowered.plan, self.design.graph
-        if graph.parameters.keys() - {SEQUENCE_NUMBER}:
+        if graph.given_parameters:
             files["params.txt"] = params_txt(plan).encode()
         if "params.txt" in files or any(code.program.indices for code in codes.values()):
             files["parameters.h"] = cpp_header(graph, plan, codes, sizes).encode()
