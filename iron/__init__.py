@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from iron.design import Design
 from iron.dsl import statistics as _statistics  # noqa: F401  (It registers NumPy's reductions.)
+from iron.dsl.activations import gelu, sigmoid, silu
 from iron.dsl.control import range as range
 from iron.dsl.control import when
 from iron.dsl.cores import Core, core, launched
@@ -98,6 +99,7 @@ __all__ = [
     "erf",
     "exp",
     "floor",
+    "gelu",
     "int4",
     "launched",
     "library",
@@ -112,7 +114,9 @@ __all__ = [
     "runtime_sequence",
     "saturate",
     "send_parameters",
+    "sigmoid",
     "sign",
+    "silu",
     "sim",
     "sin",
     "sqrt",

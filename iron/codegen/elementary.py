@@ -3,6 +3,7 @@
 A core has no maths library and no float32 multiplier, so a product is summed from bfloat16 pieces of its
 factors, as many as its weight in the result asks for. Its adder has no guard bits, so wherever digits cancel
 both sides are kept short enough for the sum to be exact. Subnormal numbers count as zero.
+Most functions of bfloat16 are quicker in integers: see `iron.codegen.fixed_point`.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iron.codegen import fixed_point
 from iron.codegen.terms import FORMATS, Term, signed
 from iron.ir.dtypes import BF16, F32, bits_of
 
@@ -18,6 +20,8 @@ _ROUNDER = 1.5 * 2**23
 """Adding it rounds a small number to an integer, and leaves that integer in the low bits."""
 _LOAN = 2.0**-5
 _LN2 = float(np.log(2))
+_EXPM1 = (0.49999998, 0.166665358, 0.0416672338, 0.00836756123, 0.00138823209)
+"""(exp(r) - 1 - r) / r**2 for |r| < 0.35, lowest power first."""
 Pieces = Sequence[Term]
 
 
@@ -28,19 +32,16 @@ class Precision(NamedTuple):
     """Steps of a long division or square root, of about 7 bits each."""
     bits: int
     """That a polynomial must keep."""
-    expm1: tuple[float, ...]
-    """(exp(r) - 1 - r) / r**2 for |r| < 0.35, lowest power first."""
     log1p: tuple[float, ...]
     """(log(1 + f) - f) / f**2 for 1 + f between sqrt(0.5) and sqrt(2)."""
 
 
 _PRECISIONS = {
-    BF16: Precision(1, 2, 9, (0.503797229, 0.167015905), (-0.501838183, 0.350791668, -0.225116213)),
+    BF16: Precision(1, 2, 9, (-0.501838183, 0.350791668, -0.225116213)),
     F32: Precision(
         3,
         4,
         24,
-        (0.49999998, 0.166665358, 0.0416672338, 0.00836756123, 0.00138823209),
         (-0.499999916, 0.333339502, -0.25001755, 0.199620713, -0.165705141, 0.149179888, -0.14307483, 0.0873475048),
     ),
 }
@@ -113,7 +114,7 @@ def _exponential(x: Term, precision: Precision) -> tuple[Term, Term]:
     for number, piece in enumerate(_split_constant(x, _LN2, precision.pieces + 1)):
         reduced = _less_product(reduced, n, piece)
         reduced = reduced + rest if rest and number == 1 else reduced
-    return rounded.bits - bits_of(_ROUNDER, F32), _series(reduced, precision.expm1, 0.35, precision)
+    return rounded.bits - bits_of(_ROUNDER, F32), _series(reduced, _EXPM1, 0.35, precision)
 
 
 def _digits_sum(digits: Pieces, near_one: bool) -> Term:
@@ -176,6 +177,8 @@ def _positive_only(x: Term, bits: Term, at_zero: Term | int, at_infinity: int) -
 
 
 def exp(x: Term) -> Term:
+    if x.dtype == BF16:
+        return fixed_point.exp(x)
     form, size = FORMATS[x.dtype], x.bits & FORMATS[x.dtype].magnitude
     clamped = size.minimum(bits_of(89, x.dtype)) | x.bits & form.sign
     n, q = _exponential(clamped.view(x.dtype), _PRECISIONS[x.dtype])
@@ -186,6 +189,8 @@ def exp(x: Term) -> Term:
 
 def tanh(x: Term) -> Term:
     """-e / (2 + e), where e = exp(-2|x|) - 1."""
+    if x.dtype == BF16:
+        return fixed_point.tanh(x)
     form, precision, size = FORMATS[x.dtype], _PRECISIONS[x.dtype], x.bits & FORMATS[x.dtype].magnitude
     doubled = size.minimum(bits_of(10, x.dtype)) + (form.sign + (1 << form.width))
     n, q = _exponential(doubled.view(x.dtype), precision)
@@ -220,8 +225,11 @@ def rsqrt(x: Term) -> Term:
 
 def divide(a: Term, b: Term) -> Term:
     form = FORMATS[a.dtype]
-    dividend, divisor = ((x.bits & form.fraction | form.one).view(a.dtype) for x in (a, b))
-    quotient = _digits_sum(_quotient(dividend, divisor, _PRECISIONS[a.dtype]), near_one=True).astype(a.dtype).bits
+    if a.dtype == BF16:
+        quotient = fixed_point.quotient(a, b)
+    else:
+        dividend, divisor = ((x.bits & form.fraction | form.one).view(F32) for x in (a, b))
+        quotient = _digits_sum(_quotient(dividend, divisor, _PRECISIONS[F32]), near_one=True).bits
     above, below = a.bits & form.infinity, b.bits & form.infinity
     bits = (quotient + (above - below)).unsigned.minimum(form.infinity).bits
     is_zero, is_infinite = (above < 1) | (below >= form.infinity), (below < 1) | (above >= form.infinity)

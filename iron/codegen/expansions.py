@@ -7,10 +7,10 @@ makes from instructions.
 
 from collections.abc import Callable, Mapping
 
-from iron.codegen import elementary, float_bits
+from iron.codegen import elementary, fixed_point, float_bits
 from iron.codegen.terms import Term
 
-LONG: Mapping[str, Callable[..., Term]] = elementary.FUNCTIONS
+LONG: Mapping[str, Callable[..., Term]] = elementary.FUNCTIONS | fixed_point.FUNCTIONS
 """Those that take so many instructions that a core may share one routine for each."""
 EXPANSIONS: Mapping[str, Callable[..., Term]] = {
     **LONG,

@@ -17,8 +17,10 @@ class Arithmetic(Protocol):
     def constant(self, bits: int, dtype: DType) -> Any: ...
 
     def apply(self, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
-        """An operation of `iron.ir.arithmetic`; or `multiply_add` or `multiply_subtract` of (f32, bf16, bf16).
+        """An operation of `iron.ir.arithmetic`; or one of three that only vectors have.
 
+        `multiply_add` and `multiply_subtract` take a float32 and two bfloat16, or an int32 and two 16-bit integers.
+        `rescale` shifts an int32 right by a constant, rounds it to the nearest, and keeps 16 bits.
         `source` is the type of the last operand.
         """
 

@@ -69,9 +69,9 @@ for _name in UFUNCS:
     implements(_name)(partial(combine if getattr(np, _name).nin == 2 else _unary, _name))
 
 
-def exp(x: Tile[T, S]) -> Tile[T, S]:
-    """e to the power of each float."""
-    return _unary("exp", x)
+def exp(x: Tile[T, S], *, rough: bool = False) -> Tile[T, S]:
+    """e to the power of each float. With `rough`, a float32 result has only 10 good bits, and comes far sooner."""
+    return _unary("rough_exp" if rough and as_tile(x).dtype is np.float32 else "exp", x)
 
 
 def log(x: Tile[T, S]) -> Tile[T, S]:

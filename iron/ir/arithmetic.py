@@ -58,6 +58,23 @@ def _rsqrt(x: Array) -> Array:
     return result
 
 
+GELU_SLOPE, GELU_CUBIC = (8 / np.pi) ** 0.5, 0.044715
+"""By the tanh formula, gelu(x) is x * sigmoid(slope * (x + cubic * x**3))."""
+
+
+def _sigmoid(x: Array) -> Array:
+    result: Array = (1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype)
+    return result
+
+
+def _gated(x: Array, slope: float, cubic: float) -> Array:
+    """Far below zero the result is zero, and so it is for minus infinity."""
+    wide = np.maximum(x.astype(np.float64), -200)
+    inner = np.minimum(wide, 200)
+    result: Array = (wide * _sigmoid(slope * (inner + cubic * inner**3))).astype(x.dtype)
+    return result
+
+
 _ROWS = (
     Operation("less", np.less, Takes.ANY, Gives.BOOLEAN, "<"),
     Operation("less_equal", np.less_equal, Takes.ANY, Gives.BOOLEAN, "<="),
@@ -81,6 +98,10 @@ _ROWS = (
     Operation("rint", np.rint, Takes.FLOATS),
     Operation("copysign", np.copysign, Takes.FLOATS),
     Operation("rsqrt", _rsqrt, Takes.FLOATS),
+    Operation("rough_exp", lambda x: np.exp(x), Takes.FLOATS),  # Only of float32, and the next three only of bfloat16.
+    Operation("sigmoid", _sigmoid, Takes.FLOATS),
+    Operation("silu", partial(_gated, slope=1, cubic=0), Takes.FLOATS),
+    Operation("gelu", partial(_gated, slope=GELU_SLOPE, cubic=GELU_CUBIC), Takes.FLOATS),
     Operation("add", np.add, Takes.NUMBERS, symbol="+"),
     Operation("subtract", np.subtract, Takes.NUMBERS, symbol="-"),
     Operation("multiply", np.multiply, Takes.NUMBERS, symbol="*"),

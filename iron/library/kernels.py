@@ -3,7 +3,6 @@
 The floating-point ones work in float32, and round once to the type of their first argument.
 """
 
-import math
 from typing import TypeVar
 
 import numpy as np
@@ -23,29 +22,37 @@ def relu(x: Tile[T, S]) -> Tile[T, S]:
     return iron.maximum(x, 0)
 
 
+def _as_floats(x: Tile[np.generic, S]) -> Tile[np.generic, S]:
+    return x if x.dtype is iron.bfloat16 else _f32(x)
+
+
 def sigmoid(x: Tile[T, S]) -> Tile[T, S]:
-    return (1 / (1 + iron.exp(-_f32(x)))).astype(x.dtype)
+    return iron.sigmoid(_as_floats(x)).astype(x.dtype)
 
 
 def silu(x: Tile[T, S]) -> Tile[T, S]:
-    return (_f32(x) * sigmoid(_f32(x))).astype(x.dtype)
+    return iron.silu(_as_floats(x)).astype(x.dtype)
 
 
 def gelu(x: Tile[T, S]) -> Tile[T, S]:
     """By the tanh formula, which is within 5e-4 of the one with erf."""
-    inner = _f32(x) * (1 + _f32(x) * _f32(x) * 0.044715)
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which loses nothing to cancellation where x is negative.
-    return (_f32(x) * sigmoid(inner * math.sqrt(8 / math.pi))).astype(x.dtype)
+    return iron.gelu(_as_floats(x)).astype(x.dtype)
 
 
 def swiglu(gate: Tile[T, S], up: Tile[T, S]) -> Tile[T, S]:
-    return (silu(_f32(gate)) * _f32(up)).astype(gate.dtype)
+    """In bfloat16, the SiLU is rounded before the product is."""
+    return (_f32(iron.silu(_as_floats(gate))) * _f32(up)).astype(gate.dtype)
 
 
 def softmax(x: Tile[T, S]) -> Tile[T, S]:
     """Along the last axis."""
-    powers = iron.exp(_f32(x) - _f32(x.max(-1, keepdims=True)))
-    return (powers * (1 / powers.sum(-1, dtype=np.float32, keepdims=True))).astype(x.dtype)
+    peak = x.max(-1, keepdims=True)
+    if x.dtype is not iron.bfloat16:
+        powers = iron.exp(_f32(x) - _f32(peak))
+        return (powers * (1 / powers.sum(-1, dtype=np.float32, keepdims=True))).astype(x.dtype)
+    # A second exponential costs less than a product in float32, and needs no memory for the first.
+    total = iron.exp(_f32(x) - _f32(peak), rough=True).sum(-1, dtype=np.float32, keepdims=True)
+    return iron.exp(_f32(x) - _f32(peak) - iron.log(total)).astype(x.dtype)
 
 
 def rms_norm(x: Tile[T, S], gain: Tile[np.generic, tuple[int]], eps: float = 1e-6) -> Tile[T, S]:

@@ -4,15 +4,28 @@ import os
 
 import numpy as np
 import pytest
-from kernels import ERRORS, FLOATS, arguments, error_in_ulps, without_subnormals
+from kernels import (
+    ACTIVATION_ERRORS,
+    DEVICES,
+    ERRORS,
+    FLOATS,
+    arguments,
+    assigning,
+    design_of,
+    error_in_ulps,
+    without_subnormals,
+)
 
+import iron
 from iron import bfloat16
-from iron.codegen import elementary
+from iron.codegen import fixed_point
+from iron.codegen.expansions import LONG
 from iron.codegen.terms import Term
 from iron.codegen.vector import evaluate
 from iron.ir import arithmetic
 from iron.ir.dtypes import BF16, F32
 from iron.ir.kernel import Const
+from iron.library.kernels import softmax
 
 SAMPLES = int(os.environ.get("IRON_ELEMENTARY_SAMPLES", 1 << 16))
 
@@ -24,15 +37,17 @@ class Ieee:
         return np.atleast_1d(arithmetic.value_of(Const(bits, dtype)))
 
     def apply(self, op, args, source, result):
+        if op == "rescale":
+            return np.rint(args[0] / 2.0 ** args[1]).astype(np.int64).astype(result)
         if op.startswith("multiply_"):
-            return getattr(np, op.removeprefix("multiply_"))(args[0], args[1].astype(F32) * args[2].astype(F32))
+            return getattr(np, op.removeprefix("multiply_"))(args[0], args[1].astype(result) * args[2].astype(result))
         return arithmetic.function_of(op, result)(*args)
 
 
 class Aie2(Ieee):
     def apply(self, op, args, source, result):
         args = np.broadcast_arrays(*args) if len(args) > 1 else args
-        if op.startswith("multiply_"):
+        if op.startswith("multiply_") and source == BF16:
             return evaluate.multiply(args[1], args[2], args[0], None, op == "multiply_subtract")
         if op == "multiply" and source == BF16:
             return evaluate.multiply(*args, np.zeros(len(args[0]), F32), None, False).astype(BF16)
@@ -44,7 +59,7 @@ class Aie2(Ieee):
 def compute(adder, name, a, b):
     terms = [Term(adder(), x, x.dtype) for x in (a, b)]
     with np.errstate(all="ignore"):
-        return elementary.FUNCTIONS[name](*terms[: 1 + (name == "divide")]).value
+        return LONG[name](*terms[: 1 + (name == "divide")]).value
 
 
 def operands(dtype):
@@ -64,6 +79,34 @@ def test_stated_error(name, dtype, adder):
     a, b = operands(dtype)
     errors = error_in_ulps(name, compute(adder, name, a, b), a, b)
     assert errors.max() <= ERRORS[name][dtype], (a[errors.argmax()], b[errors.argmax()])
+
+
+@pytest.mark.parametrize("adder", [Aie2, Ieee])
+def test_exponentials_of_float32_that_need_few_bits(adder):
+    x, _ = operands(np.float32)
+    assert error_in_ulps("exp", compute(adder, "rough_exp", x, x), x, x).max() <= 2**14
+    with np.errstate(all="ignore"):
+        assert error_in_ulps("exp", fixed_point.exp(Term(adder(), x, F32)).value, x, x).max() <= 0.7
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["exp", "tanh", *ACTIVATION_ERRORS])
+def test_the_machine_code_keeps_the_bound_for_every_bfloat16(name, device):
+    x = without_subnormals(np.arange(1 << 16, dtype=np.uint16).view(BF16)).reshape(16, 4096)
+    design = design_of(assigning(getattr(iron, name)), *[((4096,), bfloat16)] * 2, device=device, objects=16)
+    program, bound = iron.compile(design), ACTIVATION_ERRORS.get(name) or ERRORS[name][bfloat16]
+    for backend in ("vliw", "sim"):
+        assert error_in_ulps(name, program.run(x0=x, backend=backend)["y"], x, x).max() <= bound
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_softmax_is_within_a_unit_in_the_last_place(device):
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(8, 8, 256)) * 2.0 ** rng.integers(-3, 6, (8, 8, 1))).astype(BF16)
+    # Where many terms are equal, the errors of their roundings would not cancel.
+    x[0], x[0, :, 0], x[1, :, 100:] = -rng.random((8, 1)), 0, -np.inf
+    design = design_of(assigning(softmax), *[((8, 256), bfloat16)] * 2, device=device, objects=8)
+    assert error_in_ulps("softmax", iron.compile(design).run(x0=x, backend="vliw")["y"], x, x).max() <= 1
 
 
 @pytest.mark.parametrize("adder", [Aie2, Ieee])

@@ -197,6 +197,21 @@ ERRORS = {
     "divide": {bfloat16: 0.51, np.float32: 1},
 }
 """The most that each is from the true value, in units in the last place. docs/kernels.md states these."""
+ACTIVATION_ERRORS = {"sigmoid": 0.8, "silu": 0.8, "gelu": 0.9}
+"""The same in bfloat16."""
+
+
+def _gated(x, inner):
+    return np.where(x == -np.inf, 0, x / (1 + np.exp(-inner)))
+
+
+_TRUE = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: _gated(x, x),
+    "gelu": lambda x: _gated(x, 2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)),
+    "softmax": lambda x: (powers := np.exp(x - x.max(-1, keepdims=True))) / powers.sum(-1, keepdims=True),
+}
 
 
 def arguments(rng, dtype, count):
@@ -218,7 +233,7 @@ def error_in_ulps(name, result, a, b):
     """Against float64. A subnormal result may be zero."""
     with np.errstate(all="ignore"):
         a, b, found = (x.astype(np.float64) for x in (a, b, result))
-        true = a / b if name == "divide" else 1 / np.sqrt(a) if name == "rsqrt" else getattr(np, name)(a)
+        true = a / b if name == "divide" else (_TRUE.get(name) or getattr(np, name))(a)
         rounded = true.astype(result.dtype).astype(np.float64)
         ulp = np.ldexp(1.0, np.maximum(np.frexp(true)[1], -125) - (8 if result.dtype == bfloat16 else 24))
         special = np.isinf(found) & (found == rounded) | np.isnan(found) & np.isnan(true)

@@ -11,7 +11,7 @@ from iron.codegen.scalar.pairs import Pair
 from iron.codegen.scalar.words import Word, Writer
 from iron.codegen.terms import FORMATS, Term, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder
-from iron.codegen.vector.lanes import shared_name, shared_routine
+from iron.codegen.vector.lanes import lanes_for, shared_name, shared_routine
 from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, DType, is_float
 from iron.ir.program import Function, Target
 
@@ -99,7 +99,7 @@ _ON_VECTOR_UNIT = [name for name in LONG if name not in _SOFT_FLOAT]
 def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
     builder = Builder()
     argument = builder.fresh(INT32, 1)
-    lanes = builder.splat(argument, dtype, target.float_lanes)
+    lanes = builder.splat(argument, dtype, lanes_for(op, dtype, target))
     computed = builder.view(builder.call(shared_name(op, dtype), [lanes], lanes), unsigned(dtype))
     result = builder.op("first", INT32, 1, builder.registers(computed)[0])
     return Function(0, (argument,), None, builder.finish([result]), ordered=False, results=(result,))

@@ -1,12 +1,15 @@
-"""Finding the shift, round and saturate that `>>`, `round_shift`, `saturate` and casts add up to."""
+"""Finding the expressions that have a shorter way than one operation at a time.
+
+Chief among them is the shift, round and saturate that `>>`, `round_shift`, `saturate` and casts add up to.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from iron.codegen.terms import span_of_type
 from iron.ir.arithmetic import value_of
-from iron.ir.dtypes import UINT32, is_float, is_integer
-from iron.ir.kernel import Apply, Const, Expr, nodes
+from iron.ir.dtypes import BF16, UINT32, is_float, is_integer
+from iron.ir.kernel import Apply, Const, Expr, Load, nodes
 from iron.ir.program import Mode
 
 
@@ -57,6 +60,41 @@ def match_rescale(expr: Expr) -> Rescale | None:
         return Rescale(*_shift(lower[0]), True)
     source, shift, rounds = _shift(inner)
     return Rescale(source, shift, rounds, False) if shift else None
+
+
+def with_short_functions(expr: Expr) -> Expr:
+    """The expression with one operation wherever it spells out a function whose result is a bfloat16.
+
+    The result is then rounded once, so it is closer to the true value than NumPy's.
+    """
+    if not isinstance(expr, Apply) or not any(isinstance(node, Load) for node in nodes(expr)):
+        return expr
+    inner = expr.args[0] if expr.op == "cast" else expr
+    if expr.dtype == BF16 and isinstance(inner, Apply):
+        if inner is not expr and inner.op == "exp":
+            expr = Apply("short_exp", inner.args, BF16)
+        elif inner.op == "divide":
+            expr = _as_activation(*inner.args) or expr
+    return Apply(expr.op, tuple(map(with_short_functions, expr.args)), expr.dtype)
+
+
+def _is_one(expr: Expr) -> bool:
+    return isinstance(expr, Const) and bool(value_of(expr) == 1)
+
+
+def _as_activation(dividend: Expr, divisor: Expr) -> Apply | None:
+    """For `1 / (1 + exp(-x))` and `x / (1 + exp(-x))`, where x is a bfloat16 or was just cast from one."""
+    match divisor:
+        case Apply("add", (one, Apply("exp", (Apply("negative", (x,)),)))) if _is_one(one):
+            pass
+        case Apply("add", (Apply("exp", (Apply("negative", (x,)),)), one)) if _is_one(one):
+            pass
+        case _:
+            return None
+    short = x.args[0] if isinstance(x, Apply) and x.op == "cast" and x.dtype != BF16 else x
+    if short.dtype != BF16 or not (dividend == x or _is_one(dividend)):
+        return None
+    return Apply("silu" if dividend == x else "sigmoid", (short,), BF16)
 
 
 def choose_mode(exprs: Iterable[Expr]) -> Mode:

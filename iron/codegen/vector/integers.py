@@ -75,6 +75,11 @@ class Integers:
                 return self._bounded(self._add(a, b, op == "subtract"), *corners)
             case "multiply":
                 return self._bounded(self._multiply(a, b), *(x * y for x in self.span(a) for y in self.span(b)))
+            case "multiply_add" | "multiply_subtract":
+                total = None if self.builder.splatted(a) == 0 else a
+                return self.product(args[1], b, total, op == "multiply_subtract")
+            case "rescale":
+                return self.narrow(a, result, self.span(b)[0])
             case "left_shift" | "right_shift":
                 return self._shift(op == "left_shift", a, b)
         return self._derive(op, self._term(a), self._term(b)).value

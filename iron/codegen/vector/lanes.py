@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from iron.codegen import fixed_point
 from iron.codegen.expansions import EXPANSIONS, LONG
 from iron.codegen.terms import Term
 from iron.codegen.vector import longs
@@ -17,7 +18,7 @@ from iron.codegen.vector.longs import Long
 from iron.ir import arithmetic
 from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, bits_of, is_float
 from iron.ir.kernel import Const
-from iron.ir.program import REGISTER, Function, Mode, Target, Value
+from iron.ir.program import REGISTER, Function, Mode, Target, Unsupported, Value
 
 Lanes = Value | Mask | Long
 
@@ -25,7 +26,7 @@ Lanes = Value | Mask | Long
 class VectorArithmetic:
     def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode, shares: bool = False) -> None:
         """With `shares`, the longest operations become calls of the routines that `shared_routine` makes."""
-        self.builder, self.shares = builder, shares
+        self.builder, self.target, self.shares = builder, target, shares
         self.integers = Integers(builder, lanes, mode, self)
         self.floats = Floats(self.integers, target.float_lanes)
 
@@ -49,13 +50,15 @@ class VectorArithmetic:
         if op == "where" and args[0].parts in ((0,), (-1,)):
             return args[1 if bool(args[0].parts[0]) != args[0].inverted else 2]
         numbers = [self._number(arg) for arg in args]
-        if all(number is not None for number in numbers) and not op.startswith("multiply_"):
+        if all(number is not None for number in numbers) and op in arithmetic.OPERATIONS:
             with np.errstate(all="ignore"):
                 return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
         if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
             return (Term(self, args[0], source) * 2.0**-power).value
-        if op in LONG and self.shares:
-            pieces = zip(*(self.builder.pieces(arg, self.floats.float_lanes) for arg in args), strict=True)
+        if op in LONG and self.shares and source == result:
+            if lanes_for(op, source, self.target) > self.integers.lanes:
+                raise Unsupported("integer products need 32 lanes")
+            pieces = zip(*(self.builder.pieces(arg, lanes_for(op, source, self.target)) for arg in args), strict=True)
             return self.builder.join(*(self.builder.call(shared_name(op, source), each, each[0]) for each in pieces))
         if op in EXPANSIONS:
             return EXPANSIONS[op](*(Term(self, arg, source) for arg in args)).value
@@ -69,13 +72,18 @@ class VectorArithmetic:
 FLOAT_MODE = Mode("half_even", saturates=False)
 
 
+def lanes_for(op: str, dtype: DType, target: Target) -> int:
+    """How many lanes the unit has that does most of a long operation."""
+    return fixed_point.LANES if fixed_point.in_fixed_point(op, dtype) else target.float_lanes
+
+
 def shared_name(op: str, dtype: DType) -> str:
     return f"{op}_{dtype}_lanes"
 
 
 def shared_routine(op: str, dtype: DType, target: Target) -> Function:
-    """An elementary function on as many lanes as the float unit has."""
-    builder, lanes, per_register = Builder(), target.float_lanes, REGISTER // dtype.itemsize
+    """An elementary function on one vector."""
+    builder, lanes, per_register = Builder(), lanes_for(op, dtype, target), REGISTER // dtype.itemsize
     parameters = [
         [builder.fresh(dtype, per_register) for _ in range(0, lanes, per_register)]
         for _ in signature(EXPANSIONS[op]).parameters

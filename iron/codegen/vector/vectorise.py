@@ -7,10 +7,11 @@ from math import prod
 from msgspec.structs import replace
 
 from iron.codegen.expansions import LONG
+from iron.codegen.fixed_point import in_fixed_point
 from iron.codegen.terms import UINT8, span_of_type
 from iron.codegen.vector.axes import Axis, in_storage_order, whole_blocks_first
 from iron.codegen.vector.frame import Frame
-from iron.codegen.vector.idioms import choose_mode
+from iron.codegen.vector.idioms import choose_mode, with_short_functions
 from iron.codegen.vector.integers import holds
 from iron.codegen.vector.lifting import accumulation
 from iron.codegen.vector.nests import FOLDED, KEPT, Nest, NestWriter
@@ -143,6 +144,7 @@ class _Statement:
     def _nests(
         self, dest: Ref, folded: Sequence[int], term: Expr, op: str | None, initial: Expr | None
     ) -> Iterator[Callable[[], Frame]]:
+        term = with_short_functions(term)
         everything = [node for expr in (term, initial) if expr for node in nodes(expr)]
         refs = list(dict.fromkeys([dest, *(node.ref for node in everything if isinstance(node, Load))]))
         axes = [
@@ -150,7 +152,8 @@ class _Statement:
             for n, extent in enumerate(dest.shape)
         ]
         applied = [node for node in everything if isinstance(node, Apply)]
-        is_long = any(node.op in LONG for node in applied)
+        long = [node for node in applied if node.op in LONG]
+        is_long, is_fixed = bool(long), any(in_fixed_point(node.op, node.dtype) for node in long)
         is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in nodes(term) if isinstance(n, Load))
         copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short and not self.compact else 1
         if prod(dest.shape) < (2 if is_long else FEWEST_ELEMENTS):
@@ -177,7 +180,7 @@ class _Statement:
         def write_compactly(along: bool) -> Frame:
             """A long body takes half the program memory at 16 lanes, where the float unit has no more."""
             try:
-                return write(along, self.target.float_lanes if is_long else 32)
+                return write(along, self.target.float_lanes if is_long and not is_fixed else 32)
             except Unsupported:
                 return write(along, 32)
 

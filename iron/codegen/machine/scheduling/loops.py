@@ -79,7 +79,7 @@ class _Renaming:
         self.body, self.target = codes(loop.body), target
         lasting = set(live.lasting[loop])
         named = {piece.register for code in self.body for piece in (*code.writes, *code.reads)}
-        self.local = {register for register in named - lasting if not register.pinned}
+        self.local = named - lasting
         self.outer = {register: places[register] for register in (named | lasting) - self.local}
         """The places of all else that is live in the loop."""
         self._operations: dict[Code, Operation] = {}
