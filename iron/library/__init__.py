@@ -4,7 +4,6 @@ from iron.library import kernels
 from iron.library.attention import attention
 from iron.library.convolution import convolve
 from iron.library.designs import (
-    conv2d,
     elementwise,
     layer_norm,
     reduce,
@@ -16,6 +15,7 @@ from iron.library.designs import (
 )
 from iron.library.epilogue import Activation
 from iron.library.example import Example, matmul_by_tiles
+from iron.library.images import average_pool2d, conv2d, depthwise_conv2d, max_pool2d
 from iron.library.products import matmul, matvec
 from iron.library.projection import linear
 from iron.library.rows import map_rows
@@ -26,7 +26,10 @@ __all__ = [
     "Example",
     "Stream",
     "attention",
+    "average_pool2d",
     "conv2d",
+    "depthwise_conv2d",
+    "max_pool2d",
     "convolve",
     "elementwise",
     "kernels",

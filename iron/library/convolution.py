@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, on images stored (height, width, channels)."""
+"""A convolution as a part in a chain of streams, on images stored (height, width, channels)."""
 
 from contextlib import nullcontext
 from typing import TypeVar, cast
@@ -9,6 +9,7 @@ import iron
 from iron import Design, ObjectFifo, Tensor, core
 from iron.library.epilogue import Activation, check_bias
 from iron.library.sizes import (
+    output_length,
     deal,
     itemsize,
     largest_divisor,
@@ -92,49 +93,3 @@ def convolve(
                 one_image(w, starts)
 
     return Stream(results, weights.count * out_height)
-
-
-def output_length(padded: int, kernel: int, stride: int) -> int:
-    require_counts(stride=stride)
-    if padded < kernel:
-        raise Design.current().error(f"a kernel of {kernel} is larger than the padded image's {padded}")
-    return (padded - kernel) // stride + 1
-
-
-def convolve_on_array(
-    x: Tensor, w: Tensor, y: Tensor, bias: Tensor | None, activation: Activation | None, stride: int, padding: int
-) -> None:
-    """Columns take bands of rows. The cores of a column take groups of output channels, in as many passes as needed."""
-    design, (height, width, channels), (kh, kw, _, outputs) = Design.current(), x.shape, w.shape
-    out_height, out_width = y.shape[:2]
-    require_words("each row of the image", width * channels, x.dtype)
-    require_words("each row of the result", out_width * outputs, y.dtype)
-    check_bias(bias, outputs, x.dtype)
-    fixed = (kh * (width + 2 * padding) + 2 * width) * channels * itemsize(x.dtype) + 4 * _SUM_BYTES
-    each = kh * kw * channels * itemsize(w.dtype) + 2 * out_width * itemsize(y.dtype) + 8
-    unit = per_word(w.dtype, y.dtype, *([] if bias is None else [bias.dtype]))
-    group = largest_divisor(outputs, min((design.core_memory - fixed) // each, max(8, outputs // design.rows)), unit)
-    cores = largest_divisor(outputs // group, design.rows)
-    passes = outputs // (group * cores)
-    require_words("each group of weights", kh * kw * channels * group, w.dtype)
-
-    def by_core(tensor: Tensor, shape: S) -> list[Stream[np.generic, S]]:
-        grouped = tensor.reshape(-1, passes, cores, group).transpose(2, 1, 0, 3)
-        if cores <= design.columns:
-            return [Stream.load(own, shape, depth=1) for own in grouped]
-        # The image takes one channel from the host in each column, which leaves too few for a stream to each core.
-        stacked = cast(S, (cores * shape[0], *shape[1:]))
-        return Stream.load(grouped.transpose(1, 0, 2, 3), stacked, depth=1).split(cores, depth=1)
-
-    weights = by_core(w, (kh, kw, channels, group))
-    biases = [None] * cores if bias is None else by_core(bias, (group,))
-    for (band,) in deal(out_height, 1, design.columns):
-        first, end = band.start * stride - padding, (band.stop - 1) * stride + kh - padding
-        view = x[max(first, 0) : min(end, height)]
-        rows = Stream.load(view.broadcast_to((passes, *view.shape)), (width, channels))
-        margins = max(-first, 0), max(end - height, 0), padding
-        parts = [
-            convolve(rows, *own, out_dtype=y.dtype, activation=activation, stride=stride, padding=margins)
-            for own in zip(weights, biases, strict=True)
-        ]
-        Stream.join(parts).store(y[band].reshape(-1, out_width, passes, cores, group).transpose(2, 0, 3, 1, 4))

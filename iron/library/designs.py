@@ -7,7 +7,6 @@ from itertools import product
 import iron
 from iron import Design, Tensor, Tile
 from iron.library import kernels
-from iron.library.convolution import convolve_on_array, output_length
 from iron.library.epilogue import Activation
 from iron.library.long_softmax import long_softmax
 from iron.library.rows import Reduction, map_rows, reduce_all
@@ -113,35 +112,6 @@ def rope(
         angles = design.input("angles", (tokens, 2, max(1, size // 2)), dtype)
         y = design.output("y", x.shape, dtype)
         map_rows(lambda x, table: kernels.rope(x, table[:, :1], table[:, 1:], interleaved), [x, angles], y)
-    return design
-
-
-def conv2d(
-    height: int,
-    width: int,
-    channels: int,
-    out_channels: int,
-    kernel: int | tuple[int, int] = 3,
-    *,
-    dtype: DType,
-    out_dtype: DType,
-    stride: int = 1,
-    padding: int = 0,
-    bias: DType | None = None,
-    activation: Activation | None = None,
-    device: str = "npu2",
-) -> Design:
-    """`y = activation(conv(x, w) + bias)`, for `x` (height, width, channels) and `w` (*kernel, channels, out)."""
-    with Design("conv2d", device=device) as design:
-        kh, kw = kernel if isinstance(kernel, Sequence) else (kernel, kernel)
-        x = design.input("x", (height, width, channels), dtype)
-        w = design.input("w", (kh, kw, channels, out_channels), dtype)
-        if not 0 <= padding < min(kh, kw):
-            raise design.error(f"padding must be from 0 to {min(kh, kw) - 1} for this kernel, not {padding}")
-        plane = output_length(height + 2 * padding, kh, stride), output_length(width + 2 * padding, kw, stride)
-        y = design.output("y", (*plane, out_channels), out_dtype)
-        starts = None if bias is None else design.input("bias", (out_channels,), bias)
-        convolve_on_array(x, w, y, starts, activation, stride, padding)
     return design
 
 

@@ -39,6 +39,10 @@ class Epilogue(NamedTuple):
         check_bias(None if self.bias is None else tensors[0], channels, dtype)
         return tensors
 
+    def fits(self, depth: int, dtype: DType) -> bool:
+        """Whether an object with `depth` weights for each channel can hold the vectors."""
+        return all(len(self.vectors) * itemsize(each) <= depth * itemsize(dtype) for each in self.vectors.values())
+
     def send(self, fifo: ObjectFifo[T], vectors: list[Tensor], nbytes: int) -> None:
         """In a runtime sequence: one object of `nbytes`, of which each vector has an equal part."""
         for vector in vectors:

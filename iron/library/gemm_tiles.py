@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import product as combinations
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import iron
 from iron import Design, Index
@@ -10,6 +10,7 @@ from iron.library.choice import MEMORY_TILE, Demands, Hardware
 from iron.library.epilogue import Epilogue
 from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, require_counts, wide
 
+Precision = Literal["exact", "block"]
 BLOCK = 8
 """Every shape of the hardware multiply divides 8 x 8 x 8."""
 CALL_CYCLES = 60
@@ -34,7 +35,7 @@ class Product(NamedTuple):
     transposed: bool
     """Whether `b` is stored with its rows along the sum."""
     epilogue: Epilogue
-    precision: str
+    precision: Precision
     rows: Index | int | None = None
     """How many of the `m` rows a launch asks for."""
 
@@ -109,8 +110,7 @@ def covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
     found = {}
     for tile in sorted(tiles, reverse=True):
         for most in counts:
-            steps = -(-size // (tile * most))
-            cover = Cover(size, tile, -(-size // (tile * steps)))
+            cover = Cover.spread(size, tile, most)
             # Pairs of blocks multiply faster than single ones, so the smallest tile of each kind stays.
             found[cover.steps, cover.lanes, tile % (2 * BLOCK)] = cover
     return list(found.values())

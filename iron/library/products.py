@@ -8,7 +8,7 @@ from iron import Design, Parameter
 from iron.library.choice import Hardware, fastest
 from iron.library.epilogue import Activation, Epilogue
 from iron.library.gemm import gemm
-from iron.library.gemm_tiles import Product, Tiling, check_tile, tilings
+from iron.library.gemm_tiles import Precision, Product, Tiling, check_tile, tilings
 from iron.library.sizes import DType, require_words
 
 
@@ -27,7 +27,7 @@ def matmul(
     activation: Activation | None = None,
     batch: int | None = None,
     variable_rows: bool = False,
-    precision: Literal["exact", "block"] = "exact",
+    precision: Precision = "exact",
 ) -> Design:
     """`c = activation(a @ b + bias)`, summed in int32 or float32.
 

@@ -59,6 +59,12 @@ class Cover(NamedTuple):
     tile: int
     lanes: int = 1
 
+    @staticmethod
+    def spread(size: int, tile: int, most: int) -> "Cover":
+        """The fewest steps on up to `most` lanes, and then the fewest lanes."""
+        steps = Cover(size, tile, most).steps
+        return Cover(size, tile, -(-size // (tile * steps)))
+
     @property
     def step(self) -> int:
         return self.tile * self.lanes
@@ -120,3 +126,20 @@ def largest_divisor(size: int, most: int, unit: int = 1) -> int:
     """The largest multiple of `unit` that divides `size` and is at most `most`; failing that, `size`."""
     divisors = [part for part in range(unit, min(size, max(most, unit)) + 1, unit) if size % part == 0]
     return divisors[-1] if divisors else size
+
+
+def output_length(padded: int, kernel: int, stride: int) -> int:
+    """How many windows fit along one side of a padded image."""
+    require_counts(kernel=kernel, stride=stride)
+    if padded < kernel:
+        raise Design.current().error(f"a kernel of {kernel} is larger than the padded image's {padded}")
+    return (padded - kernel) // stride + 1
+
+
+def rounded_up(size: int, unit: int) -> int:
+    return size + -size % unit
+
+
+def divisors(size: int, unit: int = 1) -> list[int]:
+    """Those that are multiples of `unit`, and `size` itself."""
+    return [part for part in range(unit, size // 2 + 1, unit) if size % part == 0] + [size]

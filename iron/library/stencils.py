@@ -1,0 +1,127 @@
+"""Operators that treat each channel of an image by itself: depthwise convolution and pooling.
+
+They do little arithmetic, so each stream from the host feeds one core. A core takes a band of rows, and keeps those
+under the current row of results in a ring.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import iron
+from iron import ObjectFifo, Tensor, Tile, runtime_sequence
+from iron.library.choice import Demands, Hardware
+from iron.library.epilogue import Epilogue
+from iron.library.gemm_tiles import CALL_CYCLES
+from iron.library.replicas import Fifo, Replicas
+from iron.library.sizes import WORD, DType, deal, divisors, itemsize, per_word
+from iron.library.windows import Strips, Windows, strip_choices
+
+_SPARE_BYTES = 1024
+
+
+class Stencil(NamedTuple):
+    windows: Windows
+    out_dtype: DType
+    sum_dtype: DType
+    empty: float
+    """What a sum starts as, and what the image is padded with."""
+    add: Callable[[Tile, Tile], Tile]
+    """Takes one more term into a sum."""
+    weighted: bool
+    epilogue: Epilogue
+
+
+class StencilTiling(NamedTuple):
+    lanes: int
+    strips: Strips
+    chunk: int
+
+
+def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[float, StencilTiling]]:
+    """Those that seem to fit, with their least times."""
+    windows, costs, most = stencil.windows, hardware.costs, 2 * hardware.columns - (1 if stencil.weighted else 0)
+    (kh, kw), operand, result = windows.kernel, itemsize(windows.dtype), itemsize(stencil.out_dtype)
+    unit = per_word(windows.dtype, stencil.out_dtype, *stencil.epilogue.vectors.values())
+    for chunk, strips in product(divisors(windows.channels, unit), strip_choices(windows, 8)):
+        lines = kh * windows.columns_under(strips.width) + 2 * strips.read_width + 3 * kh * kw
+        needed = chunk * (lines * operand + strips.width * (2 * result + WORD) + 2 * WORD)
+        if needed + _SPARE_BYTES > hardware.core_memory:
+            continue
+        sweeps, whole = windows.channels // chunk * strips.count, chunk == windows.channels
+        row_in, row_out = strips.read_width * chunk * operand, strips.width * chunk * result
+        for lanes in {min(windows.out_height, -(-most // share)) for share in (1, 2, 4, most)}:
+            height = -(-windows.out_height // lanes)
+            rows = windows.rows_under(height)
+            cycles = height * kh * (kw * strips.width * chunk * WORD / costs.vector + CALL_CYCLES) + rows * CALL_CYCLES
+            host = rows * hardware.charged(row_in, row_in if whole else chunk * operand)
+            host += height * hardware.charged(row_out, row_out if whole else chunk * result)
+            stream = max(rows * row_in, height * row_out)
+            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.count)
+            yield hardware.seconds(demands), StencilTiling(lanes, strips, chunk)
+
+
+def stencil_on_array(x: Tensor, y: Tensor, weights: list[Tensor], stencil: Stencil, plan: StencilTiling) -> None:
+    """`weights` are empty, or the kernel followed by the vectors of the epilogue."""
+    windows, strips, chunk = stencil.windows, plan.strips, plan.chunk
+    (kh, kw), cores, bands = windows.kernel, Replicas("stencil"), []
+    # An object is at least as long as the vectors, which come first.
+    length = max(kh * kw, 2 * WORD // itemsize(x.dtype))
+    shared = [ObjectFifo("w", (length, chunk), x.dtype, 1)] if weights else []
+    for lane, (band,) in enumerate(deal(windows.out_height, 1, plan.lanes)):
+        height = band.stop - band.start
+        real = windows.real_rows(band.start, height)
+        above = real.start - (band.start * windows.stride - windows.padding)
+        rows = ObjectFifo(f"x{lane}", (strips.read_width, chunk), x.dtype)
+        out = ObjectFifo(f"y{lane}", (strips.width, chunk), y.dtype)
+        inside = range(above, above + real.stop - real.start)
+        program = partial(_slide, stencil=stencil, plan=plan, height=height, inside=inside)
+        cores.add((height, inside), program, [rows, out, *shared])
+        bands.append((rows, out, real, band))
+    with runtime_sequence():
+        for first in iron.range(0, windows.channels, chunk):
+            own = slice(first, first + chunk)
+            for fifo in shared:
+                kernel, *vectors = (each[..., own] for each in weights)
+                stencil.epilogue.send(fifo, vectors, length * chunk * itemsize(x.dtype))
+                fifo.fill(kernel)
+                if length > kh * kw:
+                    fifo.fill(kernel[0, 0].broadcast_to((length - kh * kw, chunk)))
+            for strip, (rows, out, real, band) in product(range(strips.count), bands):
+                rows.fill(x[real, strips.read(strip), own])
+                out.drain(y[band, strips.written(strip), own])
+
+
+def _slide(rows: Fifo, out: Fifo, *shared: Fifo, stencil: Stencil, plan: StencilTiling, height: int, inside: range) -> None:
+    """The program of a core. Of the rows of the padded image under its band, those `inside` are sent to it."""
+    windows, strips, chunk = stencil.windows, plan.strips, plan.chunk
+    (kh, kw), stride = windows.kernel, windows.stride
+    lines = iron.local((kh, windows.columns_under(strips.width), chunk), windows.dtype)
+    total = iron.local((strips.width, chunk), stencil.sum_dtype)
+    kernel = iron.local((kh, kw, chunk), windows.dtype) if shared else None
+
+    def one_row(top: iron.Index, channels: dict[str, Tile]) -> None:
+        total[:] = channels.get("bias", stencil.empty)
+        for dy in iron.range(kh):
+            line, partial_sum = lines[(top + dy) % kh], total
+            for dx in range(kw):
+                term = line[dx : dx + (strips.width - 1) * stride + 1 : stride].astype(total.dtype)
+                partial_sum = stencil.add(partial_sum, term if kernel is None else term * kernel[dy, dx].astype(total.dtype))
+            total[:] = partial_sum
+        with out.produce() as z:
+            z[:] = stencil.epilogue.apply(total, channels)
+
+    for _ in iron.range(windows.channels // chunk):
+        channels = stencil.epilogue.receive(shared[0], chunk) if shared else {}
+        if kernel is not None:
+            with shared[0].consume() as w:
+                kernel[:] = w[: kh * kw].reshape(kernel.shape)
+        for strip in iron.range(strips.count):
+            for r in iron.range(windows.rows_under(height)):
+                with iron.when((r >= inside.start) & (r < inside.stop)), rows.consume() as row:
+                    strips.place(lines[r % kh], row, strip, stencil.empty)
+                with iron.when((r < inside.start) | (r >= inside.stop)):
+                    lines[r % kh] = stencil.empty
+                with iron.when((r >= kh - 1) & ((r - kh + 1) % stride == 0)):
+                    one_row(r + 1, channels)
