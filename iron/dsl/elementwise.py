@@ -242,6 +242,8 @@ def assign(target: Stored, given: object) -> None:
         )
     if any(size > 1 and stride == 0 for size, stride in dest.dims):
         raise refuse("a broadcast view cannot be written")
+    if target.overlaps:
+        raise refuse("a view of sliding windows cannot be written", "write to the tile that they are taken from")
     expr = expr_of(operand, target.dtype, dest.shape)
     if expr == target.expr(dest.shape):
         return

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, TypeVar, overload
 
 import numpy as np
+from msgspec.structs import replace
 
 from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
@@ -16,7 +17,7 @@ from iron.dsl.index import Index
 from iron.dsl.reductions import Axis
 from iron.dsl.tile import AnyTile, Tile, as_tile
 from iron.dsl.traced import Integer, Traced, implements
-from iron.dsl.values import Shape, allocate
+from iron.dsl.values import Shape, allocate, stored
 from iron.dsl.window import Subscript, as_axes
 from iron.ir.dtypes import Array, DType, is_integer
 from iron.ir.kernel import Role
@@ -128,6 +129,23 @@ def _split(ary: AnyTile, indices_or_sections: int | Sequence[int], axis: int = 0
     else:
         cuts = list(range(0, size + 1, size // indices_or_sections))
     return [x[along(axis, slice(start, stop))] for start, stop in pairwise(cuts)]
+
+
+@implements("lib.stride_tricks.sliding_window_view")
+def _sliding_window_view(x: AnyTile, window_shape: int | Sequence[int], axis: Axis = None) -> AnyTile:
+    source, lengths = stored(x._value), as_shape(window_shape, "a window")
+    axes = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    if len(lengths) != len(axes):
+        raise refuse(f"a window of {lengths} needs {len(lengths)} axes to slide along, not {len(axes)}")
+    shape, strides = list(x.shape), list(source.window.strides)
+    for length, given in zip(lengths, axes, strict=True):
+        (each,) = as_axes([given], x.ndim)
+        if length > shape[each]:
+            raise refuse(f"a window of {length} is longer than axis {each}, which has size {shape[each]}")
+        shape[each] -= length - 1
+        shape.append(length)
+        strides.append(strides[each])
+    return Tile(replace(source, window=source.window.with_axes(shape, strides), overlaps=True))
 
 
 # Copies.

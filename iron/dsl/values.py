@@ -33,6 +33,8 @@ class Stored(Struct, frozen=True):
     window: Window
     lease: Lease | None = None
     snapshot: Snapshot | None = None
+    overlaps: bool = False
+    """Whether it is a view of sliding windows, which NumPy makes read-only."""
 
     @property
     def shape(self) -> Shape:

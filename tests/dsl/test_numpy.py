@@ -32,7 +32,8 @@ np.full_like(x, 7); np.copy(x); x[[2, 0, 0, -1]]; x[:, np.array([[5, 1], [0, 3]]
 np.take(x, np.arange(60) ** 2 % 23); x[0][(x > 0).sum(0)]; np.outer(x[0], x[1]); np.dot(x, x[0])
 x.reshape(2, 2, 6) @ x.T; x.reshape(2, 3, 4) @ x.reshape(2, 4, 3); x[0, :3] @ x.reshape(2, 3, 4)
 np.matmul(x.reshape(2, 1, 3, 4), x.reshape(3, 4, 2)); copy.copy(x); np.add(x, 1, out=x.copy())
-x * np.size(x, 0) * np.ndim(x)
+x * np.size(x, 0) * np.ndim(x); np.lib.stride_tricks.sliding_window_view(x, (2, 3))
+np.lib.stride_tricks.sliding_window_view(x, 3, -1)[:, ::2].sum(2)
 """
 ON_INTEGERS = """
 divmod(x, 4)[0]; divmod(7, x | 1)[1]; np.divmod(x, -3)[1]; x.astype(np.int8) ** np.int32(3)
