@@ -6,6 +6,9 @@ as a matrix with a row for each window, padded to the matrix unit. One row of th
 
 from functools import partial
 from itertools import product
+from typing import Any, cast
+
+from numpy.lib.stride_tricks import sliding_window_view
 
 import iron
 from iron import Design, Index, ObjectFifo, Tensor, Tile, runtime_sequence
@@ -15,14 +18,17 @@ from iron.library.replicas import Fifo, Replicas
 from iron.library.sizes import itemsize, wide
 
 
-def convolve_on_array(x: Tensor, w: Tensor, y: Tensor, vectors: list[Tensor], conv: Convolution, plan: ConvTiling) -> None:
+def convolve_on_array(
+    x: Tensor, w: Tensor, y: Tensor, vectors: list[Tensor], conv: Convolution, plan: ConvTiling
+) -> None:
     """`y = epilogue(conv(x, w))`."""
     down, across, strips, windows, team = plan.down, plan.across, plan.strips, conv.windows, Design.current().rows
     chunks, (kh, kw) = windows.channels // plan.chunk, windows.kernel
-    rows = [ObjectFifo(f"x{lane}", (strips.read_width, plan.chunk), x.dtype) for lane in range(down.lanes)]
+    rows: list[Fifo] = [ObjectFifo(f"x{lane}", (strips.read_width, plan.chunk), x.dtype) for lane in range(down.lanes)]
     teams = [range(first, min(first + team, down.lanes)) for first in range(0, down.lanes, team)]
     objects = 1 if plan.repeat == 1 else chunks * kh + min(1, len(vectors))
-    cores, panels, results = Replicas("convolve"), [], []
+    cores, panels = Replicas("convolve"), []
+    results: list[tuple[int, range, Fifo]] = []
     for group, width in enumerate(across.widths):
         panels.append(ObjectFifo(f"w{group}", (objects * plan.depth, across.tile), w.dtype))
         weights = panels[-1].forward(plan.repeat, shape=(plan.depth, across.tile), tile=(group * len(teams), 1))
@@ -38,10 +44,10 @@ def convolve_on_array(x: Tensor, w: Tensor, y: Tensor, vectors: list[Tensor], co
     def move_channels(first: Index) -> None:
         for group, panel in enumerate(panels):
             own = across.read(first, group)
-            for _ in iron.range(strips.count * down.steps // plan.repeat):
+            for _ in iron.range(strips.number * down.steps // plan.repeat):
                 conv.epilogue.send(panel, [each[own] for each in vectors], plan.depth * across.tile * itemsize(w.dtype))
                 panel.fill(w.reshape(kh, kw, chunks, plan.chunk, -1).transpose(2, 0, 1, 3, 4)[..., own])
-        for strip, step in product(range(strips.count), range(down.steps)):
+        for strip, step in product(range(strips.number), range(down.steps)):
             for lane, fifo in enumerate(rows):
                 block = x[windows.real_rows(plan.top(step, lane), down.tile), strips.read(strip)]
                 fifo.fill(block.tiles((*block.shape[:2], plan.chunk)))
@@ -76,7 +82,7 @@ def _convolve(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: Con
                 with iron.when((y < 0) | (y >= windows.height)):
                     line[:] = 0
             with iron.when(r % stride < kh):
-                taps[slot(r) : slot(r) + pitch, : plan.depth] = line.reshape(-1).windows(plan.depth, stride * plan.chunk)
+                taps[slot(r) : slot(r) + pitch, : plan.depth] = _windows(line, plan.depth, stride)
 
     def one_tile(top: Index, strip: Index) -> None:
         channels = conv.epilogue.receive(weights, width)
@@ -95,8 +101,13 @@ def _convolve(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: Con
                 z[r] = finished[: plan.strips.width, width - z.shape[2] :]
 
     for _ in iron.range(plan.across.steps):
-        for strip in iron.range(plan.strips.count):
+        for strip in iron.range(plan.strips.number):
             for start in iron.range(lane * down.tile, down.steps * down.step, down.step):
                 # The least of `start` and the last place where a tile fits.
                 last = down.size - down.tile
                 one_tile((start + last - abs(start - last)) // 2 if down.overlap else start, strip)
+
+
+def _windows(line: Tile, length: int, stride: int) -> Tile:
+    """A view of a row of pixels as a matrix, with a row for each window."""
+    return cast(Tile, sliding_window_view(cast(Any, line.reshape(-1)), length))[:: stride * line.shape[1]]

@@ -123,14 +123,14 @@ def _panel_bytes(conv: Convolution, tiling: ConvTiling) -> int:
 def _repeat(conv: Convolution, tiling: ConvTiling) -> int:
     if _panel_bytes(conv, tiling) > MEMORY_TILE // 2:
         return 1
-    return largest_divisor(tiling.down.steps * tiling.strips.count, MOST_REPEATS)
+    return largest_divisor(tiling.down.steps * tiling.strips.number, MOST_REPEATS)
 
 
 def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Demands:
     windows, down, across, strips, costs = conv.windows, tiling.down, tiling.across, tiling.strips, hardware.costs
     (pixels, width), depth, chunks = tiling.sums_shape, tiling.taps_shape[1], windows.channels // tiling.chunk
     operand, result, rows = itemsize(windows.dtype), itemsize(conv.out_dtype), windows.rows_under(down.tile)
-    tiles, panel = across.steps * strips.count * down.steps, _panel_bytes(conv, tiling)
+    tiles, panel = across.steps * strips.number * down.steps, _panel_bytes(conv, tiling)
 
     sums = pixels * width * WORD / costs.memory_port
     multiplying = pixels * depth * width / hardware.macs(windows.dtype, conv.precision)
@@ -149,9 +149,9 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
     host += tiles // tiling.repeat * hardware.charged(across.lanes * panel, panel if whole else across.step * operand)
     host += tiles * hardware.charged(down.lanes * across.lanes * results, results if whole else across.step * result)
 
-    sweeps = across.steps * strips.count
+    sweeps = across.steps * strips.number
     edges = min(down.steps - 1, 2) if windows.padding or down.overlap else 0
-    image_tasks = down.lanes * (1 if strips.count == 1 else sweeps) + edges * sweeps
+    image_tasks = down.lanes * (1 if strips.number == 1 else sweeps) + edges * sweeps
     vectors = len(conv.epilogue.vectors)
     weight_tasks = tiles // tiling.repeat * (1 + vectors) if vectors else across.steps
     teams = -(-down.lanes // hardware.rows)

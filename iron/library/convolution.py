@@ -1,22 +1,17 @@
 """A convolution as a part in a chain of streams, on images stored (height, width, channels)."""
 
 from contextlib import nullcontext
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
 import iron
-from iron import Design, ObjectFifo, Tensor, core
+from iron import Design, ObjectFifo, core
 from iron.library.epilogue import Activation, check_bias
 from iron.library.sizes import (
-    output_length,
-    deal,
-    itemsize,
     largest_divisor,
-    per_word,
+    output_length,
     require_axes,
-    require_counts,
-    require_words,
     wide,
 )
 from iron.library.streams import Stream

@@ -7,7 +7,6 @@ from itertools import product
 import iron
 from iron import Design, Tensor, Tile
 from iron.library import kernels
-from iron.library.epilogue import Activation
 from iron.library.long_softmax import long_softmax
 from iron.library.rows import Reduction, map_rows, reduce_all
 from iron.library.sizes import DType, deal, itemsize, require_words, wide

@@ -13,7 +13,7 @@ from iron.library.conv_array import convolve_on_array
 from iron.library.conv_tiles import Convolution, ConvTiling, conv_tilings
 from iron.library.epilogue import Activation, Epilogue
 from iron.library.gemm_tiles import Precision
-from iron.library.sizes import DType, require_words, wide
+from iron.library.sizes import DType, wide
 from iron.library.stencils import Stencil, StencilTiling, stencil_on_array, stencil_tilings
 from iron.library.windows import Windows
 

@@ -1,7 +1,5 @@
 """Whole designs that multiply matrices."""
 
-from typing import Literal
-
 import numpy as np
 
 from iron import Design, Parameter

@@ -49,7 +49,7 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
         needed = chunk * (lines * operand + strips.width * (2 * result + WORD) + 2 * WORD)
         if needed + _SPARE_BYTES > hardware.core_memory:
             continue
-        sweeps, whole = windows.channels // chunk * strips.count, chunk == windows.channels
+        sweeps, whole = windows.channels // chunk * strips.number, chunk == windows.channels
         row_in, row_out = strips.read_width * chunk * operand, strips.width * chunk * result
         for lanes in {min(windows.out_height, -(-most // share)) for share in (1, 2, 4, most)}:
             height = -(-windows.out_height // lanes)
@@ -58,7 +58,7 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
             host = rows * hardware.charged(row_in, row_in if whole else chunk * operand)
             host += height * hardware.charged(row_out, row_out if whole else chunk * result)
             stream = max(rows * row_in, height * row_out)
-            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.count)
+            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.number)
             yield hardware.seconds(demands), StencilTiling(lanes, strips, chunk)
 
 
@@ -88,12 +88,14 @@ def stencil_on_array(x: Tensor, y: Tensor, weights: list[Tensor], stencil: Stenc
                 fifo.fill(kernel)
                 if length > kh * kw:
                     fifo.fill(kernel[0, 0].broadcast_to((length - kh * kw, chunk)))
-            for strip, (rows, out, real, band) in product(range(strips.count), bands):
+            for strip, (rows, out, real, band) in product(range(strips.number), bands):
                 rows.fill(x[real, strips.read(strip), own])
                 out.drain(y[band, strips.written(strip), own])
 
 
-def _slide(rows: Fifo, out: Fifo, *shared: Fifo, stencil: Stencil, plan: StencilTiling, height: int, inside: range) -> None:
+def _slide(
+    rows: Fifo, out: Fifo, *shared: Fifo, stencil: Stencil, plan: StencilTiling, height: int, inside: range
+) -> None:
     """The program of a core. Of the rows of the padded image under its band, those `inside` are sent to it."""
     windows, strips, chunk = stencil.windows, plan.strips, plan.chunk
     (kh, kw), stride = windows.kernel, windows.stride
@@ -104,10 +106,13 @@ def _slide(rows: Fifo, out: Fifo, *shared: Fifo, stencil: Stencil, plan: Stencil
     def one_row(top: iron.Index, channels: dict[str, Tile]) -> None:
         total[:] = channels.get("bias", stencil.empty)
         for dy in iron.range(kh):
-            line, partial_sum = lines[(top + dy) % kh], total
+            line = lines[(top + dy) % kh]
+            partial_sum: Tile = total
             for dx in range(kw):
                 term = line[dx : dx + (strips.width - 1) * stride + 1 : stride].astype(total.dtype)
-                partial_sum = stencil.add(partial_sum, term if kernel is None else term * kernel[dy, dx].astype(total.dtype))
+                partial_sum = stencil.add(
+                    partial_sum, term if kernel is None else term * kernel[dy, dx].astype(total.dtype)
+                )
             total[:] = partial_sum
         with out.produce() as z:
             z[:] = stencil.epilogue.apply(total, channels)
@@ -117,7 +122,7 @@ def _slide(rows: Fifo, out: Fifo, *shared: Fifo, stencil: Stencil, plan: Stencil
         if kernel is not None:
             with shared[0].consume() as w:
                 kernel[:] = w[: kh * kw].reshape(kernel.shape)
-        for strip in iron.range(strips.count):
+        for strip in iron.range(strips.number):
             for r in iron.range(windows.rows_under(height)):
                 with iron.when((r >= inside.start) & (r < inside.stop)), rows.consume() as row:
                     strips.place(lines[r % kh], row, strip, stencil.empty)

@@ -59,7 +59,7 @@ class Strips(NamedTuple):
     width: int
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         return -(-self.windows.out_width // self.width)
 
     @property
@@ -71,7 +71,7 @@ class Strips(NamedTuple):
     @property
     def read_width(self) -> int:
         """How many pixels of each row a core is sent."""
-        if self.count == 1:
+        if self.number == 1:
             return self.windows.width
         return min(self.windows.width, rounded_up(self.windows.columns_under(self.width) + self.unit - 1, self.unit))
 
@@ -86,11 +86,12 @@ class Strips(NamedTuple):
         return slice(first, first + self.read_width)
 
     def _first_column(self, strip: int) -> int:
-        return self.written(strip).start * self.windows.stride - self.windows.padding
+        first: int = self.written(strip).start
+        return first * self.windows.stride - self.windows.padding
 
     def place(self, line: Tile, row: Tile, strip: Index, padding: float) -> None:
         """In a core: set `line` to the pixels under a strip, from the `row` that was sent for it."""
-        shifts = [self.read(each).start - self._first_column(each) for each in range(self.count)]
+        shifts = [self.read(each).start - self._first_column(each) for each in range(self.number)]
         first = 0
         for shift, alike in groupby(shifts):
             stop = first + len(list(alike))

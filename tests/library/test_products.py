@@ -130,5 +130,5 @@ def test_the_library_uses_the_public_api_alone(source):
     for node in ast.walk(ast.parse(source.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("iron") and not node.module.startswith(PUBLIC):
             assert node.module == "iron" and {name.name for name in node.names} <= set(iron.__all__)
-        if isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_")
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
+            assert node.attr == "_replace" or ast.unparse(node.value) == "self"
