@@ -85,7 +85,7 @@ def _checked_object(function: External, generation: Generation) -> bytes:
 def _with_statics(kernel: Kernel) -> Kernel:
     if not (functions := tuple(externals(kernel))) or not (objects := link_objects(functions)).data:
         return kernel
-    role = Role.LOCAL if objects.data_changes else Role.CONSTANT
+    role = Role.LOCAL if objects.has_variables else Role.CONSTANT
     buffer = Buffer(role, (len(objects.data),), np.dtype(np.uint8), functions[0].loc, init=objects.data)
     return replace(kernel, buffers=(*kernel.buffers, buffer), statics=len(kernel.buffers))
 

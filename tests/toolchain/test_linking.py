@@ -87,6 +87,13 @@ def test_a_kernel_with_no_twin_runs_with_its_tables_and_keeps_its_statics(tmp_pa
     assert program.run(x0=x, backend=backend)["y"].ravel().tolist() == [213, 224, 235]
 
 
+def test_static_variables_are_restored_when_the_array_loses_them(tmp_path):
+    session, x = iron.compile(counting(tmp_path, "npu2")).load(), np.array([[10], [20], [30]], I32)
+    session.run(x0=x)
+    session.inject_state_loss()
+    assert session.run(x0=x)["y"].ravel().tolist() == [213, 224, 235]
+
+
 @both
 def test_the_image_needs_no_tool_and_the_profile_has_its_cycles(tmp_path, device, monkeypatch):
     monkeypatch.setenv("PATH", "")

@@ -18,7 +18,7 @@ from iron.ir import pattern
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import Note
 from iron.ir.graph import SEQUENCE_NUMBER, CoreNode, Graph, unique
-from iron.ir.kernel import Kernel, reads, walk, writes
+from iron.ir.kernel import Kernel, Role, reads, walk, writes
 from iron.lowering.graph.receipts import count_launches
 
 
@@ -52,12 +52,17 @@ def find_state(graph: Graph, loop_cores: bool) -> OnChipState | None:
     stored: list[Note] = [
         (kernel.buffers[number].loc, "this local is persistent") for kernel in kept for number in sorted(kept[kernel])
     ]
-    if not queued and not stored:
+    statics = [kernel.buffers[kernel.statics] for kernel in kernels if kernel.statics is not None]
+    linked: list[Note] = [
+        (buffer.loc, "this kernel's core has static variables") for buffer in statics if buffer.role is Role.LOCAL
+    ]
+    if not (queued or stored or linked):
         return None
     effects = {
-        sequence.name: Effect.UPDATES if queued else _effect(kept, sequence.number) for sequence in graph.sequences
+        sequence.name: Effect.UPDATES if queued or linked else _effect(kept, sequence.number)
+        for sequence in graph.sequences
     }
-    return OnChipState(tuple(dict.fromkeys(queued + stored)), effects)
+    return OnChipState(tuple(dict.fromkeys(queued + stored + linked)), effects)
 
 
 def _changing_locals(kernel: Kernel) -> set[int]:

@@ -30,6 +30,8 @@ _IN_INSTRUCTIONS = {"aie2": {*range(9), *range(41, 50)}, "aie2p": {*range(8), *r
 _IN_DATA = {"aie2": {50: 20, 51: 32, 52: 20, 53: 32}, "aie2p": {62: 20, 63: 32, 64: 20, 65: 32}}
 """The kinds for the low bits of a word, with their number."""
 _CONSTRUCTORS = (".init_array", ".preinit_array", ".ctors")
+_LEAST_TABLE = 256
+"""In bytes. AMD's kernels leave `const` off their look-up tables, so those are told from variables by their size."""
 
 
 class NotLinkable(Exception):
@@ -48,7 +50,8 @@ class LinkedObjects(Struct, frozen=True, eq=False):
     """Every function in that code, at its offset."""
     data: bytes
     data_relocations: tuple[Relocation, ...]
-    data_changes: bool
+    has_variables: bool
+    """Whether some of the data may change from one call to the next."""
     runtime: tuple[str, ...]
     """The functions of the C run-time library that they call."""
 
@@ -111,9 +114,9 @@ class _Linker:
             piece = self.pending.pop(0)
             (in_code if self._section(piece).executable else in_data).extend(self._relocations(piece))
         routine = Routine(self.architecture, bytes(self.code), tuple(in_code), self.labels, (), (), (), 0, 0, 0)
-        changes = any(self._section(piece).writable for piece in self.offsets)
+        variables = any(self._holds_variables(piece) for piece in self.offsets)
         functions = tuple(self._functions())
-        return LinkedObjects(routine, functions, bytes(self.data), tuple(in_data), changes, tuple(self.runtime))
+        return LinkedObjects(routine, functions, bytes(self.data), tuple(in_data), variables, tuple(self.runtime))
 
     def _section(self, piece: _Piece) -> elf_file.Section:
         sections = self.files[piece.file].sections
@@ -143,6 +146,16 @@ class _Linker:
         start = len(self.data)
         self.data += section.data.ljust(section.size, b"\0")
         return start
+
+    def _holds_variables(self, piece: _Piece) -> bool:
+        section = self._section(piece)
+        if not section.writable:
+            return False
+        symbols = [each for each in self.files[piece.file].symbols() if each.section == piece.section and each.size]
+        for symbol in symbols:
+            if symbol.size < _LEAST_TABLE or not any(section.data[symbol.value : symbol.value + symbol.size]):
+                return True
+        return not symbols
 
     def _functions(self) -> Iterator[elf_file.Symbol]:
         for number, file in enumerate(self.files):
