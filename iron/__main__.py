@@ -1,3 +1,5 @@
+"""`python -m iron` is the `iron` command."""
+
 from iron.cli import main
 
 raise SystemExit(main())

@@ -24,6 +24,8 @@ _NO_TASK = Activity("wait for a host task", busy=False)
 
 @dataclass(slots=True, eq=False)
 class SemaphoreState:
+    """A counting semaphore during a run, and the thread that waits for it."""
+
     key: Any
     value: int = 0
     taken: int = 0
@@ -54,6 +56,8 @@ class ShimState:
 
 @final
 class Down(Struct):
+    """Waits for units of a semaphore and takes them. The wait is booked to `account`."""
+
     semaphore: SemaphoreState
     units: int
     account: int
@@ -62,24 +66,32 @@ class Down(Struct):
 
 @final
 class Up(Struct):
+    """Gives units to a semaphore."""
+
     semaphore: SemaphoreState
     units: int
 
 
 @final
 class Delay(Struct):
+    """Spends cycles, which are booked to `account`."""
+
     cycles: int
     account: int
 
 
 @final
 class EnterLoop(Struct):
+    """Sets a loop's counter."""
+
     counter: Countdown
     trips: int
 
 
 @final
 class EndOfTrip(Struct):
+    """Counts a trip, and goes back to the top unless it was the last."""
+
     counter: Countdown
     top: int
     """The position of the loop's first instruction."""
@@ -105,12 +117,16 @@ class WordsSent(Struct):
 
 @final
 class StartTask(Struct):
+    """Has a shim channel begin its next task."""
+
     shim: ShimState
     task: Serve
 
 
 @final
 class Finish(Struct):
+    """Ends a thread."""
+
     account: int
 
 

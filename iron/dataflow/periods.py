@@ -36,6 +36,8 @@ class Timers(NamedTuple):
 
 
 class StateSnapshot(NamedTuple):
+    """Where a run stood at one moment, kept so that a return there is noticed."""
+
     state: Hashable
     """All that must be equal for a repetition, such as the position of each process."""
     time: int
@@ -51,6 +53,8 @@ class StateSnapshot(NamedTuple):
 
 
 class Recurrence(NamedTuple):
+    """The steps since a snapshot, which can be repeated so many times by arithmetic."""
+
     since: StateSnapshot
     times: int
 

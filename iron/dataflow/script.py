@@ -77,6 +77,8 @@ class Serve(Struct, frozen=True):
 
 
 class CountedLoop(Struct, frozen=True):
+    """Runs its body a known number of times."""
+
     trips: int
     body: Script
 
@@ -172,12 +174,14 @@ class Script:
 
 
 def units_taken(node: Node, port: int) -> int:
+    """How many units a node takes from a port, over all its trips."""
     if isinstance(node, CountedLoop):
         return node.trips * node.body.taken.get(port, 0)
     return node.units if isinstance(node, Take) and node.port == port else 0
 
 
 def units_given(node: Node, port: int) -> int:
+    """How many units a node gives to a port, over all its trips."""
     if isinstance(node, CountedLoop):
         return node.trips * node.body.given.get(port, 0)
     return node.units if isinstance(node, Give) and node.port == port else 0

@@ -48,6 +48,8 @@ class Iteration(NamedTuple):
 
 
 class Descriptor(Struct, frozen=True):
+    """A DMA's buffer descriptor: which words it moves, under which locks, and which descriptor follows."""
+
     address: int
     length: int
     """Words on the stream, padding included."""

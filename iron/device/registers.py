@@ -182,23 +182,28 @@ BANKS: dict[TileKind, dict[str, Bank]] = {
 
 
 class Register(NamedTuple):
+    """What lies at one offset of a tile: a word of one of a bank's registers."""
+
     bank: Bank
     number: int
     word: int
 
 
 def address_of(tile: Coord, offset: int) -> int:
+    """The address by which control code reaches an offset of a tile."""
     return ADDRESS.word(col=tile.col, row=tile.row, offset=offset)
 
 
 @cache
 def register_address(tile: Coord, bank: str, number: int = 0) -> int:
+    """The address of one register of a tile's bank."""
     row = BANKS[tile.kind][bank]
     assert 0 <= number < row.size
     return address_of(tile, row.base + number * row.stride)
 
 
 def split_address(address: int) -> tuple[Coord, int]:
+    """The tile that an address lies in, and its offset there."""
     col, row, offset = ADDRESS.unpack([address]).values()
     return Coord(col, row), offset
 

@@ -20,6 +20,8 @@ PACKET_HEADER = Layout(
 
 
 class Port(NamedTuple):
+    """One input or output of a tile's stream switch, such as North 2 or DMA 0."""
+
     bundle: str
     number: int
 
@@ -63,6 +65,7 @@ def dma_port(channel: Channel) -> Port:
 
 
 def neighbour(tile: Coord, bundle: str) -> Coord:
+    """The tile at the other end of the wires that leave in a direction."""
     dc, dr = STEPS[bundle]
     return Coord(tile.col + dc, tile.row + dr)
 
@@ -81,5 +84,6 @@ def can_connect(kind: TileKind, slave: Port, master: Port) -> bool:
 
 
 def packet_header(source: Coord, packet_id: int, packet_type: int) -> int:
+    """The word that a DMA sends ahead of a packet, with its parity bit."""
     fields = {"col": source.col, "row": source.row, "type": packet_type, "id": packet_id}
     return PACKET_HEADER.word(**fields, parity=1 - PACKET_HEADER.word(**fields).bit_count() % 2)

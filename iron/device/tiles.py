@@ -31,6 +31,8 @@ class Direction(IntEnum):
 
 
 class TileKind(Struct, frozen=True, eq=False):
+    """The resources of a shim, a memory tile or a core tile."""
+
     name: str
     memory: int
     banks: int
@@ -54,6 +56,8 @@ KIND_OF_ROW = (SHIM, MEM, CORE, CORE, CORE, CORE)
 
 
 class Coord(NamedTuple):
+    """A tile's place in the array. Its row says which kind of tile it is."""
+
     col: int
     row: int
 
@@ -85,6 +89,8 @@ def _reach(core: Coord, home: Coord) -> int:
 
 
 class Channel(NamedTuple):
+    """One DMA channel of a tile."""
+
     tile: Coord
     direction: Direction
     number: int
@@ -97,6 +103,8 @@ Architecture = Literal["aie2", "aie2p"]
 
 
 class Generation(Struct, frozen=True):
+    """All that differs between npu1 and npu2."""
+
     name: str
     architecture: Architecture
     """Which instruction set its cores have."""
@@ -118,6 +126,8 @@ NPU2 = Generation("npu2", "aie2p", 4, 8, 3, True, True, (("int8", (8, 8, 8)), ("
 
 
 class Device(Struct, frozen=True):
+    """The columns of one generation that a design may use."""
+
     name: str
     generation: Generation
     columns: int

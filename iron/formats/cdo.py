@@ -32,6 +32,8 @@ _SHAPES: dict[int, tuple[type[Op], int, int]] = {
 
 
 class Commands(NamedTuple):
+    """A decoded CDO: its operations, and the byte at which each starts."""
+
     ops: tuple[Op, ...]
     """Without the no-ops."""
     offsets: tuple[int, ...]

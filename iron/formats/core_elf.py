@@ -24,6 +24,7 @@ class Text(NamedTuple):
 
 
 def architecture(file: ElfFile) -> Architecture:
+    """Which cores a file was compiled for, by its flags."""
     if (flags := file.flags & _ARCHITECTURE_BITS) not in _ARCHITECTURES:
         raise FormatError(f"the ELF file is for AI Engine architecture {flags}, which is neither AIE2 nor AIE2P")
     return _ARCHITECTURES[flags]

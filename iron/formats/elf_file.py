@@ -22,6 +22,8 @@ _WRITABLE_FLAG, _EXECUTABLE_FLAG = 1, 4
 
 
 class Symbol(NamedTuple):
+    """An entry of a symbol table."""
+
     name: str
     value: int
     size: int
@@ -32,6 +34,8 @@ class Symbol(NamedTuple):
 
 
 class Relocation(NamedTuple):
+    """A place in a section that takes the address of `symbol`, plus `addend`."""
+
     offset: int
     kind: int
     symbol: Symbol
@@ -39,6 +43,8 @@ class Relocation(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A section, with its table already read if it holds symbols, relocations or notes."""
+
     name: str
     kind: str
     """As the standard spells it, such as `SHT_PROGBITS`."""
@@ -57,6 +63,8 @@ class Section(NamedTuple):
 
 
 class ElfFile(NamedTuple):
+    """A whole file, read into plain data."""
+
     machine: int
     flags: int
     is_relocatable: bool

@@ -16,22 +16,30 @@ class FormatError(Exception):
 
 
 class Write(Struct, frozen=True):
+    """Writes one register."""
+
     address: int
     value: int
 
 
 class BlockWrite(Struct, frozen=True):
+    """Writes consecutive registers."""
+
     address: int
     data: tuple[int, ...]
 
 
 class MaskWrite(Struct, frozen=True):
+    """Writes the bits of a register that are set in `mask`."""
+
     address: int
     value: int
     mask: int
 
 
 class MaskPoll(Struct, frozen=True):
+    """Waits until the bits of a register under `mask` equal `value`."""
+
     address: int
     value: int
     mask: int
@@ -57,14 +65,20 @@ class AddressPatch(Struct, frozen=True):
 
 
 class LoadPdi(Struct, frozen=True):
+    """Configures the array from one of a full ELF's images."""
+
     id: int
 
 
 class CreateScratchpad(Struct, frozen=True):
+    """Makes `size` bytes of the host's parameters known to the firmware."""
+
     size: int
 
 
 class Update(IntEnum):
+    """How a value from the scratchpad is combined with an operand."""
+
     MULTIPLY = 0
     ADD = 1
     SUBTRACT = 2
@@ -171,6 +185,8 @@ _CODES = {kind: code for code, (kind, _) in reversed(_FORMATS.items())}
 
 
 class Stream(NamedTuple):
+    """A decoded TXN stream: its header and its operations."""
+
     version: tuple[int, int]
     generation: int
     columns: int
@@ -180,10 +196,12 @@ class Stream(NamedTuple):
 
 
 def layout_of(op: Op) -> Layout:
+    """The fields of an operation's fixed words."""
     return _FORMATS[_CODES[type(op)]][1]
 
 
 def op_words(op: Op) -> list[int]:
+    """The words that encode an operation."""
     if isinstance(op, Other):
         return list(op.words)
     layout = layout_of(op)
@@ -194,6 +212,7 @@ def op_words(op: Op) -> list[int]:
 
 
 def encode(device: Device, ops: Iterable[Op]) -> bytes:
+    """The bytes of a TXN stream for a device."""
     encoded = [op_words(op) for op in ops]
     body = [word for words in encoded for word in words]
     header = HEADER.pack(
@@ -211,6 +230,7 @@ def encode(device: Device, ops: Iterable[Op]) -> bytes:
 
 
 def decode(data: bytes) -> Stream:
+    """The stream in some bytes. Raises `FormatError` if they are damaged."""
     if len(data) < HEADER.words * WORD:
         raise FormatError(f"cut off: {len(data)} bytes are less than a TXN header of {HEADER.words * WORD}")
     words = struct.unpack_from(f"<{len(data) // WORD}I", data)

@@ -20,6 +20,7 @@ def excerpt(output: str) -> list[Note]:
 
 
 def aiecc_failure(design: PhysicalDesign, kernels: Mapping[str, External], mlir: str, output: str) -> ToolError:
+    """The error for what aiecc printed, in the user's names wherever the cause is known."""
     if absent := re.search(r"tool '([^']+)' not found", output):
         return missing(absent[1])
     notes = excerpt(output)

@@ -18,6 +18,7 @@ _QUIET = ("-Wno-parentheses", "-Wno-attributes", "-Wno-macro-redefined", "-Wno-e
 
 
 def declarations(design: PhysicalDesign) -> dict[str, External]:
+    """The C++ kernels that a design calls, by name."""
     return {function.name: function for core in design.cores.values() for function in externals(core.kernel)}
 
 

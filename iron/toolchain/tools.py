@@ -33,10 +33,12 @@ class MissingTool(ToolError):
 
 
 def missing(name: str) -> MissingTool:
+    """The error for a tool that is not installed, which says where to get it."""
     return MissingTool(f"{name} was not found", hint=f"{SOURCES.get(name, SOURCES['Peano'])}; `iron doctor` checks it")
 
 
 def find(name: str) -> Path:
+    """The path of a tool on `PATH`. Raises `MissingTool`."""
     if not (path := shutil.which(name)):
         raise missing(name)
     return Path(path).absolute()
@@ -84,6 +86,7 @@ def run(command: Sequence[str | Path], directory: Path | None = None, text: str 
 
 
 def version(tool: Path) -> str:
+    """What a tool prints for `--version`."""
     return run([tool, "--version"])[1].strip()
 
 

@@ -27,6 +27,8 @@ LONG_MASK = Type("i32", 2)
 
 
 class Multiplier(NamedTuple):
+    """Peano's names for one mode of the multiplier."""
+
     fresh: str
     """With `mul` or `negmul` for {}."""
     accumulating: str
@@ -37,6 +39,8 @@ class Multiplier(NamedTuple):
 
 
 class Intrinsics(NamedTuple):
+    """Peano's names and conventions for one architecture."""
+
     prefix: str
     rounding_register: int
     saturation_register: int

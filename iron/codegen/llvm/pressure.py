@@ -11,6 +11,7 @@ _FRAMES = 256
 
 
 def stack_needed(function: Function) -> int:
+    """An estimate of the bytes that Peano spills in a function, from the values that are live at once."""
     steps = list(walk(function.body))
     sizes = {value.name: value.nbytes for step in steps for value in definitions(step)}
     # A block of matrix results is chosen to fit the accumulators.

@@ -59,6 +59,7 @@ class Definition(NamedTuple):
 
 
 def select(function: Function, generation: Generation) -> Definition:
+    """The LLVM definition of a function."""
     selector = _Selector(function, generation)
     return Definition(selector.parameters, selector.out.blocks[0], selector.returned, selector.out.declarations)
 

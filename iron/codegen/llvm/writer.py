@@ -15,6 +15,8 @@ Result = Type | tuple[Type, ...]
 
 
 class Typed(NamedTuple):
+    """An LLVM operand: its type and its text."""
+
     type: Result
     text: str
 
@@ -23,6 +25,8 @@ class Typed(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One LLVM instruction."""
+
     form: str
     """Which line of `templates/kernels.ll.j2` prints it."""
     result: Typed
@@ -31,6 +35,8 @@ class Line(NamedTuple):
 
 
 class Phi(NamedTuple):
+    """A value that a loop carries, with what it is on the first trip and on the next."""
+
     result: Typed
     first: Typed
     next: Typed
@@ -55,10 +61,13 @@ class Block(Struct):
 
 
 def word(number: int) -> Typed:
+    """A constant of type i32."""
     return Typed(I32, str(number))
 
 
 class Writer:
+    """Collects the instructions of one function, and the intrinsics that it must declare."""
+
     def __init__(self, prefix: str) -> None:
         self.prefix, self.blocks = prefix, [Block("entry")]
         self.declarations: dict[str, tuple[Result, tuple[Result, ...]]] = {}

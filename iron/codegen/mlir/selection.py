@@ -31,6 +31,8 @@ Linker = Callable[[str, tuple[str, ...]], str]
 
 
 class Line(NamedTuple):
+    """One MLIR operation."""
+
     form: str
     """Which line of `templates/core.mlir.j2` prints it."""
     results: tuple[str, ...]
@@ -41,6 +43,8 @@ class Line(NamedTuple):
 
 
 class Region(NamedTuple):
+    """The body of a loop or a branch."""
+
     lines: list[Line]
     arguments: tuple[str, ...]
     """The values that a loop carries, by their names inside it."""

@@ -5,6 +5,7 @@ from iron.ir.dtypes import BF16, F32, INT32, INT64, DType
 
 
 def element_type(dtype: DType) -> str:
+    """MLIR's name for an element type. Its integers have no sign."""
     return {BF16: "bf16", F32: "f32"}.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
@@ -14,6 +15,7 @@ def stored_as(dtype: DType) -> DType:
 
 
 def memref_type(nbytes: int, dtype: DType) -> str:
+    """The type of a flat buffer."""
     element = stored_as(dtype)
     return f"memref<{nbytes // element.itemsize}x{element_type(element)}>"
 

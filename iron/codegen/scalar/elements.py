@@ -144,6 +144,7 @@ class ElementWriter(ABC):
 
 
 def words_of(element: Element) -> list[Word]:
+    """The one or two words of an element, the low one first."""
     return [element.low, element.high] if isinstance(element, Pair) else [element]
 
 

@@ -34,6 +34,8 @@ class Variable(NamedTuple):
 
 
 class Indices:
+    """Computes indices exactly, in one word where their bounds allow it and otherwise in more."""
+
     def __init__(self, writer: Writer, variables: Mapping[str, Variable]) -> None:
         """`variables` has those that are in scope at the moment."""
         self.writer, self.variables = writer, variables

@@ -16,6 +16,7 @@ Integer = TypeVar("Integer", Word, Pair)
 
 
 def low_word(x: Word | Pair) -> Word:
+    """The low 32 bits."""
     return x.low if isinstance(x, Pair) else x
 
 
@@ -30,6 +31,7 @@ def wrap(word: Word, dtype: DType) -> Word:
 
 
 def cast(value: Word | Pair, source: DType, target: DType) -> Word | Pair:
+    """NumPy's `astype` between integer types and bool."""
     if target == BOOL:
         return value.differs(0)
     if target == INT64:
@@ -106,6 +108,7 @@ def shift_left(x: Integer, count: Word | Pair) -> Integer:
 
 
 def shift_right(x: Integer, count: Word | Pair, signed: bool) -> Integer:
+    """NumPy's `>>`, where a count past the width leaves only the sign."""
     fits, places = count.below(x.BITS), low_word(count) & x.BITS - 1
     if signed:
         return x >> places.like(x.BITS - 1).unless(fits, places)

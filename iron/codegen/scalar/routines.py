@@ -44,4 +44,5 @@ def routine(results: int = 1) -> Callable[[Definition], Definition]:
 
 @cache
 def function_of(name: str, target: Target) -> Function:
+    """The body of a run-time routine, by its name."""
     return MAKERS[name](target)

@@ -59,6 +59,7 @@ def _is_nan(size: Word) -> Word:
 
 @routine()
 def float_add(a: Word, b: Word) -> Sequence[Word]:
+    """The sum of two float32 values, as bits."""
     swapped = (a & _FORM.magnitude).less(b & _FORM.magnitude)
     large, small = a.unless(swapped, b), b.unless(swapped, a)
     size = large & _FORM.magnitude
@@ -76,6 +77,7 @@ def float_add(a: Word, b: Word) -> Sequence[Word]:
 
 @routine()
 def float_multiply(a: Word, b: Word) -> Sequence[Word]:
+    """The product of two float32 values, as bits."""
     sign, a_size, b_size = (a ^ b) & _FORM.sign, a & _FORM.magnitude, b & _FORM.magnitude
     (a_exponent, x), (b_exponent, y) = _normalised(a_size), _normalised(b_size)
     # The top 30 of the product's 48 bits, from halves of 12.
@@ -91,6 +93,7 @@ def float_multiply(a: Word, b: Word) -> Sequence[Word]:
 
 @routine()
 def float_divide(a: Word, b: Word) -> Sequence[Word]:
+    """The quotient of two float32 values, as bits."""
     sign, a_size, b_size = (a ^ b) & _FORM.sign, a & _FORM.magnitude, b & _FORM.magnitude
     (a_exponent, dividend), (b_exponent, divisor) = _normalised(a_size), _normalised(b_size)
 
@@ -117,6 +120,7 @@ def _float_from_pair(low: Word, high: Word) -> Sequence[Word]:
 
 
 def from_integer(x: Word | Pair, signed: bool) -> Word:
+    """The bits of the float32 that is nearest to an integer."""
     if isinstance(x, Word) and x.span.low > -(2**31) and (signed or x.span.low >= 0):
         return _float_round(x & _FORM.sign, x.like(_BIAS + _TOP), integers.magnitude(x))[0]
     pair = x if isinstance(x, Pair) else Pair.of(x, signed)

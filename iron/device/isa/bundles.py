@@ -28,6 +28,8 @@ class DecodeError(ValueError):
 
 
 class Slot(NamedTuple):
+    """The place in a bundle for the instruction of one functional unit."""
+
     bits: int
     filler: str
     """The mnemonic of the instruction that does nothing."""

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class Pattern(NamedTuple, Generic[T]):
+    """A word has this `meaning` if its bits under `mask` equal `value`."""
+
     mask: int
     value: int
     meaning: T

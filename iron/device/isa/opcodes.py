@@ -217,6 +217,8 @@ class Effects(NamedTuple):
 
 
 class Instruction(NamedTuple):
+    """An opcode with its operands."""
+
     opcode: Opcode
     operands: tuple[Operand, ...] = ()
 

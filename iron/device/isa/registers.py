@@ -109,6 +109,7 @@ class RegisterSet(Struct, frozen=True, eq=False, dict=True):
 
 
 def numbered(prefix: str, count: int) -> list[str]:
+    """Register names such as r0, r1 and r2."""
     return [f"{prefix}{n}" for n in range(count)]
 
 

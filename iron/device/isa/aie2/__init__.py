@@ -53,5 +53,6 @@ _GROUPS = (
 
 
 def build() -> InstructionSet:
+    """The instruction set of npu1's cores, from the tables in this package."""
     rows = [row for group in _GROUPS for row in group()]
     return InstructionSet("aie2", REGISTERS, _SLOTS, formats(_LAYOUTS), rows, _CONVENTION)

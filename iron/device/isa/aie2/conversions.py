@@ -76,6 +76,7 @@ def packing() -> Iterator[Row]:
 
 
 def floats() -> Iterator[Row]:
+    """Conversions between bfloat16, float32 and integers, alone or as part of a load or a store."""
     rounds = {"crrnd": 1}
     widen, narrow = Timing(2, "CM_WM@2", bypass="mov"), Timing(2, "CM_RM@1 W_WA@2", reads=rounds)
     storing = replace(store("CM_RM@1"), memory_cycles=(7, 7), reads=rounds)

@@ -19,6 +19,7 @@ def _row(syntax: str, bits: str, units: str = _VECTOR, reads: Mapping[str, int] 
 
 
 def arithmetic() -> Iterator[Row]:
+    """Lane-wise integer arithmetic, logic and comparisons."""
     for width, size, mask in ((8, "00", "mask64"), (16, "01", "mask"), (32, "10", "mask")):
         two, one, results = f"aaaa bbbb {size}", f"0000 aaaa {size}", f"{{d:x}}, {{e:{mask}}}"
         yield _row(f"vadd.{width} {{d:x}}, {_PAIR}", f"dddd 000 00000 {two}")
@@ -62,6 +63,7 @@ def elements() -> Iterator[Row]:
 
 
 def rearrangements() -> Iterator[Row]:
+    """Instructions that move lanes: shifts, shuffles, broadcasts, insertions and extractions."""
     yield _row(f"vshift {{d:x}}, {_PAIR}, {{c:r}}", "dddd 010 ccccc aaaa bbbb 11")
     yield _row("vshift.align {d:x}, {a:x}, {s:s}, {b:x}, {c:r}", "dddd ss1 ccccc aaaa bbbb 11")
     yield _row(f"vshuffle {{d:shuffled}}, {_PAIR}, {{c:r}}", "ddddd 00 ccccc aaaa bbbb 11", _EITHER_FILE)

@@ -12,14 +12,17 @@ LOAD_B = Timing(7, memory="load")
 
 
 def load_a(ports: str) -> Timing:
+    """The timing of a load on the first load unit, which also holds `ports`."""
     return Timing(7, f"LOAD_A@2 {ports}", memory="load")
 
 
 def store(ports: str) -> Timing:
+    """The timing of a store, which also holds `ports`."""
     return Timing(units=f"{ports} STORE@2", memory="store")
 
 
 def pointers() -> Iterator[Row]:
+    """Instructions that only step a pointer."""
     yield Row("ldb", "paddb [{p:p}], {i:#4}", "ppp iiiiii 11 iii 10", alias="padd")
     yield Row("st", "padds [{p:p}], {i:#4}", "ppp iiiiiiiiii 11--11 01", alias="padd")
     yield Row("lda", "padda [{p:p}], {i:#4}", "ppp iiiiiiiiii 11--11 10", alias="padd")
@@ -33,6 +36,7 @@ def pointers() -> Iterator[Row]:
 
 
 def whole_registers() -> Iterator[Row]:
+    """Loads and stores that move a whole register."""
     yield from addressed(Row("ldb", "vldb {d:w}", "ddddd 01", LOAD_B, "load", 32), SHORT)
     for access in (
         Row("lda", "vlda {d:w}", "ddddd 111", load_a("W_WA@7"), "load", 32),
@@ -48,6 +52,7 @@ def whole_registers() -> Iterator[Row]:
 
 
 def parts_of_registers() -> Iterator[Row]:
+    """Loads and stores that move less than a whole register."""
     rewriting = Timing(1, "LOAD_A@2 R_WA@7 R_RV@7 STORE@8", {"a": 7}, memory="store", memory_cycles=(5, 11))
     for size, wide in ((1, 0), (2, 1)):
         width = 8 * size

@@ -18,6 +18,7 @@ def _two_accumulators(timing: Timing) -> Timing:
 
 
 def products() -> Iterator[Row]:
+    """The multiplier's products, which start a sum or go on with one."""
     for factors, bits in _FACTORS.items():
         inputs = factors + ", {k:r}"
         for name, code in (("vmul", "00"), ("vnegmul", "10")):

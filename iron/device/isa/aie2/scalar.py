@@ -34,6 +34,7 @@ _UNARY = ("clb", "clz", "extend.s8", "extend.s16", "extend.u8", "extend.u16", "e
 
 
 def arithmetic() -> Iterator[Row]:
+    """The operations of the scalar unit."""
     for name, (code, timing) in _BINARY.items():
         yield Row("alu", name + " {d:r}, {a:r}, {b:r}", f"aaaaa ddddd bbbbb {code} 1", timing)
     for number, name in enumerate(_UNARY):
@@ -48,6 +49,7 @@ def arithmetic() -> Iterator[Row]:
 
 
 def moves() -> Iterator[Row]:
+    """Moves of constants and between scalar registers."""
     yield Row("alu", "movx {d:movx}, {i:#}", "iiiii dddddd iiiiii 010", _ALU, "mov")
     yield Row("lda", "mova {d:mova}, {i:#}", "iiiiiiiiiii 00 ddddddd 1", Timing(units="LDA_WRITE@1"), "mov")
     yield Row("mv", "mov {d:movable}, {i:#}", "ddddddd iiiiiiiii 11 i 100", _MOVE)
@@ -62,6 +64,7 @@ def moves() -> Iterator[Row]:
 
 
 def control() -> Iterator[Row]:
+    """Jumps, calls and the other instructions that steer a core."""
     address, links = "i" * 20, Timing(writes={"lr": 4})
     indirect = Timing(units="P_RM@1")
     yield Row("lng", "j {i:#address}", f"00000 {address} 0 0000000000000 010", control="jump")

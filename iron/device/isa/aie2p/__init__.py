@@ -47,5 +47,6 @@ _CONVENTION = Convention(P[:6], R[:8], (*R[8:16], *P[6:]), stack_alignment=64)
 
 
 def build() -> InstructionSet:
+    """The instruction set of npu2's cores, from the tables in this package."""
     rows = [row for table in (scalar, memory, conversions, lanes, multiplier, streams) for row in table.rows()]
     return InstructionSet("aie2p", REGISTERS, _SLOTS, formats(_LAYOUTS), rows, _CONVENTION)

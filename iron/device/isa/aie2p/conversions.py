@@ -108,6 +108,7 @@ def _floats() -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every instruction that converts between element types."""
     families = (_widening, _narrowing, _unpacking, _packing)
     integers = [row for family in families for sign, letter in enumerate("ds") for row in family(sign, letter)]
     return [*integers, *_floats()]

@@ -104,4 +104,5 @@ def _moves() -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every instruction that works on lanes, or moves them, outside the multiplier."""
     return [*_arithmetic(), *_scalars(), *_permutations(), *_moves()]

@@ -23,6 +23,7 @@ def load(slot: str, port: str) -> Timing:
 
 
 def store(units: str) -> Timing:
+    """The timing of a store, which also holds `units`."""
     return Timing(units=f"{units} STORE@2", memory="store")
 
 
@@ -180,5 +181,6 @@ def _store_fifo() -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every load, store and pointer step."""
     load_fifos = [row for slot, fifo in product(("lda", "ldb"), (0, 1)) for row in _load_fifo(slot, fifo)]
     return [*_plain(), *_part_words(), *_tile_registers(), *_gathers(), *_pointer_steps(), *load_fifos, *_store_fifo()]

@@ -83,6 +83,7 @@ def _sums(floats: int, suffix: str) -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every instruction of the multiplier and its adder."""
     return [
         *(row for family in (_products, _sums) for kind in enumerate(_TIMINGS) for row in family(*kind)),
         Row("vec", "vclr {d:dm}", "00000 ddd 111 00000000 111 0100", _INTEGER),

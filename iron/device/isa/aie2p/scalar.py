@@ -108,4 +108,5 @@ def _signals() -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every scalar instruction, with branches and locks."""
     return [*_arithmetic(), *_floats(), *_moves(), *_branches(), *_signals()]

@@ -49,4 +49,5 @@ def _streams() -> Iterator[Row]:
 
 
 def rows() -> list[Row]:
+    """Every instruction that reads or writes the cascade or a stream."""
     return [*_cascade(), *_streams()]
