@@ -35,8 +35,11 @@ def in_elements(dims: Dims, per_word: int) -> Dims:
     """A pattern of words as one of narrower elements."""
     *outer, (size, step) = dims
     scaled = [(n, stride * per_word) for n, stride in outer]
-    inner = [(size * per_word, 1)] if step == 1 else [(size, step * per_word), (per_word, 1)][: 1 + (per_word > 1)]
-    return (*scaled, *inner)
+    if step == 1:
+        return (*scaled, (size * per_word, 1))
+    if per_word == 1:
+        return (*scaled, (size, step))
+    return (*scaled, (size, step * per_word), (per_word, 1))
 
 
 def stream_order(graph: Graph, end: End) -> tuple[Dims, Margins] | None:

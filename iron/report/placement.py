@@ -83,7 +83,7 @@ def _junction(hop: Hop) -> _Point:
     y = next((_lane(port) for port in wires if port.bundle in ("East", "West")), 30 + 6 * (x // _LANE % 2))
     if hop.tile.kind is MEM and len(wires) == 1:
         # Streams that end or begin here keep to their side, since two of them can have the same lane.
-        y += 26 * ((wires[0].bundle == "North") == arrives) - 4
+        y += 22 if (wires[0].bundle == "North") == arrives else -4
     left, top = _corner(hop.tile)
     return left + x, top + y
 
@@ -111,7 +111,8 @@ def _neighbours(design: PhysicalDesign, fifo: str, colour: str) -> Row:
     """A FIFO between nearby cores that needs no stream. It crosses the edges at which they face each other."""
     producer, consumer = design.graph.producer(fifo), design.graph.consumers(fifo)[0]
     source, sink = (design.cores[end.owner].tile for end in (producer, consumer))
-    shift = 7 * (producer.port % 3 + 3 * (source < sink))
+    first_lane = 3 if source < sink else 0
+    shift = 7 * (first_lane + producer.port % 3)
 
     def facing(tile: Coord, other: Coord) -> _Point:
         left, top = _corner(tile)
