@@ -1,6 +1,6 @@
 """Matrix products on the hardware's multiply shapes, with a block of results held in accumulators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
@@ -8,12 +8,15 @@ from typing import NamedTuple
 from iron.codegen.terms import UINT16
 from iron.codegen.vector.axes import Axis, pattern
 from iron.codegen.vector.frame import Frame, Place, moved
-from iron.ir.dtypes import INT64, DType, as_int32
+from iron.ir.affine import Affine
+from iron.ir.dtypes import INT32, INT64, DType, as_int32, is_float
 from iron.ir.kernel import Buffer, MatMul, Ref
 from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
 
 DEST, A, B, ACC = range(4)
 """The order of a product's references."""
+_LONGEST_STREAMED = 330
+"""The most loads and multiplies of a block that are written out. They take about 3 KiB of program memory."""
 
 
 class Blocking(NamedTuple):
@@ -51,6 +54,36 @@ def _largest_divisor(size: int, most: int) -> int:
     return next(n for n in range(most, 0, -1) if size % n == 0)
 
 
+def _largest_block(most: tuple[int, int], down: int, across: int) -> tuple[int, int]:
+    """Its height and width in multiply shapes, which divide those of the result."""
+    height = _largest_divisor(down, most[0])
+    return height, _largest_divisor(across, prod(most) // max(height, most[1]))
+
+
+def _streamed_block(
+    target: Target, matmul: MatMul, shape: tuple[int, int, int], down: int, depth: int, across: int
+) -> tuple[int, int] | None:
+    """The block for a product that has no loop along K, if that is short enough.
+
+    The innermost loop then goes from block to block, and the back end overlaps one block's stores and the next one's
+    loads with multiplies. For that, a block takes only half of the accumulators.
+    """
+    rows, columns = target.blocking
+    if not is_float(matmul.wide):  # A float result takes half an accumulator anyway.
+        columns //= 2
+    if not columns or shape[0] * shape[1] * matmul.a.dtype.itemsize < CHUNK:
+        return None
+    height, width = _largest_block((rows, columns), down, across)
+    loads = (height * shape[0] + width * shape[2]) * shape[1] * matmul.a.dtype.itemsize // target.alignment
+    is_full = height * width == rows * columns and down * across > height * width and across > 1
+    return (height, width) if is_full and depth * (loads + height * width) <= _LONGEST_STREAMED else None
+
+
+def _is_contiguous(axes: Sequence[Axis], reference: int) -> bool:
+    offsets = pattern(axes, reference)
+    return offsets == list(range(len(offsets)))
+
+
 def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: Blocking) -> None:
     """The axes of one multiply have the roles m, k and n, and those that step between multiplies M, K and N."""
     shape, before, after = blocking
@@ -65,8 +98,11 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
         return found[0] if found else Axis(role, 1, (0,) * len(frame.origin))
 
     down, depth, across = outer("M"), outer("K"), outer("N")
-    height = _largest_divisor(down.size, frame.target.blocking[0])
-    width = _largest_divisor(across.size, prod(frame.target.blocking) // max(height, frame.target.blocking[1]))
+    contiguous = all(_is_contiguous(within(roles), n) for n, roles in ((A, "mk"), (B, "kn"), (DEST, "mn")))
+    streamed = _streamed_block(frame.target, matmul, shape, down.size, depth.size, across.size)
+    if not contiguous or before or after:
+        streamed = None
+    height, width = streamed or _largest_block(frame.target.blocking, down.size, across.size)
     # Enough multiplies along K go into one trip for every load to keep its alignment.
     steps = CHUNK // gcd(CHUNK, *(depth.strides[n] * matmul.a.dtype.itemsize for n in (A, B)))
     # The multiplies at a ragged end are done outside the loop.
@@ -75,9 +111,9 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
         n: range(before * (n == 0), shape[1] - after * (n == last)) for n, cut in ((0, before), (last, after)) if cut
     }
     inside = depth._replace(size=depth.size - len(ends))
-    steps = gcd(min(steps, 4), inside.size)
+    steps = inside.size if streamed else gcd(min(steps, 4), inside.size)
     # Neighbours make longer rows for a destination that is not stored in blocks.
-    together = 1 if pattern(within("mn"), DEST) == list(range(lanes)) else gcd(width, 4)
+    together = 1 if _is_contiguous(within("mn"), DEST) else gcd(width, 4)
     cells = list(product(range(height), range(width)))
 
     def cell(place: Place, row: int, column: int) -> Place:
@@ -122,4 +158,22 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
             frame.store(row, places[n], [across._replace(size=together), *within("mn")])
         return ()
 
-    frame.loops([down.split(height)[0], across.split(width)[0]], frame.origin, block)
+    nest = [down.split(height)[0], across.split(width)[0]]
+    if streamed:
+        _flat_loop(frame, nest[0], nest[1], block)
+    else:
+        frame.loops(nest, frame.origin, block)
+
+
+def _flat_loop(frame: Frame, slow: Axis, fast: Axis, body: Callable[[Place, Sequence[Value]], object]) -> None:
+    """One loop in place of a nest of two, so that a pipeline never drains between their trips."""
+    builder = frame.builder
+
+    def trip(counter: Affine, carried: Sequence[Value]) -> Sequence[Value]:
+        (row,) = carried
+        column = counter - Affine.of(row.name) * fast.size
+        body(moved(moved(frame.origin, slow.strides, Affine.of(row.name)), fast.strides, column), ())
+        ends_row = builder.op("is_equal", INT32, 1, builder.index(column), fast.size - 1)
+        return [builder.op("add", INT32, 1, row, ends_row)]
+
+    builder.loop(slow.size * fast.size, trip, [builder.op("constant", INT32, 1, 0)])

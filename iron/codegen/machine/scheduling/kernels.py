@@ -5,7 +5,6 @@ short body the exact search then goes down again while it can.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from math import ceil
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from iron.codegen.machine.scheduling.blocks import Direction, schedule_block, shifted
@@ -26,7 +25,7 @@ _COPIED_INSTRUCTIONS = 400
 """About how many instructions prologue and epilogue may add, out of 16 KiB of program memory."""
 _SHORT_BODY = 64
 """In instructions. A short body is worth several tries at every interval."""
-_STRIDE = 1.1
+_STRIDE, _DENSE_STRIDE = 1.1, 1.03
 """For a long body: the ratio of one interval tried to the last."""
 _STEPS_PER_PAIR, _STEPS_PER_TRIP, _MOST_STEPS = 1.25, 300, 3000
 """What the search may spend on one interval: for each pair of instructions, for each trip, and in all."""
@@ -98,6 +97,8 @@ class _Finder(Generic[Registers]):
         self.trips, self.renaming = trips, renaming
         self.bound = renaming.bound() if renaming else body.bound()
         self.is_short = len(body.ops) <= _SHORT_BODY
+        self.is_dense = self.bound == body.resource_bound and body.alone.max() < 2 * self.bound.ii
+        """Whether a busy unit limits it and latency does not, as in a product. An interval near the bound will do."""
         self.most_stages = min(trips, 2 + _COPIED_INSTRUCTIONS // len(body.ops))
         self.obstacles: dict[int, str] = {}
         """Why each interval that was tried has failed."""
@@ -117,7 +118,7 @@ class _Finder(Generic[Registers]):
         while ii < serial.ii:
             if found := self._greedy(ii):
                 return min(serial, found, key=self._cycles)
-            ii = ceil(ii * _STRIDE)
+            ii = max(ii + 1, round(ii * (_DENSE_STRIDE if self.is_dense else _STRIDE)))
         return serial
 
     def _cycles(self, found: _Found[Registers]) -> int:
@@ -158,6 +159,8 @@ class _Finder(Generic[Registers]):
         ways: list[tuple[Sequence[float], Direction]] = [(range(len(ops)), -1)]
         if self.is_short:
             ways.insert(0, (heights(paths.T), -1))
+        elif self.is_dense:
+            ways.append((range(len(ops), 0, -1), 1))
         if self.is_short and ii <= self.bound.ii + 2:
             ways += [(heights(paths), 1), (heights(paths.T, shake=ii / 2), -1)]
         for priorities, direction in ways:

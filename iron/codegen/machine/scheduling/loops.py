@@ -18,7 +18,7 @@ from iron.codegen.machine.scheduling.modulo import Body, Bound, resource_bound
 from iron.codegen.machine.style import Style
 from iron.codegen.machine.target import Target
 
-_LONGEST_BODY = 320
+_LONGEST_BODY = 420
 """In instructions. To overlap the trips of a longer body would take too much time and program memory."""
 _RECOLOURINGS = 6
 _USABLE_LIFE = 0.8

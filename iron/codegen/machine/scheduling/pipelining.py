@@ -124,17 +124,17 @@ class _Joiner:
     def exit(self, entry: Entry, interleave: bool) -> Schedule:
         """Pin the epilogue, and fill its gaps with the exit block from the top down.
 
-        After a short run, the end of the pre-header may still be in flight.
+        The distances hold even after one pass of the kernel, when the end of the pre-header may still be in flight.
         """
         loop, ii = self.loop, self.ii
-        shortest = entry.cycles + (max(loop.least_trips, entry.stages) - entry.stages + 1) * ii
+        shortest = entry.cycles + ii
         preheader, body = shifted(entry.preheader, -shortest), shifted(entry.body, -ii)
         limits = [max(0 if interleave else entry.epilogue_cycles, op.opening - shortest) for op in loop.exit]
         for places, distances in (preheader, self.preheader_to_exit), (body, self.body_to_exit):
             for (i, k), distance in distances.items():
                 limits[k] = max(limits[k], places[i].cycle + distance)
         booked = self._iterations(entry.body, range(-ii, -span(entry.body) - self.reach - ii, -ii), range(span(body)))
-        for longer in range(0, self.reach - (shortest - entry.cycles), ii):
+        for longer in range(0, self.reach - ii, ii):
             booked |= bookings(zip(loop.preheader, preheader, strict=True), -longer)
         before = zip([*loop.preheader, *loop.body], [*preheader, *body], strict=True)
         settled = max([0, *(at.cycle + op.settles for op, at in before)])

@@ -97,9 +97,12 @@ class Addressing:
         self._streams[key] = stream
         if not builder.pipelined and len(self._streams) > _MOST_STREAMS:
             del self._streams[next(iter(self._streams))]
-        if stream.stride is not None:
-            _step(builder, stream, offset)
-        elif not builder.target.slots(family, value, stream.register, offset - stream.position):
+        target, distance = builder.target, offset - stream.position
+        reaching = target.slots(family, value, stream.register, distance)
+        if builder.pipelined and stream.last:
+            if stream.stride is not None or reaching != target.slots(family, value, stream.register, 0):
+                _step(builder, stream, offset)
+        elif not reaching:
             _advance(builder, stream, offset)
         stream.last = builder.emit(family, value, stream.register, offset - stream.position)
         extent = range(offset, offset + size)
