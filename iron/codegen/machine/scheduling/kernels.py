@@ -97,8 +97,8 @@ class _Finder(Generic[Registers]):
         self.trips, self.renaming = trips, renaming
         self.bound = renaming.bound() if renaming else body.bound()
         self.is_short = len(body.ops) <= _SHORT_BODY
-        self.is_dense = self.bound == body.resource_bound and body.alone.max() < 2 * self.bound.ii
-        """Whether a busy unit limits it and latency does not, as in a product. An interval near the bound will do."""
+        self.is_dense = sum(op.choices[0].slot == "vec" for op in body.ops) >= self.bound.ii
+        """Whether it could multiply in every cycle, as a product does. An interval near the bound will do."""
         self.most_stages = min(trips, 2 + _COPIED_INSTRUCTIONS // len(body.ops))
         self.obstacles: dict[int, str] = {}
         """Why each interval that was tried has failed."""
@@ -159,7 +159,7 @@ class _Finder(Generic[Registers]):
         ways: list[tuple[Sequence[float], Direction]] = [(range(len(ops)), -1)]
         if self.is_short:
             ways.insert(0, (heights(paths.T), -1))
-        elif self.is_dense:
+        if self.is_dense:
             ways.append((range(len(ops), 0, -1), 1))
         if self.is_short and ii <= self.bound.ii + 2:
             ways += [(heights(paths), 1), (heights(paths.T, shake=ii / 2), -1)]

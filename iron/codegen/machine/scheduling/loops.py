@@ -21,8 +21,8 @@ from iron.codegen.machine.target import Target
 _LONGEST_BODY = 420
 """In instructions. To overlap the trips of a longer body would take too much time and program memory."""
 _RECOLOURINGS = 6
-_USABLE_LIFE = 0.8
-"""Of the interval. The rest is for the delays that the scheduler will add."""
+_LONGEST_LIFE, _USABLE_LIFE = 0.8, 0.7
+"""Of the interval: the life from which a value gets relays, and that of each relay. The scheduler adds its delays."""
 
 
 def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], target: Target, style: Style) -> Kernel:
@@ -99,7 +99,7 @@ class _Renaming:
 
     def versions(self, ii: int) -> Iterator[Version[_Renamed]]:
         yield Version(self.plain, partial(self._assign, self.body, self.plain.ops))
-        if max(self.ages.values(), default=0) > ii:
+        if max(self.ages.values(), default=0) > _LONGEST_LIFE * ii:
             relayed = self._with_relays(ii)
             graph = self._graph(relayed)
             yield Version(graph, partial(self._assign, relayed, graph.ops), "values that outlive the interval")
@@ -126,7 +126,7 @@ class _Renaming:
         for j, code in enumerate(self.body):
             operands: list[Operand] = []
             for operand in code.operands:
-                if isinstance(operand, Slice) and (age := self.ages.get((j, operand), 0)) > ii:
+                if isinstance(operand, Slice) and (age := self.ages.get((j, operand), 0)) > _LONGEST_LIFE * ii:
                     chain, hops = chains.setdefault(operand, [operand]), int(age / usable)
                     while len(chain) <= hops:
                         result += self._relay(chain)
