@@ -9,13 +9,14 @@ from iron.ir.connection import Terminal
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import End
 from iron.ir.physical import Binding, CoreImage, CoreSignature, DmaProgram, Lock, PhysicalDesign, Step, Storage
+from iron.lowering.fit.banks import meeting_cycles
 from iron.lowering.fit.budget import aligned, private_buffers
 from iron.lowering.fit.channels import Assignment
 from iron.lowering.fit.loads import lock_rounds
 from iron.lowering.fit.locks import Locks
 from iron.lowering.fit.netlist import Placed
 from iron.lowering.fit.route import token_hop
-from iron.lowering.fit.storage import Memory, Private, Slot, plan_memory
+from iron.lowering.fit.storage import BufferMeeting, Memory, Private, Slot, plan_memory
 from iron.lowering.fit.wiring import Wired
 from iron.lowering.stages import CorePrograms
 
@@ -26,13 +27,17 @@ def allocate(wired: Wired, cores: CorePrograms) -> PhysicalDesign:
     # Where memory allows, each core gets a stack that Peano's code would fit as well as ours.
     stacks = {name: aligned(core.peano_stack) for name, core in cores.items()}
     try:
-        memory = plan_memory(placed, stacks, wired.contiguous).with_addresses()
+        plan = plan_memory(placed, stacks, wired.contiguous)
+        memory = plan.with_addresses()
     except FitError:
         stacks = {name: aligned(core.stack) for name, core in cores.items()}
-        memory = plan_memory(placed, stacks, wired.contiguous).with_addresses()
+        plan = plan_memory(placed, stacks, wired.contiguous)
+        memory = plan.with_addresses()
 
     packets = {name: c.fifos.index(name) for c in streams if c.bundle.packets for name in c.fifos}
     shims = {end.port: a.channel for t, a in assignments.items() if t.kind is SHIM for end in t.ends}
+    # A first layout tells which buffer each symbol of the code is. The second keeps those that meet in different banks.
+    memory = plan.with_addresses(_Binder(placed, memory, wired.locks, packets).meetings(cores))
     memory = {**memory, **dict(_static_data(placed, cores, memory))}
     binder = _Binder(placed, memory, wired.locks, packets)
     programs = [binder.dma_program(t, assignment) for t, assignment in assignments.items() if t.kind is not SHIM]
@@ -114,6 +119,13 @@ class _Binder:
             loops=signature.loops,
             cascade=(self._tile(source), self._tile(sink)),
         )
+
+    def meetings(self, cores: CorePrograms) -> Iterator[BufferMeeting]:
+        keys = {storage: key for key, storage in self.memory.items()}
+        for name, compiled in cores.items():
+            core = self.core(name, compiled.signature, compiled.stack)
+            for first, second, cycles in meeting_cycles(compiled.code, core):
+                yield BufferMeeting(keys[first] if first else core.tile, keys[second] if second else core.tile, cycles)
 
     def _tile(self, end: End | None) -> Coord | None:
         return self.placed.tile_of(end.owner) if end else None

@@ -2,12 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from random import Random
 
 from msgspec import Struct
 
 from iron.device.tiles import CORE, WORD, Coord
 from iron.ir.diagnostics import FitError, Loc
+from iron.lowering.fit.banks import Rivalry
 from iron.lowering.fit.budget import ALIGNMENT, aligned
+
+_ORDERS_TRIED = 12
 
 
 class Request(Struct, frozen=True, eq=False):
@@ -48,23 +53,49 @@ def choose_tiles(
     return tiles
 
 
-def choose_addresses(tile: Coord, requests: Sequence[Request], reserved: int) -> list[int]:
-    """In a core, spread over the banks so that loads, stores and DMAs seldom meet; if that fails, pack."""
-    for banks in (CORE.banks, 1) if tile.kind is CORE else (1,):
-        if (addresses := _lay_out(tile, requests, reserved, banks)) is not None:
-            return [addresses[request] for request in requests]
+def choose_addresses(
+    tile: Coord, requests: Sequence[Request], reserved: int, rivalries: Sequence[Rivalry] = ()
+) -> list[int]:
+    """In a core, spread over the banks so that loads, stores and DMAs seldom meet; if that fails, pack.
+
+    While the core's code would still stall, other orders of the requests are tried.
+    """
+    order = sorted(range(len(requests)), key=lambda number: -requests[number].nbytes)
+    best, least, random = None, inf, Random(0)
+    # The first try ignores the rivalries, so that they never cost a design its fit.
+    for attempt in range(_ORDERS_TRIED if rivalries else 1):
+        for banks in (CORE.banks, 1) if tile.kind is CORE else (1,):
+            if addresses := _lay_out(tile, requests, order, reserved, banks, rivalries if attempt else ()):
+                if (stalls := sum(rivalry.stalls(addresses) for rivalry in rivalries)) < least:
+                    best, least = addresses, stalls
+                break
+        if not least:
+            break
+        if attempt:
+            random.shuffle(order)
+    if best:
+        return [best[number] for number in range(len(requests))]
     pinned = [request for request in requests if request.address is not None]
     notes = [(request.loc, f"{request.name} is pinned to {request.address}") for request in pinned]
     message = f"the pinned addresses leave no gap large enough for the other buffers of tile {tile}"
     raise FitError(message, pinned[0].loc, notes, "move the pins together, or free them")
 
 
-def _lay_out(tile: Coord, requests: Sequence[Request], reserved: int, banks: int) -> dict[Request, int] | None:
-    """Pinned requests first, then the largest, each in the gap whose bank has fewest tenants."""
-    gaps, addresses = [(reserved, tile.kind.memory)], {}
+def _lay_out(
+    tile: Coord,
+    requests: Sequence[Request],
+    order: Sequence[int],
+    reserved: int,
+    banks: int,
+    rivalries: Sequence[Rivalry],
+) -> dict[int | None, int] | None:
+    """Addresses by position. Pinned requests go first; then each where it stalls least, and in the emptiest bank."""
+    gaps = [(reserved, tile.kind.memory)]
+    addresses: dict[int | None, int] = {None: 0}
     unit, bank_bytes = ALIGNMENT if tile.kind is CORE else WORD, tile.kind.memory // banks
     tenants = [0] * banks
-    for request in sorted(requests, key=lambda request: (request.address is None, -request.nbytes)):
+    for number in sorted(order, key=lambda number: requests[number].address is None):
+        request = requests[number]
         starts: list[int] = []
         if request.address is None:
             for low, high in gaps:
@@ -80,8 +111,10 @@ def _lay_out(tile: Coord, requests: Sequence[Request], reserved: int, banks: int
             )
         if not fits:
             return None
-        start, low, high = min(fits, key=lambda fit: tenants[fit[0] // bank_bytes])
-        addresses[request], end = start, start + request.nbytes
+        own = [rivalry for rivalry in rivalries if number in (rivalry.first.request, rivalry.second.request)]
+        stalls = {start: sum(rivalry.stalls(addresses | {number: start}) for rivalry in own) for start, _, _ in fits}
+        start, low, high = min(fits, key=lambda fit: (stalls[fit[0]], tenants[fit[0] // bank_bytes]))
+        addresses[number], end = start, start + request.nbytes
         for bank in range(start // bank_bytes, (end - 1) // bank_bytes + 1):
             tenants[bank] += 1
         gaps.remove((low, high))

@@ -1,7 +1,7 @@
 """Giving every buffer of a placed design its tile, its address and its initial contents."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from iron.ir.graph import End, RingId
 from iron.ir.layout import Tiled
 from iron.ir.physical import Storage
 from iron.ir.units import Bytes, Words, bytes_in
+from iron.lowering.fit.banks import Rivalry, Span
 from iron.lowering.fit.budget import aligned, core_memory_error, over_budget, private_buffers
 from iron.lowering.fit.loads import segments
 from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
@@ -40,6 +41,14 @@ class Private(NamedTuple):
 Memory = Mapping[Slot | Private, Storage]
 
 
+class BufferMeeting(NamedTuple):
+    """Two buffers that a core accesses together in so many cycles. A tile stands for its stack."""
+
+    first: Slot | Private | Coord
+    second: Slot | Private | Coord
+    cycles: float
+
+
 class _Buffer(NamedTuple):
     key: Slot | Private
     name: str
@@ -61,20 +70,44 @@ class MemoryPlan(Struct, frozen=True):
         moved = [request for request, tile in self.tiles.items() if tile.kind is MEM and tile != request.tiles[0]]
         return {key.ring[0] for request in moved if isinstance(key := self.buffers[request][0].key, Slot)}
 
-    def with_addresses(self) -> Memory:
+    def with_addresses(self, meetings: Iterable[BufferMeeting] = ()) -> Memory:
         tenants = defaultdict(list)
         for request, tile in self.tiles.items():
             tenants[tile].append(request)
+        rivalries = self._rivalries(tenants, meetings)
         memory = {}
+        chosen: dict[Hashable, list[int]] = {}
         for tile, requests in tenants.items():
-            for request, start in zip(
-                requests, choose_addresses(tile, requests, self.stacks.get(tile, 0)), strict=True
-            ):
+            stack = self.stacks.get(tile, 0)
+            # Most cores of an array have the same problem to solve.
+            problem = (tile.kind.memory, stack, *rivalries[tile], *((r.nbytes, r.address) for r in requests))
+            if problem not in chosen:
+                chosen[problem] = choose_addresses(tile, requests, stack, rivalries[tile])
+            for request, start in zip(requests, chosen[problem], strict=True):
                 spacing = request.nbytes // len(self.buffers[request])
                 for i, (key, name, nbytes, dtype, init) in enumerate(self.buffers[request]):
                     link = key.ring[0] if isinstance(key, Slot) and tile.kind is MEM else None
                     memory[key] = Storage(name, tile, start + i * spacing, nbytes, dtype, init, link)
         return memory
+
+    def _rivalries(
+        self, tenants: Mapping[Coord, list[Request]], meetings: Iterable[BufferMeeting]
+    ) -> dict[Coord, list[Rivalry]]:
+        """The meetings within each tile, in terms of its requests."""
+        spans: dict[Slot | Private | Coord, tuple[Coord, Span]] = {}
+        for tile, requests in tenants.items():
+            for number, request in enumerate(requests):
+                spacing = request.nbytes // len(self.buffers[request])
+                for i, buffer in enumerate(self.buffers[request]):
+                    spans[buffer.key] = tile, Span(number, i * spacing, buffer.nbytes)
+        for tile, nbytes in self.stacks.items():
+            spans[tile] = tile, Span(None, 0, nbytes)
+        rivalries = defaultdict(list)
+        for first, second, cycles in meetings:
+            (tile, ours), (other_tile, theirs) = spans[first], spans[second]
+            if tile == other_tile:
+                rivalries[tile].append(Rivalry(ours, theirs, cycles))
+        return rivalries
 
 
 def plan_memory(placed: Placed, core_stacks: Mapping[str, int], contiguous: Set[RingId]) -> MemoryPlan:

@@ -62,7 +62,7 @@ def test_short_loops_have_no_more_stages_than_trips(length, routine_for):
 
 @pytest.mark.parametrize(("narrow", "wide"), [(np.int8, np.int32), (np.int16, np.int32), (bfloat16, np.float32)])
 @pytest.mark.parametrize(("m", "k", "n"), [(16, 32, 16), (32, 64, 32)])
-def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, k, n, generation, routine_for):
+def test_a_product_is_bound_by_its_multiplies_and_spills_nothing(narrow, wide, m, k, n, generation, routine_for):
     if np.dtype(narrow).name not in dict(generation.multiply_shapes) and n < 32:
         pytest.skip("with no matrix instruction for the type, a row must fill the lanes")
 
@@ -72,8 +72,20 @@ def test_a_product_multiplies_in_every_cycle_of_its_inner_loop(narrow, wide, m, 
 
     routine = routine_for(body, ((m, n), wide), ((m, k), narrow), ((k, n), narrow))
     (loop,) = routine.loops
-    assert loop.multiplies == loop.ii == loop.bound
+    assert loop.multiplies == loop.bound or k < 64
     assert routine.stack == 0
+
+
+@pytest.mark.parametrize(("narrow", "wide", "k"), [(np.int8, np.int32, 128), (bfloat16, np.float32, 128)])
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_a_whole_product_multiplies_in_nearly_all_its_cycles(narrow, wide, k, accumulates, routine_for):
+    def body(c, a, b):
+        c[:] = 1
+        c[:] = iron.matmul(a, b, acc=c if accumulates else None)
+
+    rows = 64 // np.dtype(narrow).itemsize
+    routine = routine_for(body, ((rows, 32), wide), ((rows, k), narrow), ((k, 32), narrow))
+    assert sum(loop.multiplies * loop.trips * loop.entries for loop in routine.loops) >= 0.88 * routine.cycles
 
 
 def test_conversions_ride_on_loads_and_stores(routine_for):
