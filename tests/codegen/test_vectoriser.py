@@ -75,7 +75,9 @@ def test_matrix_products(device, a, b, c, m, k, n):
     ],
 )
 def test_products_use_the_multiply_shape_and_share_loads(device, dtype, wide, shape, accumulators):
-    design = design_of(assigning(iron.matmul), ((32, 32), wide), ((32, 32), dtype), ((32, 32), dtype), device=device)
+    """So long a product has a loop along K. A shorter one goes from block to block."""
+    k = 896 // np.dtype(dtype).itemsize
+    design = design_of(assigning(iron.matmul), ((16, 16), wide), ((16, k), dtype), ((k, 16), dtype), device=device)
     loop = innermost(*check_statements(design))
     assert {step.shape for step in loop.body if isinstance(step, ir.Multiply)} == {shape}
     assert len(loop.carries) == accumulators

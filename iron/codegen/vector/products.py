@@ -15,6 +15,8 @@ from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
 
 DEST, A, B, ACC = range(4)
 """The order of a product's references."""
+_LONGEST_SIDE = 4
+"""Of a block. A longer one would need more registers for its factors than a pipelined loop can spare."""
 _LONGEST_STREAMED = 330
 """The most loads and multiplies of a block that are written out. They take about 3 KiB of program memory."""
 
@@ -55,9 +57,11 @@ def _largest_divisor(size: int, most: int) -> int:
 
 
 def _largest_block(most: tuple[int, int], down: int, across: int) -> tuple[int, int]:
-    """Its height and width in multiply shapes, which divide those of the result."""
-    height = _largest_divisor(down, most[0])
-    return height, _largest_divisor(across, prod(most) // max(height, most[1]))
+    """Its height and width in multiply shapes, which divide those of the result. The nearest to `most` is preferred."""
+    cells = prod(most)
+    heights = [height for height in range(1, min(cells, _LONGEST_SIDE) + 1) if down % height == 0]
+    blocks = [(height, _largest_divisor(across, min(cells // height, _LONGEST_SIDE))) for height in heights]
+    return max(blocks, key=lambda block: (prod(block), -abs(block[0] - most[0])))
 
 
 def _streamed_block(
@@ -75,7 +79,7 @@ def _streamed_block(
         return None
     height, width = _largest_block((rows, columns), down, across)
     loads = (height * shape[0] + width * shape[2]) * shape[1] * matmul.a.dtype.itemsize // target.alignment
-    is_full = height * width == rows * columns and down * across > height * width and across > 1
+    is_full = height * width == rows * columns and down * across > height * width and min(down, across) > 1
     return (height, width) if is_full and depth * (loads + height * width) <= _LONGEST_STREAMED else None
 
 

@@ -35,7 +35,7 @@ class _Stream(Struct):
     position: int
     start: int
     stride: int | None
-    """How far it goes in one trip, if it steps with every access of a pipelined loop."""
+    """How far it goes in one trip, if it goes on from trip to trip of a pipelined loop."""
     last: Code | None = None
 
 
@@ -97,12 +97,9 @@ class Addressing:
         self._streams[key] = stream
         if not builder.pipelined and len(self._streams) > _MOST_STREAMS:
             del self._streams[next(iter(self._streams))]
-        target, distance = builder.target, offset - stream.position
-        reaching = target.slots(family, value, stream.register, distance)
-        if builder.pipelined and stream.last:
-            if stream.stride is not None or reaching != target.slots(family, value, stream.register, 0):
-                _step(builder, stream, offset)
-        elif not reaching:
+        if builder.pipelined:  # Each access leaves the pointer at the next, so none needs an offset.
+            _step(builder, stream, offset)
+        elif not builder.target.slots(family, value, stream.register, offset - stream.position):
             _advance(builder, stream, offset)
         stream.last = builder.emit(family, value, stream.register, offset - stream.position)
         extent = range(offset, offset + size)
@@ -142,6 +139,7 @@ class Addressing:
 
     def _open(self, builder: Builder, start: Scalar, terms: Terms, offset: int) -> _Stream:
         register, stride, position = builder.register("p"), None, 0
+        steps = builder.pipelined
         register.register.carried = True
         if builder.setup and builder.pipelined and self._is_fixed(start, terms, self._counters[-1]):
             counter = self._counters[-1].name
@@ -150,7 +148,7 @@ class Addressing:
             start, position = builder.add(start, offset), offset
         builder.move(register, self._sum(builder, start, terms))
         stream = _Stream(register, position, offset, stride)
-        if stride is not None:
+        if steps:
             _advance(builder, stream, offset)
         return stream
 
