@@ -84,6 +84,11 @@ def test_random_programs_and_their_cycles(seed, generation, decisions):
     assert core.issued == issued(code, decisions)
 
 
+def test_a_register_that_is_dead_after_a_loop_keeps_its_place_for_later_values(generation):
+    """In this program, a loop's last value is never read, and shares a register with one that must outlast calls."""
+    check(random_program(22), generation)
+
+
 def rotating_forever():
     """Adds up one of three buffers in turn, with the locks of a FIFO."""
     main = Writer()
@@ -153,7 +158,7 @@ def test_a_very_long_body_is_scheduled_without_overlap(generation):
     main.point(0, BUFFERS[0])
     with main.nested() as body:
         value = counter
-        for n in range(170):
+        for n in range(220):
             value = main.op("multiply", main.op("add", value, n % 60 + 1), value)
         main.store(value, 0, Affine.of(counter.name) * 4)
     main.body.append(ir.Loop(counter, 3, (), tuple(body)))

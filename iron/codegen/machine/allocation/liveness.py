@@ -42,6 +42,10 @@ class Liveness:
         """The points at which each of its parts is live."""
         return [self.masks[part] for part in register.parts]
 
+    def is_confined(self, register: Register, loop: Repeat) -> bool:
+        """Whether it holds no value outside the body of a pipelined loop."""
+        return not any(points & ~self.bodies[loop] for points in self.of(register))
+
     def _keep(self, parts: Iterable[Part], stop: int) -> None:
         for part in parts:
             if part in self._written:

@@ -79,7 +79,8 @@ class _Renaming:
         self.body, self.target = codes(loop.body), target
         lasting = set(live.lasting[loop])
         named = {piece.register for code in self.body for piece in (*code.writes, *code.reads)}
-        self.local = named - lasting
+        # After coalescing, a register that is dead around the loop may still hold other values elsewhere.
+        self.local = {register for register in named - lasting if live.is_confined(register, loop)}
         self.outer = {register: places[register] for register in (named | lasting) - self.local}
         """The places of all else that is live in the loop."""
         self._operations: dict[Code, Operation] = {}
