@@ -12,8 +12,20 @@ import iron
 from iron import Design, ObjectFifo, Parameter, runtime_sequence
 from iron.ir.dtypes import Array
 from iron.runtime.backend import Job
+from iron.runtime.hardware.interface import CodeBuffers
 
-LAUNCHES, LAYERS, CAPACITY, TOKENS, WORDS = 200, 1000, 512, 512, 49152
+LAUNCHES, LAYERS, CAPACITY, TOKENS, WORDS = 200, 10_000, 512, 512, 49152
+
+
+class HostBuffer:
+    """Stands for a buffer of the device. Its flushes, which are the driver's work, do nothing."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.memory: Array = np.zeros(nbytes, np.uint8)
+
+    def upload(self) -> None: ...
+    def download(self) -> None: ...
+    def free(self) -> None: ...
 
 
 class PatchingOnly:
@@ -21,9 +33,10 @@ class PatchingOnly:
 
     def __init__(self, program: iron.Program) -> None:
         self.buffers: Sequence[Array] = list(program.arguments.views(program.arguments.pack()).values())
+        self._code = CodeBuffers(HostBuffer)
 
     def launch(self, job: Job, progress: object) -> None:
-        job.patched_code()
+        self._code.holding(job)
 
     def reset(self) -> None:
         """It holds no state."""
@@ -70,7 +83,7 @@ def report(what: str, program: iron.Program, launches: int, arguments: Callable[
 def main() -> None:
     program, row, random = iron.compile(caches()), np.ones(16, np.int32), np.random.default_rng(0)
     report("a new position", program, LAUNCHES, lambda n: {"row": row, "position": 37 * n, "count": 1})
-    report("a new size", program, 3, lambda n: {"row": row, "position": 0, "count": n + 2})
+    report("a new size", program, 1, lambda n: {"row": row, "position": 0, "count": n + 2})
     program = iron.compile(embedding())
     report("new indices", program, LAUNCHES, lambda n: {"ids": random.integers(WORDS, size=TOKENS, dtype=np.int32)})
 

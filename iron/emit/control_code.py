@@ -8,6 +8,7 @@ import numpy as np
 from iron.device.tiles import Device
 from iron.formats import txn
 from iron.ir.control import ControlProgram
+from iron.ir.dtypes import Array
 
 _WORD = np.dtype("<u4")
 
@@ -20,27 +21,33 @@ class ControlCode:
         sizes = (len(txn.op_words(op)) for op in ops) if program.patches else ()
         starts = list(accumulate(sizes, initial=txn.HEADER.words))
         # Arrays, so that a launch takes a few calls of NumPy however many patches it has.
-        self._indices = np.array(
-            [starts[patch.op] + _patched_word(ops[patch.op]) for patch in program.patches], np.intp
-        )
+        indices = np.array([starts[patch.op] + _patched_word(ops[patch.op]) for patch in program.patches], np.intp)
+        self._indices, self._targets = np.unique(indices, return_inverse=True)
+        """The words that are patched, and which of those each patch adds to."""
+        self._unpatched = np.frombuffer(self.data, _WORD)[self._indices].astype(np.int64)
         self._slots = np.array([patch.slot for patch in program.patches], np.intp)
         self._multipliers = np.array([patch.multiplier for patch in program.patches], np.int64)
 
     def patched_words(self) -> list[tuple[int, int, list[tuple[int, int]]]]:
         """For each word that a launch patches: its index, its value in `data`, and its (slot, multiplier) pairs."""
-        terms: dict[int, list[tuple[int, int]]] = {}
-        for index, patch in zip(self._indices.tolist(), self.program.patches, strict=True):
-            terms.setdefault(index, []).append((patch.slot, patch.multiplier))
-        words = np.frombuffer(self.data, _WORD)
-        return [(index, int(words[index]), each) for index, each in terms.items()]
+        terms: list[list[tuple[int, int]]] = [[] for _ in self._indices]
+        for target, patch in zip(self._targets.tolist(), self.program.patches, strict=True):
+            terms[target].append((patch.slot, patch.multiplier))
+        return list(zip(self._indices.tolist(), self._unpatched.tolist(), terms, strict=True))
+
+    def patch(self, copy: Array, slots: Sequence[int]) -> None:
+        """Set the patched words in a copy of `data`, as bytes. Compiling has shown that every sum fits its word."""
+        words = self._unpatched.copy()
+        np.add.at(words, self._targets, np.array(slots, np.int64)[self._slots] * self._multipliers)
+        copy[: len(self.data)].view(_WORD)[self._indices] = words
 
     def patched(self, slots: Sequence[int]) -> bytes:
-        """The code of a launch whose slots have these values. Compiling has shown that every sum fits its word."""
+        """The code of a launch whose slots have these values."""
         if not self.program.patches:
             return self.data
-        words = np.frombuffer(self.data, _WORD).copy()
-        np.add.at(words, self._indices, (np.array(slots, np.int64)[self._slots] * self._multipliers).astype(_WORD))
-        return words.tobytes()
+        copy = np.frombuffer(self.data, np.uint8).copy()
+        self.patch(copy, slots)
+        return copy.tobytes()
 
 
 def _patched_word(op: txn.Op) -> int:

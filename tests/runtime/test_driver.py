@@ -48,11 +48,11 @@ def test_launches_with_parameters_share_one_context(driver, device, name, tensor
     assert driver.contexts[1].columns == program.design.graph.device.columns
 
 
-def test_control_code_of_other_lengths_takes_no_more_room(driver):
+def test_control_code_of_other_lengths_takes_bounded_room(driver):
     program = iron.compile(running_sum(), optimize=False)
-    for rows in (1, 5, 2, 64, 3):
+    for rows in (1, 5, 2, 64, 3, 1, *range(6, 14), 5):
         np.testing.assert_array_equal(program.run(src=ROWS, rows=rows, backend="npu")["dst"], summed(rows))
-    assert [buffer.kind for buffer in driver.buffers.values()].count(fake_driver.DEV) == 2
+    assert [buffer.kind for buffer in driver.buffers.values()].count(fake_driver.DEV) == 1 + 8  # The image, and codes.
 
 
 def test_several_sequences(driver):

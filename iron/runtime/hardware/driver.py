@@ -30,7 +30,7 @@ from iron.runtime.hardware.interface import (
     RUN_TRANSACTION,
     WATCHDOG_SECONDS,
     Buffer,
-    CodeBuffer,
+    CodeBuffers,
     DeviceError,
     Outcome,
     State,
@@ -162,7 +162,7 @@ class _Context:
 
     def __init__(self, npu: DriverNpu, pdi: bytes, columns: int, arguments: Sequence[_Buffer]) -> None:
         self._npu, self._node, self._columns, self._arguments = npu, npu.node, columns, arguments
-        self._code = CodeBuffer(lambda nbytes: npu.allocate_in_heap(nbytes, "the control code"))
+        self._code = CodeBuffers(lambda nbytes: npu.allocate_in_heap(nbytes, "the control code"))
         # Undone in reverse, so that the context is gone before any buffer that it may be reading.
         with ExitStack() as undo:
             undo.callback(self._code.free)
@@ -205,9 +205,8 @@ class _Context:
         self._undo.close()
 
     def run(self, job: Job, seconds: float) -> Outcome:
-        code = job.patched_code()
-        code_buffer = cast(_Buffer, self._code.holding(code))
-        command = self._write_command(code_buffer.address, len(code))
+        code_buffer = cast(_Buffer, self._code.holding(job))
+        command = self._write_command(code_buffer.address, len(job.code.data))
         used = [buffer.handle for buffer in (code_buffer, *self._arguments)]
         handles = (c_uint32 * len(used))(*used)
         request = amdxdna.ExecCmd(

@@ -11,6 +11,7 @@ from iron.device.tiles import NPU1, NPU2, Coord, Direction, Generation
 from iron.ir.diagnostics import IronError
 
 if TYPE_CHECKING:
+    from iron.emit.control_code import ControlCode
     from iron.ir.dtypes import Array
     from iron.runtime.backend import Job, Loadable
 
@@ -18,6 +19,8 @@ RUN_TRANSACTION = 3
 """The first argument of a launch beside a PDI, which tells the firmware that the control code is a TXN stream."""
 WATCHDOG_SECONDS = 2
 """How long the Linux driver lets a launch run, unless its module was loaded with another `tdr_timeout_ms`."""
+_KEPT_CODES, _KEPT_BYTES = 8, 16 << 20
+"""The most control code that stays in the device's heap of 64 MiB, which also holds the image."""
 
 _NAMES = (
     (NPU1, r"RyzenAI-npu1|NPU Phoenix.*"),
@@ -113,25 +116,37 @@ class Npu(Protocol):
     def close(self) -> None: ...
 
 
-class CodeBuffer:
-    """The control code on the device. It is uploaded only when it changes, and its buffer grows to the longest."""
+class CodeBuffers:
+    """The control codes that were launched last, on the device. A launch rewrites only the words that it patches."""
 
     def __init__(self, allocate: Callable[[int], Buffer]) -> None:
         self._allocate = allocate
-        self._buffer: Buffer | None = None
-        self._code: bytes | None = None
+        self._held: dict[ControlCode, tuple[Buffer, Sequence[int] | None]] = {}
+        """Each with the slots that it is patched for. The one that was used last comes last."""
 
-    def holding(self, code: bytes) -> Buffer:
-        if self._buffer is None or len(self._buffer.memory) < len(code):
-            self.free()
-            self._buffer = self._allocate(len(code))
-        if code != self._code:
-            self._buffer.memory.data[: len(code)] = code
-            self._buffer.upload()
-            self._code = code
-        return self._buffer
+    def holding(self, job: Job) -> Buffer:
+        buffer, slots = self._held.pop(job.code) if job.code in self._held else (self._new_copy(job.code.data), None)
+        self._held[job.code] = buffer, None
+        if slots != job.slots:
+            job.code.patch(buffer.memory, job.slots)
+            buffer.upload()
+        self._held[job.code] = buffer, job.slots
+        return buffer
+
+    def _new_copy(self, code: bytes) -> Buffer:
+        while self._held and (len(self._held) == _KEPT_CODES or self._held_bytes() + len(code) > _KEPT_BYTES):
+            self._free_oldest()
+        buffer = self._allocate(len(code))
+        buffer.memory.data[: len(code)] = code
+        return buffer
+
+    def _held_bytes(self) -> int:
+        return sum(len(code.data) for code in self._held)
+
+    def _free_oldest(self) -> None:
+        buffer, _ = self._held.pop(next(iter(self._held)))
+        buffer.free()
 
     def free(self) -> None:
-        if self._buffer is not None:
-            self._buffer.free()
-        self._buffer = self._code = None
+        while self._held:
+            self._free_oldest()

@@ -19,7 +19,7 @@ from iron.ir.diagnostics import LaunchError
 from iron.ir.dtypes import UINT32, Array
 from iron.lowering.control.flows import state_at_risk
 from iron.runtime.backend import Job, Loadable
-from iron.runtime.hardware.interface import RUN_TRANSACTION, Buffer, CodeBuffer, Context, DeviceError, Outcome, State
+from iron.runtime.hardware.interface import RUN_TRANSACTION, Buffer, CodeBuffers, Context, DeviceError, Outcome, State
 from iron.toolchain import tools
 
 _CODE_ARGUMENT = 1
@@ -136,13 +136,12 @@ class _XclbinContext:
         self._context = xrt.hw_context(npu.device, image.get_uuid())
         self._kernel = xrt.kernel(self._context, xclbin.KERNEL)
         group = self._kernel.group_id(_CODE_ARGUMENT)
-        self._code = CodeBuffer(lambda nbytes: _Buffer(xrt, xrt.bo(npu.device, nbytes, xrt.bo.cacheable, group)))
+        self._code = CodeBuffers(lambda nbytes: _Buffer(xrt, xrt.bo(npu.device, nbytes, xrt.bo.cacheable, group)))
 
     def run(self, job: Job, seconds: float) -> Outcome:
-        code = job.patched_code()
         with _reporting("launch"):
-            buffer = cast(_Buffer, self._code.holding(code))
-            return _wait(self._kernel(RUN_TRANSACTION, buffer.bo, len(code), *self._arguments), seconds)
+            buffer = cast(_Buffer, self._code.holding(job))
+            return _wait(self._kernel(RUN_TRANSACTION, buffer.bo, len(job.code.data), *self._arguments), seconds)
 
     def close(self) -> None:
         self._kernel = self._context = None
