@@ -122,18 +122,19 @@ def extreme_launches(graph: Graph, sequence: RuntimeSequence, subsume: bool) -> 
             launches.append(balance(graph, shape_of(sequence, dict(zip(names, corner, strict=True))), subsume))
         except DesignError as error:
             errors.append(error)
-    if errors and not (sized and launches):
-        raise errors[0]
     upper = {name: bound[0] for name, bound in zip(names, bounds, strict=True)}
-    if launches[0].shape != shape_of(sequence, upper):
-        for values in _just_below(graph, upper, launches[0].shape):
+    if sized and not (launches and launches[0].shape == shape_of(sequence, upper)):
+        known = launches[0].shape.values if launches else dict(zip(names, corners[-1], strict=True))
+        for values in _just_below(graph, upper, known):
             with suppress(DesignError):
                 return [balance(graph, shape_of(sequence, values), subsume), *launches]
+    if errors and not (sized and launches):
+        raise errors[0]
     return launches
 
 
-def _just_below(graph: Graph, upper: Mapping[str, int], known: LaunchShape) -> list[dict[str, int]]:
-    """Sizes to try where the upper bounds do not suit a sequence, largest first, down to a shape that does.
+def _just_below(graph: Graph, upper: Mapping[str, int], known: Mapping[str, int]) -> list[dict[str, int]]:
+    """Sizes to try where the upper bounds do not suit a sequence, largest first, down to `known` ones.
 
     A size mostly has to make whole objects or whole words, so these are the next few below each bound, and each bound
     rounded down to the divisors of the objects' sizes. One parameter is lowered at a time, or all by the same rule.
@@ -146,7 +147,7 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: LaunchShape) -> l
         choices.append({name: high - high % divisor for name, high in upper.items()})
         choices.append({name: high - (high - lower[name]) % divisor for name, high in upper.items()})
     choices += [{**upper, name: choice[name]} for choice in choices for name in upper]
-    least, most = tuple(known.values[name] for name in upper), tuple(upper.values())
+    least, most = tuple(known[name] for name in upper), tuple(upper.values())
     points = {tuple(max(choice[name], lower[name]) for name in upper) for choice in choices}
     ranked = sorted((point for point in points if least < point < most), reverse=True)
     return [dict(zip(upper, point, strict=True)) for point in ranked[:_MOST_SIZES_TRIED]]

@@ -101,6 +101,11 @@ class Index(TracedInteger):
     def __repr__(self) -> str:
         return "<traced index>"
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """Values that it is never below and never above."""
+        return active("an index").bounds(self._integer().affine)
+
     def astype(self, dtype: type[_T]) -> Tile[_T, tuple[()]]:
         """The integer as a scalar of a core. It wraps if it does not fit."""
         scalar: Tile[Any, tuple[()]] = as_tile(self)

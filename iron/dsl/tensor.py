@@ -25,6 +25,8 @@ from iron.ir.dtypes import is_integer
 from iron.ir.graph import TensorDecl
 
 if TYPE_CHECKING:
+    from iron.dsl.index import Index
+
     # A bare np.generic has Any as its argument, which makes mypy give up on choosing between overloads.
     Element: TypeAlias = np.generic[object]
 else:
@@ -71,6 +73,14 @@ class Tensor(Generic[T_co, S_co]):
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def size_at_launch(self) -> int | Index:
+        """The same as `size`, but for a view that parameters cut too: it is then an index."""
+        from iron.dsl.index import Index
+
+        total = reduce(mul, self._window.sizes, Affine(1))
+        return Index(Integer(total, self._window.block)) if total.terms else total.const
 
     def __len__(self) -> int:
         return self.shape[0]

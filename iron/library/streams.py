@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from itertools import pairwise
 from math import prod
-from typing import Generic, Protocol, overload
+from typing import Generic, Protocol, cast, overload
 
 import numpy as np
 from typing_extensions import TypeVar
 
 import iron
-from iron import Design, ObjectFifo, Tensor, Tile, core, runtime_sequence
+from iron import Design, Index, ObjectFifo, Tensor, Tile, core, runtime_sequence
 
 T = TypeVar("T", bound="np.generic[object]")
 S = TypeVar("S", bound=tuple[int, ...], covariant=True, default=tuple[int, ...])
@@ -36,8 +36,10 @@ class Source(Protocol):
 class Stream(Generic[T, S]):
     """`count` objects of a FIFO in every launch. Several parts may read one stream."""
 
-    def __init__(self, fifo: ObjectFifo[T, S], count: int) -> None:
-        self.fifo, self.count = fifo, count
+    def __init__(self, fifo: ObjectFifo[T, S], count: int | Index) -> None:
+        self.fifo = fifo
+        self.count = cast(int, count)
+        """Where parameters set it, this is an `Index`, which has the operators of an int."""
 
     @property
     def shape(self) -> S:
@@ -56,12 +58,13 @@ class Stream(Generic[T, S]):
 
     @staticmethod
     def load(views: Tensor[U] | Sequence[Tensor[U]], shape: R, depth: int | None = None) -> Stream[U, R]:
-        """The elements of a host view, or of several in turn, as objects of a shape."""
+        """The elements of a host view, or of several in turn, as objects of a shape. Parameters may cut the views."""
         pieces = [views] if isinstance(views, Tensor) else views
-        count, left = divmod(total := sum(view.size for view in pieces), max(1, prod(shape)))
-        if left or not count:
+        total, size = sum(view.size_at_launch for view in pieces), max(1, prod(shape))
+        if isinstance(total, int) and (total % size or not total):
             raise Design.current().error(f"{total} elements are not a whole number of objects of {shape}")
-        fifo = ObjectFifo(pieces[0].name, shape, pieces[0].dtype, depth or (1 if count == 1 else None))
+        count = total // size
+        fifo = ObjectFifo(pieces[0].name, shape, pieces[0].dtype, depth or (1 if _most(count) == 1 else None))
         with runtime_sequence():
             for view in pieces:
                 fifo.fill(view)
@@ -154,10 +157,13 @@ def map_streams(
 def mapping_core(
     function: Callable[..., Tile[U, R]], sources: Sequence[Source], name: str | None, depth: int | None
 ) -> tuple[iron.Core, Stream[U, R]]:
-    counts = sorted({source.count for source in sources})
-    if any(longer % shorter for shorter, longer in pairwise(counts)):
+    groups = _by_count(sources)
+    counts = [group[0].count for group in groups]
+    # Run-time counts are checked at each launch, as the traffic of every FIFO is.
+    fixed = [count for count in counts if isinstance(count, int)]
+    if any(longer % shorter for shorter, longer in pairwise(fixed)):
         raise Design.current().error(
-            f"streams of {' and '.join(map(str, counts))} objects cannot be taken in step",
+            f"streams of {' and '.join(map(str, fixed))} objects cannot be taken in step",
             "each count must divide the next larger one",
         )
     label, made = name or _name_of(function, "map"), list[ObjectFifo[U, R]]()
@@ -171,13 +177,34 @@ def mapping_core(
             with results.produce() as y:
                 y[:] = result
             return results
-        for _ in iron.range(counts[level] // (counts[level - 1] if level else 1)):
+        for _ in iron.range(_quotient(counts[level], counts[level - 1] if level else 1)):
             with ExitStack() as stack:
-                here = (source for source in dict.fromkeys(sources) if source.count == counts[level])
-                results = hold(level + 1, outer | {each: stack.enter_context(each.consume()) for each in here})
+                held = {source: stack.enter_context(source.consume()) for source in groups[level]}
+                results = hold(level + 1, outer | held)
         return results
 
     return core(name=label)(lambda: made.append(hold(0, {}))), Stream(made[0], counts[-1])
+
+
+def _by_count(sources: Sequence[Source]) -> list[list[Source]]:
+    """The sources in groups that carry equally many objects, the fewest first."""
+    groups: list[list[Source]] = []
+    for source in dict.fromkeys(sources):
+        alike = [group for group in groups if _most(abs(group[0].count - source.count)) == 0]
+        if alike:
+            alike[0].append(source)
+        else:
+            groups.append([source])
+    return sorted(groups, key=lambda group: _most(group[0].count))
+
+
+def _most(count: int | Index) -> int:
+    return count.bounds[1] if isinstance(count, Index) else count
+
+
+def _quotient(longer: int | Index, shorter: int | Index) -> int | Index:
+    """A stream may be empty in some launch, and then the loop around this one does not run."""
+    return longer // (iron.maximum(shorter, 1) if isinstance(shorter, Index) else shorter)
 
 
 def _name_of(function: object, default: str) -> str:
