@@ -21,9 +21,9 @@ from iron import Design, ObjectFifo, core, runtime_sequence
 
 X = np.arange(4, dtype=I32)
 MODULES = """
-    abc argparse array collections contextlib contextvars copy ctypes dataclasses datetime decimal enum fractions
-    functools hashlib heapq importlib io itertools json logging math mmap operator os pathlib queue random re secrets
-    statistics struct sys tempfile threading time types typing uuid warnings weakref
+    abc argparse array collections configparser contextlib contextvars copy ctypes dataclasses datetime decimal enum
+    fractions functools hashlib heapq importlib io itertools json logging math mmap operator os pathlib queue random re
+    secrets statistics struct sys tempfile threading time types typing uuid warnings weakref
 """
 
 CHANGES = """
@@ -50,7 +50,10 @@ s = [0]; text = "s.append(1) or len(s)" => v = eval(text, {"s": s})
 pass => v = eval("time.perf_counter_ns() % 1000")
 def make():;;  n = 0;;  def f(): nonlocal n; n += 1; return n;;  return f;; f = make() => v = f()
 c = types.CellType(0) => c.cell_contents += 1; v = c.cell_contents
+pass => g = (n for n in "a").gi_frame.f_globals; g["G"] += 1; v = g["G"]
 # Containers.
+c = configparser.ConfigParser(); c["a"] = {"n": "3"}; s = c["a"] => v = s.getint("n"); s["n"] = str(v + 1)
+e = OSError(0, "a") => e.errno += 1; v = e.errno
 s = [] => s.append(1); v = len(s)
 s = [1, 2, 3, 4] => v = s.pop()
 s = [1, 2] => s.reverse(); v = s[0]
@@ -105,7 +108,17 @@ a = np.arange(9).flat => v = next(a)
 a = np.nditer(np.arange(9)) => v = a[0]; a.iternext()
 f = np.frompyfunc([1, 2, 3, 4].pop, 1, 1) => v = f(0)
 s = []; f = np.vectorize(lambda a: s.append(a) or len(s)) => v = f(0)
+a = np.zeros(9999, int) => a.flags["WRITEABLE"] = True; a[0] += 1; v = a[0]
+a = np.zeros(9999, int) => b = np.require(a, requirements="W"); b[0] += 1; v = b[0]
+a = np.zeros(9999, int) => getattr(np.add, "at")(a, [0], 1); v = a[0]
+a = np.zeros(3, [("a", object)]); a["a"][0] = [] => a["a"][0].append(1); v = len(a["a"][0])
+d = np.dtype([("a", "i4")]) => d.names = (d.names[0] + "a",); v = len(d.names[0])
 # Attributes.
+pass => np.ptp.k = getattr(np.ptp, "k", 0) + 1; v = np.ptp.k
+pass => log = logging.getLogger("counted"); log.setLevel(log.level + 1); v = log.level
+class K: pass;; class L(K): n = 0 => c = K.__subclasses__()[0]; c.n += 1; v = c.n
+class K: n = 0;; T = list[K] => c = typing.get_args(T)[0]; c.n += 1; v = c.n
+class K(abc.ABC): pass => v = issubclass(int, K); K.register(int)
 o = types.SimpleNamespace(k=0) => o.k += 1; v = o.k
 o = argparse.Namespace(k=0) => o.k += 1; v = o.k
 o = types.SimpleNamespace() => v = hasattr(o, "k"); o.k = 1
@@ -178,6 +191,10 @@ s = [];; class K: n = property(lambda self: s.append(1) or len(s));; o = K() => 
 s = [];; class K: step = lambda self: s.append(1) or len(s);; o = K() => v = getattr(o, "STEP".lower())()
 def f(): pass => f.__name__ += "a"; v = len(f.__name__)
 def f(a: 0): pass => f.__annotations__["a"] += 1; v = f.__annotations__["a"]
+s = [];; class K: n = property(lambda self: s.append(1) or len(s));; o = K() => v = "{o.n}".format_map({"o": o})
+s = [];; class K: __match_args__ = ("n",); n = property(lambda self: s.append(1) or len(s));; o = K() => match o:;;  case K(v): pass
+s = [];; class K:;;  def __init__(self): s.append(1); self.n = len(s);; class L(K):;;  def __init__(self): super().__init__() => v = L().n
+s = [];; class K:;;  def __init__(self): s.append(1);; class L:;;  def __init__(self): K.__init__(self) => L(); v = len(s)
 # Caches.
 f = functools.cache(lambda: []) => f().append(1); v = len(f())
 f = functools.lru_cache(lambda n: np.zeros(n, int)); f(2) => f(2)[0] += 1; v = f(2)[0]
@@ -253,6 +270,12 @@ e = threading.Event() => v = e.is_set(); e.set()
 c = contextvars.ContextVar("c", default=0) => c.set(c.get() + 1); v = c.get()
 c = contextvars.ContextVar("c", default=[]) => c.get().append(1); v = len(c.get())
 FILES.enter_context(decimal.localcontext()) => decimal.getcontext().prec += 1; v = decimal.getcontext().prec
+pass => f, k = np.random.default_rng, 1; v = f().integers(9999)
+pass => v = type(random.Random(0))().randint(0, 9999)
+np.save(PATH, [0]) => a = np.load(f"{PATH}.npy", mmap_mode="r+"); a[0] += 1; v = a[0]
+np.array([0]).dump(PATH) => a = np.load(PATH, allow_pickle=True); (a + 1).dump(PATH); v = a[0]
+PATH.touch() => v = PATH.exists() and bool(PATH.rename(f"{PATH}.old"))
+FILES.enter_context(contextlib.redirect_stdout(io.StringIO())) => print(); v = len(sys.stdout.getvalue())
 # Changes that show only late.
 s = [0] => s[0] += 1; v = s[0] // 4
 o = types.SimpleNamespace(n=0);; def f(): o.n += 1; return o.n > 3 => v = f()
@@ -286,6 +309,8 @@ class K:;;  def __init__(self): self.w = np.random.rand(9);;  def f(self): retur
 class K:;;  n = 3;;  def __init__(self): time.time();;  def save(self): open(PATH) => v = K.n
 class K: f = lambda self: 3;; class L(K):;;  def __init__(self): time.time();;  def f(self): return super().f();; o = L() => v = o.f()
 class K: n = functools.cached_property(lambda self: np.arange(4));; o = K() => v = o.n[3]
+class K(dict):;;  def __init__(self): super().__init__(n=1);; class L:;;  def __init__(self): self.n = time.time() > 0;; o = L() => v = K()["n"] + o.n
+np.save(PATH, [4]) => v = np.load(f"{PATH}.npy")[0]; logging.getLogger(f"{PATH}").warning("loaded")
 f = functools.lru_cache(lambda n: n + 1) => v = f(2)
 f = functools.lru_cache(1)(lambda n, m=0: [np.arange(n), {"m": m}]); f(9) => v = f(3)[0][2] + f(4, m=1)[1]["m"]
 f = functools.cache(lambda n: 1 if n < 2 else f(n - 1) + f(n - 2)) => v = f(20)
@@ -303,6 +328,7 @@ def f():;;  import numpy.polynomial as p;;  return p.Polynomial([1, 2])(3) => v 
 pass => v = importlib.import_module("math").isqrt(9) + np.fft.fft([1, 1]).real[0]
 pass => try: import no_such_module as v;; except ImportError: v = 2
 name = "abs" => v = getattr(np, name)(random.Random(1).random() * 99)
+c = configparser.ConfigParser(); c["a"] = {"n": "3"} => v = c.getint("a", "n") + int(c["a"]["n"])
 seed = 3 => v = random.Random(~seed).randint(0, 99) + np.random.default_rng([seed, 1]).integers(99)
 pass => v = np.random.default_rng(0).integers(99) + random.Random(1).randint(0, 9)
 pass => v = len(os.environ.get("NO_SUCH", "ab") + os.getenv("NO_SUCH", "c") + os.path.join("a", "b") + PATH.suffix)

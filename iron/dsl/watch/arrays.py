@@ -14,8 +14,10 @@ from iron.ir.dtypes import Array
 _SMALL_BYTES = 4096
 _NOT_WRITEABLE = "read-?only|read-write|writ(e)?able|output array is not acceptable"
 LAYOUT = frozenset({"shape", "dtype", "strides"})
-IGNORES_READ_ONLY = frozenset({"at", "setflags", "writeable", "ctypes", "resize", "__array_interface__"})
-"""Attributes through which code can write to an array that is read-only."""
+GETS_ROUND_READ_ONLY = frozenset(
+    {"at", "ctypes", "flags", "require", "resize", "setflags", "writeable", "__array_interface__", "__setstate__"}
+)
+"""Attributes through which code can write to an array that is read-only, or can tell that it is."""
 
 
 def is_large(array: Array) -> bool:

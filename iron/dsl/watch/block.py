@@ -59,7 +59,7 @@ class Watch:
         for reach in reaches:
             self._guard_arrays(reach)
         self._hooks = ExitStack()
-        if any(reach.computes_seeds for reach in reaches):
+        if any(reach.needs_seeds_checked for reach in reaches):
             seeds.check_seeds(tracer.on_exit.enter_context(self._hooks))
 
     def _scope(self) -> Scope:
@@ -75,7 +75,7 @@ class Watch:
 
     def _guard_arrays(self, reach: Reach) -> None:
         # Code that could get round the read-only flag, or swallow the error that it causes, needs a comparison.
-        may_freeze = not reach.may_catch(ValueError) and reach.names.isdisjoint(arrays.IGNORES_READ_ONLY)
+        may_freeze = not reach.may_catch(ValueError) and not reach.mentions(arrays.GETS_ROUND_READ_ONLY)
         large = {}
         if may_freeze:
             large = {key: array for key, (array, _) in reach.arrays.items() if arrays.is_large(array)}

@@ -63,20 +63,38 @@ def _home_of(kind: type) -> ModuleType | None:
 @for_each_type
 def family_of(kind: type) -> Family:
     """Sort the bases of a class by how they are checked."""
-    searched, compiled, implied, outside = list[type](), list[type](), set[str](), set[str]()
+    searched, compiled, outside = list[type](), list[type](), set[str]()
+    library_methods: list[tuple[str, FunctionType]] = []
+    entries: set[str] = set()
     for base in kind.__mro__:
         outside |= OUTSIDE_METHODS.get(short_name(base.__module__, base.__name__), set())
         trusted = is_trusted_class(base) or is_trusted_class(kind)
         if not trusted:
             (compiled if is_compiled(base) else searched).append(base)
-        if base.__module__.partition(".")[0] == "iron" or (not trusted and is_users_class(base)):
-            continue
-        for name, function in _methods(base):
-            if name not in CONSTRUCTORS | _DESCRIPTIONS and (trusted or _is_special(name)):
+        if base.__module__.partition(".")[0] != "iron" and (trusted or not is_users_class(base)):
+            library_methods += _methods(base)
+            entries.update(name for name, _ in _methods(base) if trusted or _is_special(name))
+    used = set() if keeps_caches(kind) else _attributes_used(library_methods, entries - CONSTRUCTORS - _DESCRIPTIONS)
+    return Family(tuple(searched), tuple(compiled), _PROTOCOLS | used, frozenset(outside))
+
+
+def _attributes_used(methods: list[tuple[str, FunctionType]], entries: set[str]) -> set[str]:
+    """The ordinary attributes that the methods named in `entries` use, and the other methods that they lead to."""
+    used: set[str] = set()
+    while entries:
+        found: set[str] = set()
+        for name, function in methods:
+            if name in entries:
                 usage = usage_of(function.__code__)
-                implied |= usage.attributes | (usage.strings if name == "__getattr__" else set())
-    plain = _PROTOCOLS | {name for name in implied if not _is_special(name) and not keeps_caches(kind)}
-    return Family(tuple(searched), tuple(compiled), plain, frozenset(outside))
+                found |= usage.attributes | (usage.strings if name == "__getattr__" else set())
+        entries = {name for name in found - used if not _is_special(name)}
+        used |= entries
+    return used
+
+
+def implied_in(base: type, family: Family) -> frozenset[str]:
+    """What library code may take from one class of a family: the user's methods, and anybody's data."""
+    return family.implied if is_users_class(base) else family.implied - {name for name, _ in _methods(base)}
 
 
 @for_each_type

@@ -1,5 +1,6 @@
 """Reading the state of a Python object, as a list that can be compared with the same list from another time."""
 
+import abc
 import ctypes
 import datetime
 import decimal
@@ -74,6 +75,29 @@ def numpys_own_generator(_: object) -> list[object]:
     return [pickle.dumps(np.random.get_state(legacy=False))]
 
 
+def settings_of_loggers(_: object) -> list[object]:
+    """What has been set on the loggers that `logging.getLogger` hands out. One that it has only made has nothing."""
+    untouched = vars(logging.Logger("untouched"))
+    state: list[object] = [logging.root.level]
+    for logger in list(logging.root.manager.loggerDict.values()):
+        if not isinstance(logger, logging.Logger):
+            continue
+        for name, value in vars(logger).items():
+            if name not in ("name", "parent", "manager", "_cache") and value != untouched.get(name, UNSET):
+                state += [name, *value] if isinstance(value, list) else [name, value]
+    return state
+
+
+def registered_subclasses(_: object) -> list[object]:
+    """A number that changes whenever a class is registered with an abstract one."""
+    return [abc.get_cache_token()]
+
+
+def _exception(error: BaseException) -> list[object]:
+    fields = [getattr(error, name, None) for name in dir(error) if not name.startswith("_") and name != "args"]
+    return [*error.args, id(error.__traceback__), *(field for field in fields if not callable(field))]
+
+
 def _referents(value: object) -> list[object]:
     """What an object refers to, for types that hold nothing else."""
     return [item for item in gc.get_referents(value) if item is not type(value)]
@@ -90,7 +114,7 @@ def _pickled(value: object) -> list[object]:
 
 
 _UNCHANGING = (
-    *(*SCALARS, str, np.number, np.bool_, np.character, np.dtype, np.datetime64, re.Pattern, re.Match, struct.Struct),
+    *(*SCALARS, str, np.number, np.bool_, np.character, np.datetime64, re.Pattern, re.Match, struct.Struct),
     *(decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
     *(types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
 )
@@ -109,8 +133,9 @@ _READERS: Sequence[tuple[type | tuple[type, ...], Reader]] = (
     ((bytearray, memoryview), lambda value: [bytes(value)]),
     (np.void, lambda value: [value.tobytes()]),
     (np.generic, _nothing),
+    (np.dtype, lambda dtype: list(dtype.names or ())),
     (slice, lambda value: [value.start, value.stop, value.step]),
-    (types.GenericAlias, lambda alias: [alias.__origin__]),
+    (types.GenericAlias, lambda alias: [alias.__origin__, *alias.__args__]),
     (_VIEWS, _referents),
     (types.MethodType, lambda method: [method.__func__, method.__self__]),
     ((staticmethod, classmethod), lambda method: [method.__func__]),
@@ -118,7 +143,7 @@ _READERS: Sequence[tuple[type | tuple[type, ...], Reader]] = (
     (partial, lambda value: [value.func, *value.args, *_items(value.keywords)]),
     (ContextVar, _context_value),
     (weakref.ref, lambda reference: [reference()]),
-    (BaseException, lambda error: list(error.args)),
+    (BaseException, _exception),
     ((type(threading.Lock()), type(threading.RLock())), lambda lock: [repr(lock)]),
     ((io.StringIO, io.BytesIO), lambda file: [] if file.closed else [file.getvalue(), file.tell()]),
     (io.IOBase, _file),

@@ -70,7 +70,12 @@ class Reach:
         self.stored_names: set[str] = set()
         self.words: set[str] = set()
         """The names in all strings, if the code evaluates any."""
-        self.is_reflective = self.computes_seeds = self._catches = False
+        self.is_reflective = False
+        """Whether the code may use attributes that it does not name, as with `getattr`."""
+        self.needs_seeds_checked = False
+        self._catches = False
+        self._calls: dict[str, Route] = {}
+        """The trusted functions that are in reach."""
         self._exceptions: list[type[BaseException]] = []
         self._evaluates: Route | None = None
         """The way to `eval` or its like, if there is one."""
@@ -121,6 +126,13 @@ class Reach:
                 self._visit(*self._pending.pop())
             self._has_news = False
             self._follow_names()
+        self._refuse_by_names()
+        if "register" in self.names:
+            self._watch_state(None, contents.registered_subclasses, Route("register", "register"))
+
+    def mentions(self, words: frozenset[str]) -> bool:
+        """Whether any of the words is an attribute in the code, or a string in its reach."""
+        return not (words.isdisjoint(self.names) and words.isdisjoint(self._strings))
 
     def may_catch(self, error: type[Exception]) -> bool:
         """Whether the code may carry on after an error of that class."""
@@ -158,7 +170,7 @@ class Reach:
         kind = type(value)
         if issubclass(kind, np.ndarray):
             self.arrays[id(value)] = value, route
-            self._add_all(list(value.flat) if value.dtype == object else [], route)
+            self._add_all(value.ravel().tolist() if value.dtype.hasobject else [], route)
             if kind in (np.ndarray, np.memmap):
                 return
         else:
@@ -199,9 +211,9 @@ class Reach:
         family = classes.family_of(kind)
         if family.compiled and not issubclass(kind, BaseException):
             raise OutOfSight(route, f"{_describe(family.compiled[0])}, which may read or change anything")
-        if not contents.is_compiled(kind):
-            self._watch_attributes(kind, Owner.CLASS, route, family.implied if family.searched else frozenset())
         self._visit_class(kind, route, called=handled)
+        if not contents.is_compiled(kind):
+            self._watch_attributes(kind, Owner.CLASS, route)
         for base in family.searched if handled else ():
             for name in classes.CONSTRUCTORS & vars(base).keys():
                 self.add(vars(base)[name], Route(route.variable, name))
@@ -212,7 +224,7 @@ class Reach:
         if family.searched or family.outside_methods:
             self._classes.setdefault(kind, route)
         for base in family.searched:
-            self._watch_attributes(base, Owner.CLASS, route, family.implied)
+            self._watch_attributes(base, Owner.CLASS, route, classes.implied_in(base, family))
             for name, method in classes.special_methods(base, called=called):
                 self.add(method, Route(route.variable, name))
 
@@ -257,6 +269,8 @@ class Reach:
             raise OutOfSight(route, f"{_describe(function)}, which may read or change anything")
         if function.__name__.endswith("(vectorized)"):
             raise OutOfSight(route, "a ufunc that hides a Python function")
+        if contents.has_attributes(type(function)):
+            self._watch_attributes(function, Owner.OBJECT, route)
         self._note_call(trust.short_name(module, function.__name__), route)
 
     def _visit_cached_function(self, function: Any, route: Route) -> None:
@@ -271,6 +285,11 @@ class Reach:
         self._add_all(cache.results(), route)
 
     def _note_call(self, name: str, route: Route) -> None:
+        if name in self._calls:
+            return
+        self._calls[name] = route
+        if name == "logging.getLogger":
+            self._watch_state(None, contents.settings_of_loggers, route)
         self.is_reflective |= name in trust.REFLECTIVE
         if name in trust.EVALUATING:
             self._evaluates = route
@@ -336,7 +355,7 @@ class Reach:
         for name in _ALL_VARIABLES & self.names:
             self._evaluates = self._evaluates or Route(name, name)
         self.is_reflective |= bool(self._evaluates) or not self.names.isdisjoint(_ALL_ATTRIBUTES)
-        if "format" in self.names:
+        if not self.names.isdisjoint(("format", "format_map", "vformat")):
             self.names.update(*(re.findall(r"\.(\w+)(?=[^{]*})", string) for string in self._strings))
         if self._evaluates:
             self._follow_words(self._evaluates)
@@ -346,8 +365,6 @@ class Reach:
         for record in list(self.attributes.values()):
             self._follow_attributes(record)
         for kind, route in list(self._classes.items()):
-            if used := classes.family_of(kind).outside_methods & self.names:
-                raise OutOfSight(route, f"{kind.__name__}.{min(used)}, which reads or changes something outside Python")
             if (self._constructs or "__class__" in self.names) and classes.is_users_class(kind):
                 self.add(kind, route)
         while self._files and "tell" in self.names:
@@ -356,10 +373,22 @@ class Reach:
         if "base" in self.names:
             for array, route in list(self.arrays.values()):
                 self.add(array.base, route)
+        for name, route in self._conditional:
+            if name in trust.IMPORTERS:
+                self._follow_import_call(route)
+
+    def _refuse_by_names(self) -> None:
+        """Refuse what is harmless in itself, but not together with the names that the code uses."""
+        if used := trust.LEADS_ANYWHERE & self.names:
+            raise OutOfSight(Route(min(used), min(used)), f"{min(used)}, which may lead to anything")
+        for kind, route in self._classes.items():
+            if used := classes.family_of(kind).outside_methods & self.names:
+                raise OutOfSight(route, f"{kind.__name__}.{min(used)}, which reads or changes something outside Python")
         if self.caches and not self.names.isdisjoint(("cache_info", "cache_clear")):
             raise OutOfSight(self.caches[0][1], "the inner state of a cache, which calls change")
-        for name, route in self._conditional:
-            self._check_first_arguments(name, route)
+        if (readers := trust.FILE_READERS & self._calls.keys()) and self.mentions(trust.FILE_WRITERS):
+            raise OutOfSight(self._calls[min(readers)], f"{min(readers)}, and may write the file that it reads")
+        self._require_seeds([(name, route) for name, route in self._conditional if name in trust.SEEDED])
 
     def _follow_words(self, route: Route) -> None:
         self.words.update(*(re.findall(r"[^\W\d]\w*", string) for string in self._strings))
@@ -414,7 +443,7 @@ class Reach:
     def _of_module(self, record: Attributes, wanted: set[str], names: set[str]) -> set[str]:
         """Allow for what a module loads only when it is asked, and leave out the streams that are only printed to."""
         module, values = str(record.before.get("__name__")), record.before
-        if module == "sys":
+        if module == "sys" and self.names.isdisjoint(("getvalue", "tell")):
             return wanted.difference(_STREAMS)
         if module == "numpy" and ("random" in names or (self.is_reflective and "random" in self._strings)):
             self.add(np.random, Route(record.route.variable, "random"), "random" in self._handled)
@@ -422,19 +451,24 @@ class Reach:
             return wanted | {"__getattr__"}
         return wanted
 
-    def _check_first_arguments(self, function: str, route: Route) -> None:
-        arguments = [argument for name, argument in self._first_arguments if name == route.name] or [None]
-        for argument in arguments:
-            if function in trust.IMPORTERS and isinstance(argument, str):
-                self._import(Import(argument, 0), None, route)
-            elif function in trust.IMPORTERS:
+    def _first_arguments_of(self, route: Route) -> list[object]:
+        """The constant that each call of a function starts with, or None where it is something else."""
+        return [argument for name, argument in self._first_arguments if name == route.name] or [None]
+
+    def _follow_import_call(self, route: Route) -> None:
+        for argument in self._first_arguments_of(route):
+            if not isinstance(argument, str):
                 raise OutOfSight(route, "an import whose module is not written out")
-            elif isinstance(argument, int) and "seed" not in self.names:
-                continue
-            # RandomState draws entropy even when it has a seed.
-            elif function != "numpy.RandomState" and seeds.can_check_seeds():
-                self.computes_seeds = True
-            else:
+            self._import(Import(argument, 0), None, route)
+
+    def _require_seeds(self, makers: list[tuple[str, Route]]) -> None:
+        """Generators are checked as they are made. Where that cannot be done, the code must show their seeds."""
+        # RandomState draws entropy even when it has a seed.
+        if seeds.can_check_seeds() and all(name != "numpy.RandomState" for name, _ in makers):
+            self.needs_seeds_checked = bool(makers)
+            return
+        for _, route in makers:
+            if "seed" in self.names or not all(isinstance(each, int) for each in self._first_arguments_of(route)):
                 raise OutOfSight(route, "a new random generator whose seed is not written out as a number")
 
 

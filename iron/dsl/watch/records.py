@@ -78,9 +78,8 @@ class Attributes:
         if self.kind is Owner.MODULE:
             return dict.copy(self.owner)
         if self.kind is Owner.CLASS:
-            return dict(
-                vars(self.owner), __name__=self.owner.__name__, _abc_impl=None
-            )  # That is a cache of isinstance.
+            # `_abc_impl` is a cache of isinstance.
+            return dict(vars(self.owner), __name__=self.owner.__name__, _abc_impl=None)
         return attributes_of(self.owner) | {"__class__": type(self.owner)}
 
     def changed_name(self, matters: Callable[[str], bool]) -> str | None:

@@ -1,7 +1,7 @@
 """Telling whether the random generators that a block makes are seeded, which only the running code shows.
 
 A generator with a seed gives the same numbers on every trip. One without asks the system for entropy. Python's
-profiling hook sees that happen, and is set only during a block that may make a generator from a computed seed.
+profiling hook sees that happen, and is set only during a block that may make a generator.
 """
 
 import os

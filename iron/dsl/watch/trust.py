@@ -9,9 +9,9 @@ from functools import lru_cache
 from iron.ir.diagnostics import is_users
 
 _TRUSTED = """
-    abc array base64 binascii bisect builtins cmath codecs collections collections_abc colorsys contextlib copy copyreg
-    dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq itertools json keyword math
-    numbers operator pathlib pickle re reprlib statistics string struct textwrap types typing unicodedata weakref
+    abc array base64 binascii bisect builtins cmath codecs collections collections_abc colorsys configparser contextlib copy
+    copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq itertools json keyword
+    math numbers operator pathlib pickle re reprlib statistics string struct textwrap types typing unicodedata weakref
     weakrefset zlib blake2 md5 sha1 sha2 sha256 sha3 sha512
     attr attrs iron ml_dtypes msgspec numpy typing_extensions
     linecache logging pdb pprint pytest traceback warnings py_warnings
@@ -22,12 +22,15 @@ _TRUSTED = """
 _EXCEPT = """
     builtins.input builtins.__import__ codecs.open decimal.getcontext decimal.setcontext
     logging.LogRecord logging.makeLogRecord
-    numpy.random numpy.ctypeslib numpy.fromfile numpy.memmap numpy.save numpy.savetxt numpy.savez numpy.savez_compressed
-    numpy.seterr numpy.set_printoptions numpy.setbufsize
+    numpy.random numpy.ctypeslib numpy.fromfile numpy.memmap numpy.open_memmap
+    numpy.save numpy.savetxt numpy.savez numpy.savez_compressed numpy.seterr numpy.set_printoptions numpy.setbufsize
 """
 _VERDICTS = dict.fromkeys(_TRUSTED.split(), True) | dict.fromkeys(_EXCEPT.split(), False)
 
-_FILE_METHODS = "open read_bytes read_text write_bytes write_text touch unlink mkdir rmdir stat iterdir glob rglob"
+_FILE_METHODS = """
+    open read_bytes read_text write_bytes write_text touch unlink mkdir rmdir rename symlink_to hardlink_to chmod
+    stat lstat exists is_file is_dir is_symlink readlink iterdir glob rglob walk
+"""
 OUTSIDE_METHODS = {
     "datetime.date": frozenset({"today", "now", "utcnow"}),
     "pathlib.Path": frozenset(_FILE_METHODS.split()),
@@ -39,6 +42,11 @@ SEEDED = frozenset(
     {"random.Random", "numpy.default_rng", "numpy.RandomState", "numpy.PCG64", "numpy.MT19937", "numpy.Philox"}
 )
 """Makers of random generators, which are harmless when they are given a seed."""
+FILE_READERS = frozenset({"numpy.load", "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromregex"})
+"""They give the same on every trip, unless the block also has one of `FILE_WRITERS`, as an attribute or a mode."""
+FILE_WRITERS = frozenset({"tofile", "dump", "r+", "w+", "readwrite"})
+LEADS_ANYWHERE = frozenset({"f_globals", "f_locals", "f_builtins", "__subclasses__"})
+"""Attributes that give objects which the search has no other way to."""
 IMPORTERS = frozenset({"importlib.import_module", "builtins.__import__"})
 REFLECTIVE = frozenset(
     {

@@ -67,6 +67,8 @@ def _usage(listing: Listing, positions: Iterable[int]) -> Usage:
                 usage.globals[name] = None
             if kind == "LOAD":
                 _note_load(usage, name, listing, position if number == len(accesses) else None)
+        if _is_super_init(listing, position):
+            continue  # Whatever reaches a constructor reaches those of its bases. Other classes' stay out of it.
         if op.opname in ATTRIBUTE_LOADS:
             usage.attributes.add(op.argval)
             _note_load(usage, op.argval, listing, position)
@@ -77,10 +79,17 @@ def _usage(listing: Listing, positions: Iterable[int]) -> Usage:
             earlier = [each for each in listing.ops[max(position - 6, 0) : position] if each.opname not in FILLERS]
             usage.imports.add(Import(op.argval, earlier[-2].argval))
         elif op.opname == "MATCH_CLASS":
-            usage.attributes.add("__dict__")  # A class pattern reads attributes that no instruction names.
+            usage.attributes |= {"__dict__", "__match_args__"}  # It reads attributes that no instruction names.
         elif op.opname in _CONSTANTS:
             _note_constant(usage, op.argval)
     return usage
+
+
+def _is_super_init(listing: Listing, position: int) -> bool:
+    """Whether an instruction is the last of `super().__init__` in a constructor."""
+    if listing.code.co_name != "__init__" or listing.ops[position].argval != "__init__":
+        return False
+    return any(op.argval == "super" for op in listing.ops[max(position - 3, 0) : position])
 
 
 def _note_load(usage: Usage, name: str, listing: Listing, position: int | None) -> None:
