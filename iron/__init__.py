@@ -32,7 +32,7 @@ from iron.dsl.functions import (
 from iron.dsl.index import Index
 from iron.dsl.parameter import Parameter
 from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
-from iron.dsl.shaping import concatenate, stack
+from iron.dsl.shaping import concatenate, pad, roll, stack
 from iron.dsl.tensor import Tensor
 from iron.dsl.tile import Tile
 from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, StateLost, UncheckedWarning
@@ -108,7 +108,9 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
+    "pad",
     "rint",
+    "roll",
     "round_shift",
     "rsqrt",
     "runtime_sequence",

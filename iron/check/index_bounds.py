@@ -1,4 +1,8 @@
-"""Indices in a core stay in range. Those that depend on data are left for the simulator to watch."""
+"""Proving that the indices of a core stay in range.
+
+An index made of loop variables and parameters is evaluated on every trip. One that comes from data is bounded by
+`value_ranges`. What neither proves stays in the kernel as a test, which the core makes as it runs.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from iron.check.static import Context, Iterations
+from iron.check.value_ranges import ValueRanges
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import DesignError, raise_together
 from iron.ir.graph import ParameterDecl
@@ -16,9 +21,12 @@ def check_indices(kernel: Kernel, parameters: Mapping[str, ParameterDecl]) -> Ke
     """Drop each `Require` that always holds, and refuse those that can be shown not to."""
     if not any(isinstance(stmt, Require) for stmt in walk(kernel.body)):
         return kernel
-    iterations, errors = Iterations(kernel, parameters), []
+    iterations, ranges = Iterations(kernel, parameters), ValueRanges(kernel, parameters)
+    errors: list[DesignError] = []
 
     def holds(stmt: Require, context: Context) -> bool:
+        if ranges.proves(stmt):
+            return True
         roots = iterations.scalars.roots(variables(stmt))
         if not iterations.is_decidable(roots):
             return False
@@ -30,7 +38,9 @@ def check_indices(kernel: Kernel, parameters: Mapping[str, ParameterDecl]) -> Ke
         outside = (first < 0) | (first > stmt.size - length)
         faulty, first, length = np.broadcast_arrays(grid.reached & outside, first, length)
         if faulty.any() and grid.certain:
-            at = int(np.argmax(np.where(faulty, np.maximum(-1.0 * first, 1.0 * first + length - stmt.size), -1)))
+            start = first.astype(np.float64)  # The end may not fit 64 bits.
+            overshoot = np.maximum(-start, start + length - stmt.size)
+            at = int(np.argmax(np.where(faulty, overshoot, -1)))
             culprits = [
                 f"{name.removeprefix(PARAMETER)} = {np.broadcast_to(grid.values[name], faulty.shape).flat[at]}"
                 for name in sorted(roots)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from iron.dsl import integers
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
-from iron.dsl.intervals import Interval, result_interval, within
 from iron.dsl.spellings import ONE_OF_THE_LIST
 from iron.dsl.tensor import Tensor
 from iron.dsl.traced import Integer, TracedInteger, innermost
@@ -20,6 +19,7 @@ from iron.ir.affine import Affine
 from iron.ir.arithmetic import OPERATIONS, Gives, Operation, Takes, folded
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import BF16, BOOL, COMPUTED, F32, INT32, INT64, DType, bits_of, is_float, is_integer, limits_of
+from iron.ir.intervals import Interval, result_interval, within
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Load, Role, Store, nodes
 
 Operand: TypeAlias = Stored | Immediate | Integer | float

@@ -9,13 +9,13 @@ import numpy as np
 from iron.dsl import elementwise, integers
 from iron.dsl.arguments import refuse
 from iron.dsl.core_tracer import CoreTracer
-from iron.dsl.intervals import within
 from iron.dsl.tile import AnyTile, Operand, Tile, as_tile
 from iron.dsl.traced import NUMPY_FUNCTIONS, IndexLike, Integer, Traced, TracedInteger
 from iron.dsl.tracer import active, current
 from iron.ir.affine import Affine
 from iron.ir.arithmetic import OPERATIONS, Gives, Takes
 from iron.ir.dtypes import is_integer, limits_of
+from iron.ir.intervals import within
 
 _T = TypeVar("_T", bound=np.generic)
 _S = TypeVar("_S", bound=tuple[int, ...])

@@ -8,7 +8,6 @@ import numpy as np
 
 from iron.dsl.arguments import refuse
 from iron.dsl.core_tracer import CoreTracer
-from iron.dsl.intervals import Interval, result_interval, within
 from iron.dsl.traced import Integer, innermost
 from iron.dsl.tracer import active, current
 from iron.dsl.values import table
@@ -16,6 +15,7 @@ from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.arithmetic import OPERATIONS
 from iron.ir.dtypes import INT32, INT64, DType, bits_of, limits_of
+from iron.ir.intervals import Interval, result_interval, within
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Load, Ref
 
 _MAGNITUDE_BITS = 63

@@ -7,7 +7,6 @@ from typing import Generic
 from iron.dsl.arguments import as_dtype, as_int, as_name, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.index import Index
-from iron.dsl.intervals import within
 from iron.dsl.tensor import T_co
 from iron.dsl.tile import Tile
 from iron.dsl.traced import Integer
@@ -17,6 +16,7 @@ from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import is_integer, limits_of
 from iron.ir.graph import ParameterDecl
+from iron.ir.intervals import within
 from iron.ir.kernel import Scalar
 
 

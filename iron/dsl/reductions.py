@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import as_value, cast, convert, promote
-from iron.dsl.intervals import within
 from iron.dsl.values import Shape, Stored, Value, allocate, define, stored, temporary
 from iron.dsl.window import as_axes
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import BOOL, F32, INT32, INT64, DType, is_float, is_integer, limits_of
+from iron.ir.intervals import within
 from iron.ir.kernel import Load, MatMul, Reduce, Role, Store
 
 Axis: TypeAlias = "int | tuple[int, ...] | None"

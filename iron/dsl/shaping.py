@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, TypeVar, overload
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from iron.ir.kernel import Role
 
 T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound=tuple[int, ...])
+Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 _MOST_SLICES = 16
 """Constant indices that fall into more evenly spaced runs than this are looked up in a loop."""
 
@@ -300,9 +301,14 @@ def _look_up(x: AnyTile, indices: AnyTile, axis: int, *, in_range: bool = False)
 
 
 @implements("roll")
-def _roll(a: AnyTile, shift: Any, axis: Axis = None) -> AnyTile:
+def roll(a: Tile[T, S], shift: SupportsIndex | Sequence[SupportsIndex], axis: Axis = None) -> Tile[T, S]:
+    """The elements moved along an axis, with those that leave at one end coming back at the other."""
+    return Tile(_rolled(as_tile(a), shift, axis)._value)
+
+
+def _rolled(a: AnyTile, shift: Any, axis: Axis) -> AnyTile:
     if axis is None:
-        return _roll(a.reshape(-1), sum(shift) if isinstance(shift, Sequence) else shift, 0).reshape(a.shape)
+        return _rolled(a.reshape(-1), sum(shift) if isinstance(shift, Sequence) else shift, 0).reshape(a.shape)
     axes = list(axis) if isinstance(axis, Sequence) else [axis]
     shifts = list(shift) if isinstance(shift, Sequence) else [shift] * len(axes)
     if len(shifts) != len(axes):
@@ -321,7 +327,12 @@ def _roll(a: AnyTile, shift: Any, axis: Axis = None) -> AnyTile:
 
 
 @implements("pad")
-def _pad(array: AnyTile, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> AnyTile:
+def pad(array: Tile[T, S], pad_width: Widths, mode: str = "constant", *, constant_values: object = 0) -> Tile[T, S]:
+    """The tile with more elements before and after each axis, as `np.pad` gives them."""
+    return Tile(_padded(as_tile(array), pad_width, mode, constant_values)._value)
+
+
+def _padded(array: AnyTile, pad_width: Any, mode: str, constant_values: Any) -> AnyTile:
     if mode not in (modes := ("constant", "edge", "reflect", "symmetric", "wrap")):
         raise refuse(f"a core cannot pad with mode {mode!r}", f"use one of {', '.join(modes)}")
     try:

@@ -10,8 +10,8 @@ from support import I32, host, one_core, refused
 
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
-from iron.dsl.intervals import result_interval
 from iron.ir.affine import Affine
+from iron.ir.intervals import result_interval
 
 X = np.arange(8, dtype=I32) * 10
 BYTES = np.array([10, 60, 120, 250], np.uint8)

@@ -9,10 +9,10 @@ from functools import lru_cache
 from iron.ir.diagnostics import is_users
 
 _TRUSTED = """
-    abc array base64 binascii bisect builtins cmath codecs collections collections_abc colorsys configparser contextlib copy
-    copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq itertools json keyword
-    math numbers operator pathlib pickle re reprlib statistics string struct textwrap types typing unicodedata weakref
-    weakrefset zlib blake2 md5 sha1 sha2 sha256 sha3 sha512
+    abc array base64 binascii bisect builtins cmath codecs collections collections_abc colorsys configparser contextlib
+    copy copyreg dataclasses datetime decimal enum fnmatch fractions functools graphlib hashlib heapq itertools json
+    keyword math numbers operator pathlib pickle re reprlib statistics string struct textwrap types typing unicodedata
+    weakref weakrefset zlib blake2 md5 sha1 sha2 sha256 sha3 sha512
     attr attrs iron ml_dtypes msgspec numpy typing_extensions
     linecache logging pdb pprint pytest traceback warnings py_warnings
     numpy.Generator argparse.Namespace contextvars.copy_context inspect.signature io.BytesIO io.StringIO

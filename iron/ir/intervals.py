@@ -1,6 +1,6 @@
 """Bounds on the exact result of an integer operation, from bounds on its operands.
 
-They let the tracer prove that `table[x & 15]` is in range, and choose how wide a computed integer must be.
+They prove that `table[x & 15]` is in range, and choose how wide a computed integer must be.
 """
 
 from typing import TypeAlias
@@ -20,26 +20,26 @@ def result_interval(op: str, *operands: Interval) -> Interval | None:
         case "negative", [(low, high)]:
             return -high, -low
         case "where", [a, b]:
-            return _spanning([*a, *b])
+            return spanning([*a, *b])
         case "add", [a, b]:
             return a[0] + b[0], a[1] + b[1]
         case "subtract", [a, b]:
             return a[0] - b[1], a[1] - b[0]
         case "multiply", [a, b]:
-            return _spanning([x * y for x in a for y in b])
+            return spanning([x * y for x in a for y in b])
         case "minimum", [a, b]:
             return min(a[0], b[0]), min(a[1], b[1])
         case "maximum", [a, b]:
             return max(a[0], b[0]), max(a[1], b[1])
         case "floor_divide", [a, (low, high)]:
             divisors = [y for y in (low, -1, 0, 1, high) if low <= y <= high]
-            return _spanning([x // y if y else 0 for x in a for y in divisors])
+            return spanning([x // y if y else 0 for x in a for y in divisors])
         case "remainder", [_, (low, high)]:
             return min(low + 1, 0), max(high - 1, 0)
         case "left_shift", [a, b] if 0 <= b[0] <= b[1] <= _WIDEST_SHIFT:
-            return _spanning([x << y for x in a for y in b])
+            return spanning([x << y for x in a for y in b])
         case "right_shift", [a, b] if b[0] >= 0:
-            return _spanning([x >> y for x in a for y in b])
+            return spanning([x >> y for x in a for y in b])
         case "bitwise_and", [a, b] if a[0] >= 0 or b[0] >= 0:
             return 0, min(high for low, high in (a, b) if low >= 0)
         case "bitwise_and" | "bitwise_or" | "bitwise_xor", [a, b]:
@@ -54,5 +54,6 @@ def within(inner: Interval, outer: Interval) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def _spanning(values: list[int]) -> Interval:
+def spanning(values: list[int]) -> Interval:
+    """The narrowest bounds that hold all the values."""
     return min(values), max(values)
