@@ -20,18 +20,22 @@ LANES = 32
 """Of the integer multiplier."""
 _FORM = FORMATS[BF16]
 _LOG2_E = math.log2(math.e)
-_ROUNDER = 768.0
-"""Adding it to a float32 below 256 leaves that number in the low bits, in Q14."""
+_ROUNDER = 512.0
+"""Adding it to a positive float32 that is smaller leaves that number in the low bits, in Q14."""
+_BIAS = 127 / (round(_LOG2_E * 2**15) / 2**15)
+"""The argument whose logarithm, as it is computed here, is the bias of an exponent."""
+_SIGMOID_REACH, _GELU_REACH = 100, 10.5
+"""From these sizes on, a gate is open or shut."""
 
 # Minimax polynomials, lowest power first, each with its greatest error.
 _POWER_BEND = (0.30458, 0.07827)
 """(1 + f - 2**f) / (f * (1 - f)) for a fraction f: 1e-4."""
 _LOG_BEND = (0.43873, -0.23906, 0.08213)
 """(log2(1 + f) - f) / (f * (1 - f)): 1.1e-4."""
-_SIGMOID_LOSS = (0.02656, -0.10502, 0.19126, -0.24734, 0.30677, -0.2173, -0.02394, 0.06991)
-"""-log2(sigmoid(x)) in terms of x / 4 - 1, for x up to 8: 4.1e-4."""
-_GELU_LOSS = (0.03303, -0.15859, 0.33223, -0.37019, 0.15245, 0.04621)
-"""-log2(gelu(x) / x) in terms of x / 2 - 1, for x up to 3.25: 2.7e-4."""
+_SIGMOID_LOSS = (1.00012, -1.45409, -0.10464, 1.84688, -1.20513)
+"""Its fourth power is -log2(sigmoid(8 * t)), for t up to 1: 4.8e-4."""
+_GELU_LOSS = (0.99995, -0.286645, -0.013252, 0.006636)
+"""Its fourth power is -log2(gelu(x) / x), for x up to 3.5: 1.9e-4."""
 _TANH = (0.48206, -0.41083, 0.27189, -0.11571, -0.00382, 0.15484, -0.2245, 0.00571, 0.10824)
 """tanh(x) / x in terms of x / 2 - 1, for x up to 3.5: 1.5e-4 of its value."""
 _RECIPROCAL = (0.99826, -0.94275, 0.66544, -0.22181)
@@ -83,36 +87,29 @@ def _power_of_two(logarithm: Term) -> Term:
     return _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16), _POWER_BEND))
 
 
-def _fixed(x: Term) -> Term:
-    """An int32 whose low 22 bits are a float in Q14."""
-    return (x.astype(F32) + _ROUNDER).bits
+def _fixed(size: Term, limit: float, point: int) -> Term:
+    """The bits of a positive bfloat16, held to a limit, as a uint16 with so many bits after its point."""
+    held = size.minimum(bits_of(limit, BF16)).view(BF16)
+    return _rounded((held.astype(F32) + 2.0 ** (16 - point)).bits, 7, UINT16)
 
 
-def _times_log2_e(x: Term) -> Term:
-    """In Q23, for a float below 127 in size."""
-    fixed = _fixed(x)
-    high = _rounded(fixed, 6)
-    low = _rounded(_less_product(fixed, high, _constant(x, 1, 6)), 0)
-    return _product(low, _constant(x, _LOG2_E, 9), _product(high, _constant(x, _LOG2_E, 15)))
+def _exponential(x: Term) -> Term:
+    """The bits of exp(x) as a float32. They pass those of infinity where it overflows, and for a NaN.
+
+    A float32 sum leaves x in Q14 in its low bits. It also adds what will become the bias of the exponent.
+    """
+    fixed = (x.astype(F32) + (_ROUNDER + _BIAS)).bits
+    high = _rounded(fixed, 7, UINT16)  # Q7
+    low = _rounded(_less_product(fixed, high, _constant(x, 1, 7)), 0)
+    short = x.astype(BF16)
+    high = high.unless(magnitude(short) > bits_of(89, BF16), round((_BIAS + 89.25) * 2**7))
+    first, last = bits_of(-87.5, BF16) + 1, _FORM.sign + _FORM.infinity
+    high = high.unless(short.unsigned - first <= last - first, 1)
+    return _power_of_two(_product(low, _constant(x, _LOG2_E, 9), _product(high + high, _constant(x, _LOG2_E, 15))))
 
 
-def _clamped(x: Term, low: float, high: float) -> Term:
-    """Positive floats order as signed integers do, and negative ones the other way round as unsigned ones."""
-    return x.bits.minimum(bits_of(high, x.dtype)).unsigned.minimum(bits_of(low, x.dtype)).view(x.dtype)
-
-
-def _size_up_to(x: Term, limit: float) -> Term:
-    return _fixed(magnitude(x).minimum(bits_of(limit, BF16)).view(BF16))
-
-
-def _centred(size: Term, places: int) -> Term:
-    """From -1 to 1 in Q15, as a fixed number goes from 0 to 2**(2 + places)."""
-    return _rounded(size, places) + (1 << 15)
-
-
-def _finished(bits: Term, x: Term) -> Term:
-    """Zero in place of what is too small, and a NaN where x is one."""
-    return _unless_nan(bits.unless(bits <= _FORM.fraction, 0), x)
+def _flushed(bits: Term) -> Term:
+    return bits.unless(bits <= _FORM.fraction, 0)
 
 
 def _unless_nan(bits: Term, x: Term) -> Term:
@@ -121,67 +118,74 @@ def _unless_nan(bits: Term, x: Term) -> Term:
 
 def exp(x: Term) -> Term:
     """As bfloat16, of either type of float."""
-    bits = _rounded(_power_of_two(_times_log2_e(_clamped(x, -89, 89))), 16)
-    return _finished(bits.minimum(_FORM.infinity - _FORM.one) + _FORM.one, x.astype(BF16))
+    bits = _rounded(_exponential(x), 16, UINT16).minimum(_FORM.infinity)
+    return _unless_nan(_flushed(bits.bits), x.astype(BF16))
 
 
 def rough_exp(x: Term) -> Term:
-    """Of a float32, as a float32 of which 10 bits are right."""
-    form = FORMATS[F32]
-    bits = _power_of_two(_times_log2_e(_clamped(x, -89, 89))).minimum(form.infinity - form.one) + form.one
-    is_nan = magnitude(x.astype(BF16)) > _FORM.infinity
-    return bits.unless(bits <= form.fraction, 0).unless(is_nan, form.nan).view(F32)
+    """Of a float32, as a float32 of which 10 bits are right. What should be infinite may be a NaN."""
+    return _exponential(x).view(F32)
 
 
-def _less_loss(logarithm: Term, loss: Term) -> Term:
-    """A loss is in Q14."""
-    return _less_product(logarithm, loss, _constant(loss, 1, 9))
+def _is_negative(x: Term) -> Term:
+    """False for a NaN of either sign."""
+    return x.bits <= _FORM.sign + _FORM.infinity
+
+
+def _log2_gate(x: Term, size: Term, slope: Term, loss_variable: Term, loss: Sequence[float]) -> Term:
+    """log2(sigmoid(x * slope)), given the size of x. sigmoid(-u) is exp(-u) * sigmoid(u).
+
+    The loss, -log2(sigmoid(u)), falls so steeply that its fourth root needs a far shorter polynomial than itself.
+    """
+    root = _horner(loss_variable, 12, [coefficient / 2**1.25 for coefficient in loss])
+    square = _rounded(_product(root, root), 16)
+    falling = slope.like(0).unless(_is_negative(x), slope)
+    return _less_product(_less_product(x.like(0, INT32), size, falling), square, square)
 
 
 def _log2_sigmoid(x: Term) -> Term:
-    """sigmoid(-x) is exp(-x) * sigmoid(x)."""
-    loss = _rounded(_polynomial(_centred(_size_up_to(x, 7.96875), 1), _SIGMOID_LOSS), 16)
-    return _less_loss(_times_log2_e(_clamped(x, -100, 0)), loss)
+    size = _fixed(magnitude(x), _SIGMOID_REACH, 9)
+    return _log2_gate(x, size, _constant(x, _LOG2_E, 14), size.minimum(8 << 9), _SIGMOID_LOSS)
 
 
 def sigmoid(x: Term) -> Term:
-    return _finished(_rounded(_power_of_two(_log2_sigmoid(x)), 16) + _FORM.one, x)
+    return _unless_nan(_flushed(_rounded(_power_of_two(_log2_sigmoid(x)), 16) + _FORM.one), x)
 
 
-def _gated(x: Term, least: float, log2_gate: Term) -> Term:
-    """x times a gate of at most 1, which shuts below `least`."""
-    size = magnitude(x.unsigned.minimum(bits_of(least, BF16)).view(BF16))
+def _gated(x: Term, reach: float, log2_gate: Term) -> Term:
+    """x times a gate of at most 1, which is shut below `-reach`. The bits of a NaN go through an open gate."""
+    size = magnitude(x)
+    sign = x.bits - size
+    size = size.unless(_is_negative(x), size.minimum(bits_of(reach, BF16)))
     fraction = size.unsigned << 9
     logarithm = _product(*_bend(fraction, _LOG_BEND), log2_gate)
     # The bits of x, which are most of its logarithm, are added 16 at a time.
     power = _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16) + fraction, _POWER_BEND))
-    bits = _rounded(power, 16) + size
-    return _unless_nan(bits.unless(bits <= _FORM.fraction, 0) | x.bits & _FORM.sign, x)
+    return (_flushed(_rounded(power, 16) + size) | sign).view(BF16)
 
 
 def silu(x: Term) -> Term:
-    return _gated(x, -100, _log2_sigmoid(x))
+    return _gated(x, _SIGMOID_REACH, _log2_sigmoid(x))
 
 
 def gelu(x: Term) -> Term:
     """The gate is sigmoid(x * slope), where the slope grows with the square of x."""
-    least = -10.5
-    below = _rounded(_fixed(_clamped(x, least, 0)), 3)  # Q11
-    square = _rounded(_product(below, below), 13, UINT16)  # Q9
-    growth = _rounded(_product(square, _constant(x, _LOG2_E * GELU_SLOPE * GELU_CUBIC, 19)), 16, UINT16)
-    slope = growth + _constant(x, _LOG2_E * GELU_SLOPE, 12).unsigned
-    loss = _rounded(_polynomial(_centred(_size_up_to(x, 3.25), 0), _GELU_LOSS), 16)
-    return _gated(x, least, _less_loss(_product(below, slope), loss))
+    size = _fixed(magnitude(x), _GELU_REACH, 12)
+    square = _rounded(_product(size, size), 15, UINT16)  # Q9
+    growth = _product(square, _constant(x, _LOG2_E * GELU_SLOPE * GELU_CUBIC, 18))
+    slope = _rounded(growth, 16, UINT16) + _constant(x, _LOG2_E * GELU_SLOPE, 11).unsigned
+    return _gated(x, _GELU_REACH, _log2_gate(x, size, slope, size.minimum(7 << 11), _GELU_LOSS))
 
 
 def tanh(x: Term) -> Term:
-    size = _size_up_to(x, 3.5)
-    ratio = _rounded(_polynomial(_centred(size, 0), _TANH), 15, UINT16)
-    result = _rounded(_product(ratio, _rounded(size, 0, UINT16)), 15)  # Q14
+    size = _fixed(magnitude(x), 3.5, 14)
+    ratio = _rounded(_polynomial(size.bits + (1 << 15), _TANH), 15, UINT16)
+    result = _rounded(_product(ratio, size), 15)  # Q14
     shifted = _product(result, x.like(1, INT16), x.like(_ROUNDER, F32).bits).view(F32)
     bits = (shifted - _ROUNDER).astype(BF16).bits | x.bits & _FORM.sign
-    # Below 1 / 16, x is within a third of a unit of its tanh.
-    return _unless_nan(bits.unless(magnitude(x) < bits_of(1 / 16, BF16), x.bits), x)
+    # Below 1 / 16, x is within a third of a unit of its tanh. It is also kept if it is a NaN.
+    first = bits_of(1 / 16, BF16)
+    return x.bits.unless(magnitude(x).unsigned - first <= _FORM.infinity - first, bits).view(BF16)
 
 
 def quotient(a: Term, b: Term) -> Term:

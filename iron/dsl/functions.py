@@ -70,7 +70,10 @@ for _name in UFUNCS:
 
 
 def exp(x: Tile[T, S], *, rough: bool = False) -> Tile[T, S]:
-    """e to the power of each float. With `rough`, a float32 result has only 10 good bits, and comes far sooner."""
+    """e to the power of each float.
+
+    With `rough`, a float32 result comes far sooner, but has only 10 good bits, and may be a NaN where it overflows.
+    """
     return _unary("rough_exp" if rough and as_tile(x).dtype is np.float32 else "exp", x)
 
 

@@ -84,7 +84,9 @@ def test_stated_error(name, dtype, adder):
 @pytest.mark.parametrize("adder", [Aie2, Ieee])
 def test_exponentials_of_float32_that_need_few_bits(adder):
     x, _ = operands(np.float32)
-    assert error_in_ulps("exp", compute(adder, "rough_exp", x, x), x, x).max() <= 2**14
+    rough, is_normal = compute(adder, "rough_exp", x, x), (x > -87.3) & (x < 88.7)
+    assert error_in_ulps("exp", rough, x, x)[is_normal].max() <= 2**14
+    assert (rough[x < -87.4] < 2.0**-126).all() and not np.isfinite(rough[~(x < 88.8)]).any()
     with np.errstate(all="ignore"):
         assert error_in_ulps("exp", fixed_point.exp(Term(adder(), x, F32)).value, x, x).max() <= 0.7
 

@@ -197,7 +197,7 @@ ERRORS = {
     "divide": {bfloat16: 0.51, np.float32: 1},
 }
 """The most that each is from the true value, in units in the last place. docs/kernels.md states these."""
-ACTIVATION_ERRORS = {"sigmoid": 0.8, "silu": 0.8, "gelu": 0.9}
+ACTIVATION_ERRORS = {"sigmoid": 0.7, "silu": 0.7, "gelu": 0.8}
 """The same in bfloat16."""
 
 

@@ -15,7 +15,7 @@ from iron.codegen.machine.target import Target
 
 _CROWDED = {VECTOR: (10, 2), ACCUMULATOR: (20, 12)}
 """If a long loop's invariants take more parts than the first number, they are cut down to the second."""
-_LONG_LOOP = 30
+_LONG_LOOP = 20
 _REMAKING_IS_CHEAPER = 3
 """To make a constant afresh costs so many times less than to store and load a value."""
 
