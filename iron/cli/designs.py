@@ -45,6 +45,10 @@ def add_design_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-interleave", action="store_true", help="keep a core's loops apart from the code around them"
     )
     parser.add_argument("--no-hardware-loops", action="store_true", help="close every loop in a core with a branch")
+    parser.add_argument("--trace", action="store_true", help="add the hardware's own trace")
+    parser.add_argument(
+        "--trace-bytes", metavar="N", type=int, help="add it, with a buffer of this size (default: 4 MiB)"
+    )
 
 
 def compile_design(arguments: argparse.Namespace, warn: bool = True) -> "iron.Program":
@@ -62,6 +66,7 @@ def compile_design(arguments: argparse.Namespace, warn: bool = True) -> "iron.Pr
             kernels=arguments.kernels,
             interleave=not arguments.no_interleave,
             hardware_loops=not arguments.no_hardware_loops,
+            trace=arguments.trace if arguments.trace_bytes is None else arguments.trace_bytes,
         )
     if warn:
         warn_unchecked(f"design {program.name!r}", program.unchecked)

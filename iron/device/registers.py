@@ -137,6 +137,13 @@ MUX = Layout(Field("south3", 0, 11, 10), Field("south7", 0, 15, 14))
 DEMUX = Layout(Field("south2", 0, 5, 4), Field("south3", 0, 7, 6))
 CORE_CONTROL = Layout(Field("reset", 0, 1, 1), Field("enable", 0, 0, 0))
 CASCADE = Layout(Field("to_east", 0, 1, 1), Field("from_west", 0, 0, 0))
+TRACE_WINDOW = Layout(Field("stop", 0, 31, 24), Field("start", 0, 23, 16), Field("mode", 0, 1, 0))
+TRACE_PACKET = Layout(Field("type", 0, 14, 12), Field("id", 0, 4, 0))
+FOUR_SLOTS = Layout(*(Field(f"slot{slot}", 0, 8 * slot + 7, 8 * slot) for slot in range(4)))
+WATCHED_PORT = Layout(Field("master", 0, 5, 5), Field("port", 0, 4, 0))
+"""One slot of the ports that a switch raises events for."""
+TIMER_CONTROL = Layout(Field("reset_event", 0, 15, 8))
+EVENT = Layout(Field("event", 0, 7, 0))
 
 
 class Bank(NamedTuple):
@@ -149,7 +156,9 @@ class Bank(NamedTuple):
     stride: int = WORD
 
 
-def _banks(kind: TileKind, bds: int, channels: int, locks: int, switch: int, *rest: Bank) -> dict[str, Bank]:
+def _banks(
+    kind: TileKind, bds: int, channels: int, locks: int, switch: int, events: int, *rest: Bank
+) -> dict[str, Bank]:
     mm2s = channels + 8 * kind.channels
     banks = (
         Bank("bd", bds, BD[kind], kind.bds, 0x20),
@@ -161,20 +170,31 @@ def _banks(kind: TileKind, bds: int, channels: int, locks: int, switch: int, *re
         Bank("master", switch, CIRCUIT_MASTER, len(MASTERS[kind])),
         Bank("slave", switch + 0x100, SLAVE, len(SLAVES[kind])),
         Bank("rule", switch + 0x200, RULE, len(SLAVES[kind]) * RULES_PER_SLAVE),
+        Bank("watched_ports", switch + 0xF00, FOUR_SLOTS, 2),
+        Bank("timer_control", events, TIMER_CONTROL),
+        Bank("event_generate", events + 0x08, EVENT),
+        Bank("event_broadcast", events + 0x10, EVENT, 16),
+        Bank("trace_window", events + 0xD0, TRACE_WINDOW),
+        Bank("trace_packet", events + 0xD4, TRACE_PACKET),
+        Bank("trace_events", events + 0xE0, FOUR_SLOTS, 2),
         *rest,
     )
     return {bank.name: bank for bank in banks}
 
 
 BANKS: dict[TileKind, dict[str, Bank]] = {
-    SHIM: _banks(SHIM, 0x1D000, 0x1D200, 0x14000, 0x3F000, Bank("mux", 0x1F000, MUX), Bank("demux", 0x1F004, DEMUX)),
-    MEM: _banks(MEM, 0xA0000, 0xA0600, 0xC0000, 0xB0000, Bank("pad_value", 0xA06E0, VALUE, MEM.channels)),
+    SHIM: _banks(
+        SHIM, 0x1D000, 0x1D200, 0x14000, 0x3F000, 0x34000, Bank("mux", 0x1F000, MUX), Bank("demux", 0x1F004, DEMUX)
+    ),
+    MEM: _banks(MEM, 0xA0000, 0xA0600, 0xC0000, 0xB0000, 0x94000, Bank("pad_value", 0xA06E0, VALUE, MEM.channels)),
     CORE: _banks(
         CORE,
         0x1D000,
         0x1DE00,
         0x1F000,
         0x3F000,
+        0x34000,
+        Bank("memory_trace_packet", 0x140D4, TRACE_PACKET),
         Bank("core_control", 0x32000, CORE_CONTROL),
         Bank("cascade", 0x36060, CASCADE),
     ),

@@ -48,9 +48,12 @@ MASTERS: dict[TileKind, tuple[Port, ...]] = {
 STEPS = {"North": (0, 1), "South": (0, -1), "East": (1, 0), "West": (-1, 0)}
 OPPOSITE = {"North": "South", "South": "North", "East": "West", "West": "East"}
 
+FIFO = Port("FIFO", 0)
+"""A master whose words come back to the slave of the same name."""
 TOKEN_SLAVE = Port("TileControl", 0)
 TOKEN_MASTER = Port("South", 0)
 _SHIM_DMA_PORTS = {Direction.MM2S: (3, 7), Direction.S2MM: (2, 3)}
+_ALSO_FROM_TRACE = {CORE: (Port("DMA", 0),), MEM: (Port("DMA", 5),), SHIM: (Port("West", 0), Port("East", 0))}
 CORE_STREAM = CORE.channels
 """The channel number that stands for a core's own stream ports. It comes after those of the tile's DMA."""
 
@@ -76,7 +79,9 @@ def wires(kind: TileKind, bundle: str) -> int:
 
 
 def can_connect(kind: TileKind, slave: Port, master: Port) -> bool:
-    """Whether a switch can pass data between two of its DMA or compass ports."""
+    """Whether a switch can pass data between two of its DMA, compass, FIFO or trace ports."""
+    if slave.bundle == "Trace":
+        return master.bundle in ("South", "FIFO") or master in _ALSO_FROM_TRACE[kind]
     if kind is SHIM and slave.bundle == "South":
         return True
     through_memory_tile = kind is MEM and slave.bundle in STEPS and master.bundle in STEPS

@@ -11,6 +11,7 @@ from iron.device.registers import address_of, register_address
 from iron.device.tiles import WORD, Coord, Direction, dma_window
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
 from iron.ir.physical import CoreImage, DmaProgram, Hop, Lock, PhysicalDesign, Step
+from iron.ir.trace import Merge
 
 _WHOLE_ID = registers.RULE["mask"].largest
 
@@ -31,6 +32,8 @@ def configuration_ops(design: PhysicalDesign) -> Iterator[Op]:
         yield from _dma(design, program)
     for hop in design.hops:
         yield from _hop(hop)
+    for merge in design.merges:
+        yield from _merge(merge)
     yield from _muxes(design)
     for core in (core for core in design.cores.values() if any(core.cascade)):
         from_west, to_east = cascade_directions(core)
@@ -92,9 +95,20 @@ def _hop(hop: Hop) -> Iterator[Op]:
         yield Write(register_address(tile, "rule", slave * switch.RULES_PER_SLAVE + msel), rule)
 
 
+def _merge(merge: Merge) -> Iterator[Op]:
+    """A rule with an empty mask takes every id."""
+    tile, arbiter = merge.tile, merge.arbiter
+    master = registers.PACKET_MASTER.word(enable=1, packet=1, msels=1, arbiter=arbiter)
+    yield Write(register_address(tile, "master", switch.MASTERS[tile.kind].index(merge.master)), master)
+    for slave in map(switch.SLAVES[tile.kind].index, merge.slaves):
+        yield Write(register_address(tile, "slave", slave), registers.SLAVE.word(enable=1, packet=1))
+        rule = registers.RULE.word(enable=1, arbiter=arbiter)
+        yield Write(register_address(tile, "rule", slave * switch.RULES_PER_SLAVE), rule)
+
+
 def _muxes(design: PhysicalDesign) -> Iterator[Op]:
     fields = defaultdict(list)
-    for channel in sorted(set(design.shims.values())):
+    for channel in design.host_channels:
         bank, layout = ("mux", registers.MUX) if channel.direction is Direction.MM2S else ("demux", registers.DEMUX)
         fields[register_address(channel.tile, bank)].append(layout[f"south{switch.dma_port(channel).number}"])
     for address, chosen in fields.items():

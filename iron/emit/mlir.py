@@ -152,8 +152,8 @@ def _switches(design: PhysicalDesign) -> list[Row]:
     for hop in design.hops:
         hops[hop.tile].append(hop)
     rows = []
-    for tile in sorted(hops):
-        channels = sorted({channel for channel in design.shims.values() if channel.tile == tile})
+    for tile in sorted({*hops, *(merge.tile for merge in design.merges)}):
+        channels = [channel for channel in design.host_channels if channel.tile == tile]
         dmas = {(switch.dma_port(c), c.direction): Port("DMA", c.number) for c in channels}
         circuits, fans, routed = [], [], set()
         for hop in (hop for hop in hops[tile] if hop.arbiter is None):
@@ -171,7 +171,10 @@ def _switches(design: PhysicalDesign) -> list[Row]:
             if (port, direction) not in routed
         ]
         packet_hops = [hop for hop in hops[tile] if hop.arbiter is not None]
-        rows.append(Row(tile=tile_name(tile), circuits=circuits, fans=fans, mux=mux, packet_hops=packet_hops))
+        merges = [merge for merge in design.merges if merge.tile == tile]
+        rows.append(
+            Row(tile=tile_name(tile), circuits=circuits, fans=fans, mux=mux, packet_hops=packet_hops, merges=merges)
+        )
     return rows
 
 

@@ -10,6 +10,7 @@ from iron.emit.text import render
 from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import listed
 from iron.ir.kernel import Require, externals, walk
+from iron.ir.trace import tiles_named
 from iron.lowering.pipeline import Lowered
 
 
@@ -94,6 +95,8 @@ def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
         arguments=graph.arguments,
         marked=lowered.state is not None and lowered.state.marked,
         has_receipts=any(tensor.name == RECEIPTS for tensor in graph.tensors),
+        trace=design.trace,
+        tiles_named=tiles_named,
         sequences=[_totals(name, code) for name, code in codes.items()],
         unchecked=unchecked(lowered),
     )

@@ -69,3 +69,5 @@ class ControlProgram(Struct, frozen=True):
     channels: tuple[ChannelSummary, ...]
     indices: tuple[tuple[IndexElement, Loc | None], ...] = ()
     """The elements of index tensors that it needs, with a line that uses each. Their slots follow those of the plan."""
+    untraced: "ControlProgram | None" = None
+    """If it starts and stops a hardware trace, the launch in between."""

@@ -13,6 +13,7 @@ from iron.ir.dtypes import DType
 from iron.ir.graph import Graph
 from iron.ir.kernel import Kernel
 from iron.ir.pattern import Dims
+from iron.ir.trace import Merge, TracePlan
 from iron.ir.units import Words
 
 
@@ -145,12 +146,24 @@ class PhysicalDesign(Struct, frozen=True):
     """The channel behind each placeholder."""
     packets: Mapping[str, int]
     """The id of each packet-switched FIFO."""
+    trace: TracePlan | None = None
+
+    @property
+    def host_channels(self) -> list[Channel]:
+        """Every shim channel in use."""
+        collectors = self.trace.collectors if self.trace else ()
+        return sorted({*self.shims.values(), *(collector.channel for collector in collectors)})
+
+    @property
+    def merges(self) -> tuple[Merge, ...]:
+        return self.trace.merges if self.trace else ()
 
     @property
     def tiles(self) -> list[Coord]:
         """Every tile in use."""
         holding = {storage.tile for storage in self.storage} | {lock.tile for lock in self.locks}
-        return sorted(holding | {hop.tile for hop in self.hops} | {core.tile for core in self.cores.values()})
+        switching = {hop.tile for hop in self.hops} | {merge.tile for merge in self.merges}
+        return sorted(holding | switching | {core.tile for core in self.cores.values()})
 
     @property
     def hops(self) -> list[Hop]:

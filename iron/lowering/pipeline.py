@@ -19,11 +19,13 @@ from iron.lowering.checking import check_design, rebalance
 from iron.lowering.control.flows import default_flow
 from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
+from iron.lowering.control.tracing import traced
 from iron.lowering.control.waits import schedule, unconfirmed_cores
 from iron.lowering.core_programs import core_programs, least_stacks
 from iron.lowering.effort import Effort
 from iron.lowering.fit.allocate import allocate
 from iron.lowering.fit.netlist import Netlist
+from iron.lowering.fit.tracing import add_trace
 from iron.lowering.fit.wiring import place_and_wire
 from iron.lowering.graph.formulas import name_formulas
 from iron.lowering.graph.parameters import plan_parameters
@@ -45,6 +47,8 @@ class Options(Struct, frozen=True):
     repeat_chains: bool = False
     kernels: Kernels = "aie2"
     style: Style = Style()
+    trace: int = 0
+    """The bytes of the hardware trace's buffer, if there is to be one."""
 
 
 class Lowered(Struct, frozen=True):
@@ -63,7 +67,8 @@ class Lowered(Struct, frozen=True):
         optimize = self.options.optimize
         shims = plan_tasks(self.design, live, optimize, self.options.repeat_chains)
         events = schedule(live, shims, reuse=optimize)
-        return control_program(self.design, self.plan, live.launch.shape.sequence, shims, events, optimize)
+        program = control_program(self.design, self.plan, live.launch.shape.sequence, shims, events, optimize)
+        return traced(program, self.design, self.design.trace) if self.design.trace else program
 
     def check(self, shape: LaunchShape) -> LiveLaunch:
         """Check a launch with other sizes against the configuration as it stands."""
@@ -100,6 +105,8 @@ def _lower_balanced(balanced: Balanced, options: Options) -> Lowered:
     plan = plan_parameters(graph, scratchpad=options.flow == "elf" and graph.device.generation.has_scratchpad)
     prepared = prepare(balanced, plan, options.optimize)
     form, cores, design = _first_fit(prepared, options)
+    if options.trace:
+        design = add_trace(design, options.trace)
     largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
     return Lowered(design, cores, plan, options, largest)
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from iron.dataflow.instructions import DONE
 from iron.device.tiles import CORE, Coord
 from iron.ir.physical import PhysicalDesign
+from iron.report.measurement import Measurement
 from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
 from iron.sim.timing.work import total
@@ -61,6 +62,34 @@ class Roofline(NamedTuple):
     @property
     def roof(self) -> str:
         return "compute" if self.compute_seconds > self.memory_seconds else "host memory"
+
+
+class Comparison(NamedTuple):
+    """For how many cycles one part is busy."""
+
+    name: str
+    estimated: int
+    measured: int | None
+    """None if the part was not traced."""
+
+    @property
+    def error(self) -> str:
+        """Of the estimate."""
+        return f"{self.estimated / self.measured - 1:+.0%}" if self.measured else ""
+
+
+def comparisons(estimate: Estimate, cores: Sequence[CoreTime], measured: Measurement) -> list[Comparison]:
+    """The launch, then each core's running, then each stream's moving."""
+    rows = [Comparison("the launch on the array", estimate.record.cycles, measured.cycles)]
+    for core in cores:
+        traced = measured.cores.get(core.name)
+        rows.append(Comparison(f"core {core.name!r}", core.cycles, traced.busy.cycles if traced else None))
+    for stream in estimate.streams:
+        moving = measured.streams.get(stream.part.channels[0])
+        rows.append(
+            Comparison(f"the stream of {stream.part.name}", round(stream.cycles), moving.cycles if moving else None)
+        )
+    return rows
 
 
 def core_times(estimate: Estimate) -> list[CoreTime]:

@@ -7,15 +7,21 @@ from pathlib import Path
 from iron.check.launch import Launch
 from iron.emit.text import render
 from iron.report import findings
+from iron.report.measurement import Measurement
 from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
 
 
 class Profile:
-    """Where the time of a launch goes. Every figure is an estimate from the timing model."""
+    """Where the time of a launch goes. Every figure is an estimate from the timing model, but for `measured`."""
 
     def __init__(
-        self, estimate: Estimate, launch: Launch, parameters: Mapping[str, float], machine: str | None
+        self,
+        estimate: Estimate,
+        launch: Launch,
+        parameters: Mapping[str, float],
+        machine: str | None,
+        measured: Measurement | None = None,
     ) -> None:
         self.estimate, self.launch, self.parameters, self.machine = estimate, launch, parameters, machine
         self.graph = estimate.design.graph
@@ -28,6 +34,9 @@ class Profile:
         self.limit, self.bottleneck = findings.bottleneck(estimate, self.cores, self.loads[0])
         self.roofline = findings.roofline(estimate)
         self.assumptions = estimate.assumptions
+        self.measured = measured
+        """What an NPU's trace recorded, if the profile was made with one."""
+        self.comparisons = findings.comparisons(estimate, self.cores, measured) if measured else []
 
     @property
     def loading_seconds(self) -> float:
@@ -54,7 +63,7 @@ class Profile:
         """JSON in the Trace Event format, which Perfetto opens."""
         from iron.report.trace import trace_json
 
-        return trace_json(self.estimate, self.title)
+        return trace_json(self.estimate, self.title, self.measured)
 
     def html(self) -> str:
         """The report, as one page that needs no other file."""
@@ -69,7 +78,8 @@ class Profile:
 
     def files(self) -> dict[str, bytes]:
         """What `iron profile` writes, by file name."""
-        return {"trace.json": self.trace().encode(), "report.html": self.html().encode()}
+        files = {"trace.json": self.trace().encode(), "report.html": self.html().encode()}
+        return {**files, "trace.bin": self.measured.data} if self.measured else files
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         files = self.files()

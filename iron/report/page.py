@@ -26,7 +26,7 @@ def page(profile: Profile, whole: bool) -> str:
         profile=profile,
         placement=placement_svg(estimate.design, {core.name: core.busy for core in profile.cores}),
         dataflow=dataflow_svg(profile.graph),
-        timeline=timeline_svg(estimate),
+        timeline=timeline_svg(estimate, profile.measured),
         tiles=memory_maps.tile_budgets(estimate.design, estimate.host.descriptors),
         map_width=memory_maps.WIDTH,
         patterns=list(access_patterns(profile.graph, profile.launch)),

@@ -1,13 +1,16 @@
 """When each part of the array is busy."""
 
+from collections import defaultdict
 from itertools import groupby
 from math import floor, log10
 from types import SimpleNamespace as Row
 
 import numpy as np
 
+from iron.ir.dtypes import Array
 from iron.report.colours import fifo_colours
 from iron.report.markup import markup
+from iron.report.measurement import Measurement, Signal
 from iron.report.quantities import percent, shortened, si
 from iron.sim.timing import Estimate
 from iron.sim.timing.parts import TimedPart
@@ -16,8 +19,8 @@ _BINS, _BIN, _LEVELS = 300, 3, 10
 _LEFT, _TOP, _RIGHT, _PITCH = 170, 24, 48, 13
 
 
-def timeline_svg(estimate: Estimate) -> str:
-    """A lane for the control code, each core and each stream, darker where it is busier."""
+def timeline_svg(estimate: Estimate, measured: Measurement | None = None) -> str:
+    """A lane for the control code, each core and each stream, darker where it is busier, above what was measured."""
     design, colours = estimate.design, fifo_colours(estimate.design.graph)
     routes = {route.source: route for route in design.routes}
     cores = sorted((core.part for core in estimate.cores), key=lambda part: design.cores[part.name].tile)
@@ -31,35 +34,59 @@ def timeline_svg(estimate: Estimate) -> str:
             key=lambda lane: order.index(lane[2]),
         ),
     ]
+    signals: dict[TimedPart, Signal] = {}
+    if measured:
+        signals |= {part: measured.cores[part.name].busy for part in cores if part.name in measured.cores}
+        signals |= {
+            part: measured.streams[part.channels[0]] for part in streams if part.channels[0] in measured.streams
+        }
+    cycles = max(1, estimate.record.cycles, measured.cycles if measured else 0)
+    rows: list[Row] = []
+    for part, label, colour in lanes:
+        rows.append(_estimated_lane(estimate, part, label, colour, cycles))
+        if part in signals:
+            rows.append(_measured_lane(signals[part], label, colour, cycles))
     return markup(
         "timeline.svg.j2",
+        title="Estimated and measured timeline" if measured else "Estimated timeline",
         left=_LEFT,
         right=_LEFT + _BINS * _BIN,
         width=_LEFT + _BINS * _BIN + _RIGHT,
-        height=_TOP + _PITCH * len(lanes) + 4,
-        ticks=_ticks(estimate.array_seconds),
-        lanes=[_lane(estimate, _TOP + _PITCH * i, *lane) for i, lane in enumerate(lanes)],
+        height=_TOP + _PITCH * len(rows) + 4,
+        ticks=_ticks(estimate.costs.seconds(cycles)),
+        lanes=[(_TOP + _PITCH * i, row) for i, row in enumerate(rows)],
     )
 
 
-def _lane(estimate: Estimate, y: int, part: TimedPart, label: str, colour: str) -> Row:
-    record, paths, at = estimate.record, dict[float, str](), _LEFT
-    # Rounding up keeps the shortest bursts visible.
-    for level, bins in groupby(np.ceil(record.busy_shares(part, _BINS) * _LEVELS - 1e-6).tolist()):
-        width = _BIN * len(list(bins))
-        if level > 0:
-            paths[level / _LEVELS] = paths.get(level / _LEVELS, "") + f"M{at} {y + 5}h{width}"
-        at += width
-    cycles = max(1, record.cycles)
+def _estimated_lane(estimate: Estimate, part: TimedPart, label: str, colour: str, horizon: int) -> Row:
+    """The whole width stands for `horizon` cycles."""
+    record, cycles = estimate.record, max(1, estimate.record.cycles)
     shares = [f"{activity}: {percent(n / cycles)}" for activity, n in record.activities(part).items()]
     return Row(
-        y=y,
         label=shortened(label, 25),
         about="\n".join([f"{label}, estimated", *shares]),
         colour=colour,
-        paths=paths.items(),
-        busy=percent(record.busy(part) / cycles),
+        paths=_paths(record.busy_shares(part, max(1, round(_BINS * cycles / horizon)))),
+        busy=f"~{percent(record.busy(part) / cycles)}",
     )
+
+
+def _measured_lane(signal: Signal, label: str, colour: str, horizon: int) -> Row:
+    edges = np.rint(np.linspace(0, horizon, _BINS + 1)).astype(np.int64)
+    paths = _paths(np.diff(signal.held_before(edges)) / np.maximum(1, np.diff(edges)))
+    return Row(label="measured", about=f"{label}, measured", colour=colour, paths=paths, busy=percent(signal.share))
+
+
+def _paths(shares: Array) -> dict[float, list[tuple[int, int]]]:
+    """For each opacity, where its stretches start and how wide they are."""
+    paths, at = defaultdict(list), _LEFT
+    # Rounding up keeps the shortest bursts visible.
+    for level, bins in groupby(np.ceil(shares * _LEVELS - 1e-6).tolist()):
+        width = _BIN * len(list(bins))
+        if level > 0:
+            paths[level / _LEVELS].append((at, width))
+        at += width
+    return paths
 
 
 def _ticks(seconds: float) -> list[tuple[int, str]]:

@@ -16,6 +16,7 @@ from iron.ir.diagnostics import DesignError, LaunchError, here, listed
 from iron.ir.dtypes import Array, limits_of
 from iron.ir.graph import HOST, ParameterDecl, TensorDecl
 from iron.ir.sequence import Transfer, walk_host
+from iron.ir.trace import TRACE
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names, random_tensor
 from iron.runtime.backend import Job
@@ -89,7 +90,8 @@ class Entry:
         self.results = [tensor.name for tensor in used if tensor.role in ("output", "inout")]
         self._uploads = self._arguments_of([*self._inputs, *self.zeroed])
         is_marked = lowered.state is not None and lowered.state.marked
-        self._downloads = self._arguments_of([*self.results, RECEIPTS] if is_marked else self.results)
+        read = [*self.results, RECEIPTS] if is_marked else self.results
+        self._downloads = self._arguments_of([*read, TRACE] if lowered.design.trace else read)
 
     def _arguments_of(self, tensors: Iterable[str]) -> list[int]:
         graph = self._lowered.design.graph
@@ -128,6 +130,12 @@ class Entry:
         values |= self._values(parameters)
         derived = self.derive(tuple(int(values[name]) for name in self.sizes))
         return profile(self._lowered, derived.launch, derived.code, values, machine)
+
+    def decode_trace(self, data: bytes, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
+        """The profile, with what a trace buffer holds beside each estimate."""
+        from iron.runtime.profiling import with_trace
+
+        return with_trace(self.profile(machine, **parameters), data, "a recorded trace")
 
     def call(self, arguments: Mapping[str, object]) -> Call:
         """Check every argument of a launch. Nothing is copied yet."""

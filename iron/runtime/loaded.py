@@ -2,6 +2,7 @@
 
 from iron.ir.arguments import RECEIPTS
 from iron.ir.dtypes import UINT32
+from iron.ir.trace import TRACE
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
@@ -32,6 +33,10 @@ class LoadedArray:
     def mark(self) -> int:
         """For a design that counts its launches: how many the array had seen before the one just run."""
         return int(self._tensors[RECEIPTS].view(UINT32)[0])
+
+    def trace(self) -> bytes:
+        """For a design with a hardware trace: its buffer."""
+        return self._tensors[TRACE].tobytes()
 
     def close(self) -> None:
         self._tensors.clear()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, get_args
 
 from iron.codegen.cores import Kernels
@@ -13,11 +14,12 @@ from iron.design import Design
 from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
-from iron.ir.arguments import KernelArguments
+from iron.ir.arguments import ALIGNMENT, KernelArguments
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
 from iron.ir.graph import Graph
 from iron.ir.kernel import externals
+from iron.ir.trace import MOST_TRACE_BYTES, TRACE_BYTES
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
@@ -44,6 +46,7 @@ def compile(
     kernels: Kernels = "aie2",
     interleave: bool = True,
     hardware_loops: bool = True,
+    trace: bool | int = False,
 ) -> Program:
     """Check a design, compile its cores, place and route it, and write its control code.
 
@@ -53,6 +56,7 @@ def compile(
     `kernels="peano"` has AMD's tools build the image from the MLIR, as does a design whose C++ we cannot link.
     In our own machine code, `interleave=False` keeps other code out of a loop's prologue and epilogue, and
     `hardware_loops=False` closes every loop with a branch.
+    `trace=True` adds the hardware's own trace, for `Program.measure`; a number gives the bytes of its buffer.
     Whatever could not be proved is reported in one `UncheckedWarning`.
     """
     with ends_at_users_line():
@@ -66,9 +70,19 @@ def compile(
             raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
         style = Style(interleave=interleave, hardware_loops=hardware_loops)
         graph = _with_external_kernels(design.graph(), link=kernels == "aie2")
-        program = Program(lower(graph, Options(loop_cores, flow, optimize, repeat_chains, kernels, style)))
+        options = Options(loop_cores, flow, optimize, repeat_chains, kernels, style, _trace_bytes(trace))
+        program = Program(lower(graph, options))
         warn_unchecked(f"design {program.name!r}", program.unchecked)
         return program
+
+
+def _trace_bytes(trace: object) -> int:
+    if isinstance(trace, bool):
+        return TRACE_BYTES if trace else 0
+    if not (isinstance(trace, Integral) and ALIGNMENT <= int(trace) <= MOST_TRACE_BYTES):
+        expected = f"True, False, or a number of bytes from {ALIGNMENT} to {MOST_TRACE_BYTES}"
+        raise DesignError(f"trace must be {expected}, not {trace!r}", here())
+    return int(trace)
 
 
 def _with_external_kernels(graph: Graph, link: bool) -> Graph:
@@ -242,6 +256,36 @@ class Program:
         `machine` names a measured computer, such as "ryzen-8700g", whose clock and bandwidth replace the defaults.
         """
         return self.sequence().profile(machine, **parameters)
+
+    def measure(
+        self,
+        sequence: str | None = None,
+        machine: str | Costs | None = None,
+        /,
+        *,
+        backend: object = "npu",
+        **arguments: object,
+    ) -> Profile:
+        """The profile of one launch on an NPU, with what its hardware trace measured beside each estimate.
+
+        The program must be compiled with `trace=True`. It is loaded afresh, and inputs that are missing are random.
+        """
+        from iron.runtime.profiling import trace_plan, with_trace
+
+        trace_plan(self.design)
+        if backend not in HARDWARE_BACKENDS:
+            hint = f"choose from {listed(HARDWARE_BACKENDS)}, or take the estimate of profile()"
+            raise LaunchError(f"only an NPU can measure a launch, and back end {backend!r} is none", here(), hint=hint)
+        entry = self.sequence(sequence)
+        parameters = {name: value for name, value in arguments.items() if name in self.design.graph.parameters}
+        estimated = entry.profile(machine, **parameters)
+        with self.load(str(backend)) as session:
+            data = session.trace_of(entry.name, entry.sample_arguments(0, {**estimated.parameters, **arguments}))
+        return with_trace(estimated, data, "the NPU's trace of a first launch")
+
+    def decode_trace(self, data: bytes, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
+        """Like `measure`, given the trace buffer of a first launch that another host made with these parameters."""
+        return self.sequence().decode_trace(data, machine, **parameters)
 
     def _repr_html_(self) -> str:
         from iron.report.page import program_html

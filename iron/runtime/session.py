@@ -96,6 +96,11 @@ class Session:
         self._has_run = True
         return array.results(call)
 
+    def trace_of(self, sequence: str | None, arguments: Mapping[str, object]) -> bytes:
+        """Launch a program that has a hardware trace, and give that. Only a session's first launch has it whole."""
+        self.launch(sequence, arguments)
+        return self._open_array().trace()
+
     def inject_state_loss(self) -> None:
         """Reload the array behind the session's back, as the driver does after a suspend. This is for tests."""
         self._open_array().backend.reset()

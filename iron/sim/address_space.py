@@ -10,9 +10,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from iron.device import registers
+from iron.device import registers, trace
 from iron.device.descriptor import Descriptor
 from iron.device.registers import BANKS, Register, registers_of, split_address
+from iron.device.switch import Port
 from iron.device.tiles import CORE, PROGRAM_BYTES, ROWS, WORD, Channel, Coord, Direction
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import UINT32, Array
@@ -21,6 +22,7 @@ from iron.sim.host_memory import POISON
 _SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
 _QUEUE_BANKS = {"s2mm_queue": Direction.S2MM, "mm2s_queue": Direction.MM2S}
 _CONTROL_BANKS = {"s2mm_control": Direction.S2MM, "mm2s_control": Direction.MM2S}
+_TRACE_BANKS = {"trace_packet": trace.PORT, "memory_trace_packet": trace.MEMORY_PORT}
 
 # Many tiles hold the same descriptors, and every launch writes the same addresses.
 _decoded = lru_cache(maxsize=4096)(Descriptor.decode)
@@ -137,6 +139,8 @@ class AddressSpace:
             self.on_core_control(tile, registers.CORE_CONTROL.unpack([word]))
         elif bank in _SWITCH_BANKS:
             self.on_switch_write()
+        elif bank in _TRACE_BANKS:
+            self.on_trace_setup(tile, _TRACE_BANKS[bank], registers.TRACE_PACKET["id"].decode(word))
 
     def on_descriptor_write(self, tile: Coord, number: int) -> None:
         """A word of a buffer descriptor was written."""
@@ -155,3 +159,6 @@ class AddressSpace:
 
     def on_switch_write(self) -> None:
         """Some route may have changed."""
+
+    def on_trace_setup(self, tile: Coord, port: Port, packet: int) -> None:
+        """The trace unit behind a port of a switch was given the id of its packets."""

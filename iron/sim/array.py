@@ -67,13 +67,25 @@ class ArrayState(AddressSpace):
         self._token_faults: dict[tuple[Coord, int], str | None] = {}
         self.control_core: Callable[[Coord, Mapping[str, int]], None] | None = None
         """Told of each write to a core's control register."""
+        self.collectors: dict[Channel, int | None] = {}
+        """The channels that trace packets go to, each with the descriptor of its first task.
+
+        With no clock there is no trace. Their tasks are not meant to finish, and are not run.
+        """
 
     def reset(self) -> None:
         """As before any configuration, but for what the data memories hold."""
         for state in self.tiles.values():
             for part in (state.registers, state.iterations, state.program):
                 part.clear()
-        for table in (self.locks, self.channels, self.arbiters, self._channels_of, self.scheduler.ready):
+        for table in (
+            self.locks,
+            self.channels,
+            self.arbiters,
+            self.collectors,
+            self._channels_of,
+            self.scheduler.ready,
+        ):
             table.clear()
         self.on_switch_write()
 
@@ -162,7 +174,15 @@ class ArrayState(AddressSpace):
         lock.add(value - lock.value)
 
     def on_push(self, channel: Channel, first: int, repeat: int, token: bool) -> None:
-        self.channel(channel).push(first, repeat, token)
+        if channel not in self.collectors:
+            self.channel(channel).push(first, repeat, token)
+        elif self.collectors[channel] is None:
+            self.collectors[channel] = first
+
+    def on_trace_setup(self, tile: Coord, port: switch.Port, packet: int) -> None:
+        for channel, _ in switches.trace(self, tile, port, packet).sinks:
+            if channel.tile.kind is SHIM:
+                self.collectors.setdefault(channel, None)
 
     def on_channel_control(self, channel: Channel, fields: Mapping[str, int]) -> None:
         if fields["out_of_order"] or fields["finish_on_tlast"]:

@@ -38,6 +38,8 @@ def trace(array: AddressSpace, tile: Coord, slave: Port, packet: int | None) -> 
                 path.sinks.append((channel, header is not None))
             elif tile.kind is SHIM and master == switch.TOKEN_MASTER:
                 tokens = True
+            elif master == switch.FIFO:
+                pending.append((tile, switch.FIFO, header))
             elif master.bundle in switch.STEPS and _exists(
                 other := switch.neighbour(tile, master.bundle), array.columns
             ):

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from fake_trace import TraceUnits
 from loaded_images import array_with
 
 import iron
@@ -237,8 +238,9 @@ class Driver:
         tensors = [pinned[address].device for address in addresses if address]
         self.launches += 1
         try:
-            context.machine.launch(code, HostMemory(tensors))
-            context.machine.settle()
+            with TraceUnits(context.machine, code, self.first_column):
+                context.machine.launch(code, HostMemory(tensors))
+                context.machine.settle()
         except iron.Hang:
             return TIMEOUT
         for tensor in tensors if self.spoil else ():

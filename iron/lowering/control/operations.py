@@ -129,6 +129,13 @@ def address_patch(
     return txn.AddressPatch(register, argument, start + offset)
 
 
+def reporting_tokens(channel: Channel) -> txn.MaskWrite:
+    """Gives a shim channel the id by which its tokens find the command processor."""
+    control = register_address(channel.tile, f"{channel.direction.name.lower()}_control", channel.number)
+    field = CHANNEL_CONTROL["controller_id"]
+    return txn.MaskWrite(control, field.encode(TOKEN_PACKET_ID), field.mask)
+
+
 class _Writer:
     def __init__(self, design: PhysicalDesign, plan: ParameterPlan) -> None:
         self.graph, self.plan = design.graph, plan
@@ -193,8 +200,7 @@ class _Writer:
         bank = direction.name.lower()
         if push.token and channel not in self._reporting:
             self._reporting.add(channel)
-            control, field = register_address(tile, f"{bank}_control", number), CHANNEL_CONTROL["controller_id"]
-            self.add(txn.MaskWrite(control, field.encode(TOKEN_PACKET_ID), field.mask))
+            self.add(reporting_tokens(channel))
         value = QUEUE.word(token=push.token, repeat=push.task.repeat, bd=push.bds[0])
         verb = "fill" if direction is Direction.MM2S else "drain"
         self.add(txn.Write(register_address(tile, f"{bank}_queue", number), value), f"{verb} {listed(push.shim.fifos)}")

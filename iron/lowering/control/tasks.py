@@ -20,6 +20,7 @@ from iron.ir.diagnostics import DesignError, listed
 from iron.ir.folding import fold
 from iron.ir.physical import PhysicalDesign
 from iron.ir.runs import Cursor, Run
+from iron.ir.trace import TRACE_DESCRIPTOR
 from iron.lowering.control import subsumption
 from iron.lowering.control.subsumption import Task
 
@@ -66,17 +67,20 @@ def plan_tasks(design: PhysicalDesign, live: LiveLaunch, optimize: bool, repeat_
             channels.append(_Channel(channel, host, segments))
     channels.sort(key=lambda each: each.channel)
     planned: list[ChannelTasks] = []
-    for _, of_one_shim in groupby(channels, key=lambda each: each.channel.tile):
-        planned += _plan_shim(list(of_one_shim), optimize, repeat_chains)
+    collecting = {collector.channel.tile for collector in design.trace.collectors} if design.trace else set()
+    for shim, of_one_shim in groupby(channels, key=lambda each: each.channel.tile):
+        bds = TRACE_DESCRIPTOR if shim in collecting else SHIM.bds
+        planned += _plan_shim(list(of_one_shim), bds, optimize, repeat_chains)
     return planned
 
 
-def _plan_shim(channels: Sequence[_Channel], optimize: bool, repeat_chains: bool) -> Iterator[ChannelTasks]:
-    share = SHIM.bds // len(channels) if optimize else 1
+def _plan_shim(channels: Sequence[_Channel], bds: int, optimize: bool, repeat_chains: bool) -> Iterator[ChannelTasks]:
+    """The channels share the shim's first `bds` descriptors."""
+    share = bds // len(channels) if optimize else 1
     encoded = [[_encode(segment, share, repeat_chains) for segment in each.segments] for each in channels]
     needs = [sum(len(task.chain) for segment in segments for task in segment) for segments in encoded]
     first = 0
-    for each, segments, need, quota in zip(channels, encoded, needs, _quotas(needs), strict=True):
+    for each, segments, need, quota in zip(channels, encoded, needs, _quotas(needs, bds), strict=True):
         if not optimize:
             longest = 1
         elif need <= quota:
@@ -138,9 +142,9 @@ def _encode(runs: Sequence[Run], descriptors: int, repeat_chains: bool) -> list[
     return subsumption.roll_loops(tasks, descriptors, repeat_chains)
 
 
-def _quotas(needs: Sequence[int]) -> list[int]:
+def _quotas(needs: Sequence[int], bds: int) -> list[int]:
     """Share out a shim's descriptors evenly, but give none more than it needs."""
-    quotas, left = [0] * len(needs), SHIM.bds
+    quotas, left = [0] * len(needs), bds
     for rank, user in enumerate(sorted(range(len(needs)), key=needs.__getitem__)):
         quotas[user] = min(needs[user], left // (len(needs) - rank))
         left -= quotas[user]
