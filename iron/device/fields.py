@@ -31,6 +31,8 @@ class Layout:
     def __init__(self, *fields: Field, words: int = 1) -> None:
         self.fields = {field.name: field for field in fields}
         self.words = max([words, *(field.word + 1 for field in fields)])
+        self._places = [(field.name, field.word, field.mask, field.low, field.bias) for field in fields]
+        self._signed = [field for field in fields if field.smallest < 0]
 
     def __getitem__(self, name: str) -> Field:
         return self.fields[name]
@@ -48,4 +50,7 @@ class Layout:
         return word
 
     def unpack(self, words: Sequence[int]) -> dict[str, int]:
-        return {name: field.decode(words[field.word]) for name, field in self.fields.items()}
+        values = {name: ((words[word] & mask) >> low) + bias for name, word, mask, low, bias in self._places}
+        for field in self._signed:
+            values[field.name] = field.decode(words[field.word])
+        return values

@@ -1,6 +1,6 @@
 """The register map. AIE2 and AIE2P agree on all of it, except that only AIE2P has pad values."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from iron.device.fields import Field, Layout
@@ -8,6 +8,7 @@ from iron.device.switch import MASTERS, RULES_PER_SLAVE, SLAVES
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord, TileKind
 
 ADDRESS = Layout(Field("col", 0, 31, 25), Field("row", 0, 24, 20), Field("offset", 0, 19, 0))
+_OFFSET_MASK = ADDRESS["offset"].mask
 PROGRAM_MEMORY = 0x20000
 """The offset of program memory in a core's tile."""
 
@@ -224,8 +225,13 @@ def register_address(tile: Coord, bank: str, number: int = 0) -> int:
 
 def split_address(address: int) -> tuple[Coord, int]:
     """The tile that an address lies in, and its offset there."""
-    col, row, offset = ADDRESS.unpack([address]).values()
-    return Coord(col, row), offset
+    offset = address & _OFFSET_MASK
+    return _tile_at(address - offset), offset
+
+
+@lru_cache(maxsize=256)
+def _tile_at(address: int) -> Coord:
+    return Coord(ADDRESS["col"].decode(address), ADDRESS["row"].decode(address))
 
 
 @cache

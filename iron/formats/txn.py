@@ -1,9 +1,11 @@
 """TXN streams, the straight-line programs of the command processor: their operations and codec."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -241,9 +243,9 @@ def decode(data: bytes) -> Stream:
     if header["bytes"] != len(data) or len(data) % WORD:
         fault = "cut off" if len(data) < header["bytes"] else "wrong length"
         raise FormatError(f"{fault}: the TXN header gives {header['bytes']} bytes, and there are {len(data)}")
-    ops, offsets, at = [], [], HEADER.words
+    ops, offsets, at, readers = [], [], HEADER.words, _readers(version)
     while at < len(words):
-        op, size = _decode_op(words, at, _VERSIONS[version])
+        op, size = _decode_op(words, at, readers)
         ops.append(op)
         offsets.append(at * WORD)
         at += size
@@ -252,20 +254,44 @@ def decode(data: bytes) -> Stream:
     return Stream(version, header["generation"], header["columns"], tuple(ops), tuple(offsets))
 
 
-def _decode_op(words: Sequence[int], at: int, formats: dict[int, tuple[type[Op] | str, Layout]]) -> tuple[Op, int]:
-    code = words[at] & 0xFF
-    if code not in formats:
-        raise FormatError(f"unknown TXN operation {code} at byte {at * WORD}")
-    kind, layout = formats[code]
-    if at + layout.words > len(words):
+class _Reader(NamedTuple):
+    """How to take one kind of operation apart. A model's control code has hundreds of thousands."""
+
+    kind: type[Op] | str
+    words: int
+    size_word: int | None
+    """The one that gives the size of the whole operation."""
+    operands: Callable[[Sequence[int]], Any]
+    """From its fixed words, the arguments of `kind`; or for a block write, the address."""
+
+
+@cache
+def _readers(version: tuple[int, int]) -> dict[int, _Reader]:
+    return {code: _reader(kind, layout) for code, (kind, layout) in _VERSIONS[version].items()}
+
+
+def _reader(kind: type[Op] | str, layout: Layout) -> _Reader:
+    size_word = layout["bytes"].word if "bytes" in layout.fields else None
+    names = () if isinstance(kind, str) else kind.__struct_fields__
+    fields = [layout[name] for name in names if name in layout.fields]
+    if kind in (Write, BlockWrite, MaskWrite, AddressPatch):
+        return _Reader(kind, layout.words, size_word, itemgetter(*(field.word for field in fields)))
+    return _Reader(kind, layout.words, size_word, lambda words: [field.decode(words[field.word]) for field in fields])
+
+
+def _decode_op(words: tuple[int, ...], at: int, readers: Mapping[int, _Reader]) -> tuple[Op, int]:
+    if (reader := readers.get(words[at] & 0xFF)) is None:
+        raise FormatError(f"unknown TXN operation {words[at] & 0xFF} at byte {at * WORD}")
+    kind, size, size_word, operands = reader
+    fixed = words[at : at + size]
+    if len(fixed) < size:
         raise FormatError(f"cut off: the operation at byte {at * WORD} runs past the end")
-    fields = layout.unpack(words[at : at + layout.words])
-    del fields["code"]
-    size, ragged = divmod(fields.pop("bytes", layout.words * WORD), WORD)
-    if ragged or not layout.words <= size <= len(words) - at:
-        raise FormatError(f"the operation at byte {at * WORD} gives its size as {size * WORD + ragged} bytes")
+    if size_word and fixed[size_word] != size * WORD:
+        size, ragged = divmod(fixed[size_word], WORD)
+        if ragged or not len(fixed) <= size <= len(words) - at:
+            raise FormatError(f"the operation at byte {at * WORD} gives its size as {fixed[size_word]} bytes")
     if isinstance(kind, str):
-        return Other(kind, tuple(words[at : at + size])), size
+        return Other(kind, words[at : at + size]), size
     if kind is BlockWrite:
-        return BlockWrite(fields["address"], tuple(words[at + layout.words : at + size])), size
-    return kind(**fields), size  # type: ignore[arg-type]
+        return BlockWrite(operands(fixed), words[at + len(fixed) : at + size]), size
+    return kind(*operands(fixed)), size

@@ -1,12 +1,26 @@
 """What the simulator's two back ends share: the host's buffers, loading, and the checks at the end of a launch."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from iron.ir.diagnostics import SimulationError, listed
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
 from iron.sim.host_memory import HostMemory
 from iron.sim.machine import Machine, Progress
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A launch makes many small objects that all stay alive, which would set off searches of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Simulation:
@@ -24,8 +38,9 @@ class Simulation:
         self._load()
 
     def _load(self) -> None:
-        self._machine = machine = self._configure()
-        machine.settle()
+        with _collector_paused():
+            self._machine = machine = self._configure()
+            machine.settle()
         self._locks = [machine.array.lock(lock.tile, lock.number) for lock in self._design.locks]
         self._resting = [lock.value for lock in self._locks]
         self._broken = False
@@ -41,7 +56,8 @@ class Simulation:
         if self._broken:
             self._load()
         self._broken, self._machine.progress = True, progress
-        self._launch(job)
+        with _collector_paused():
+            self._launch(job)
         self._broken = False
 
     def _launch(self, job: Job) -> None:

@@ -7,26 +7,50 @@ data, and the timing model notes the tasks that were pushed.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import repeat
 
 import numpy as np
 
 from iron.device import registers, trace
 from iron.device.descriptor import Descriptor
-from iron.device.registers import BANKS, Register, registers_of, split_address
+from iron.device.fields import Layout
+from iron.device.registers import BANKS, BD, registers_of, split_address
 from iron.device.switch import Port
-from iron.device.tiles import CORE, PROGRAM_BYTES, ROWS, WORD, Channel, Coord, Direction
+from iron.device.tiles import CORE, PROGRAM_BYTES, ROWS, WORD, Channel, Coord, Direction, TileKind
 from iron.ir.diagnostics import SimulationError
 from iron.ir.dtypes import UINT32, Array
 from iron.sim.host_memory import POISON
 
-_SWITCH_BANKS = ("master", "slave", "rule", "mux", "demux")
+_SWITCH_BANKS = {"master", "slave", "rule", "mux", "demux"}
 _QUEUE_BANKS = {"s2mm_queue": Direction.S2MM, "mm2s_queue": Direction.MM2S}
 _CONTROL_BANKS = {"s2mm_control": Direction.S2MM, "mm2s_control": Direction.MM2S}
 _TRACE_BANKS = {"trace_packet": trace.PORT, "memory_trace_packet": trace.MEMORY_PORT}
 
-# Many tiles hold the same descriptors, and every launch writes the same addresses.
+# Many tiles hold the same descriptors and settings.
 _decoded = lru_cache(maxsize=4096)(Descriptor.decode)
-_split = lru_cache(maxsize=8192)(split_address)
+
+
+@lru_cache(maxsize=4096)
+def fields_of(layout: Layout, word: int) -> Mapping[str, int]:
+    """The fields of a register of one word."""
+    return layout.unpack([word])
+
+
+@lru_cache(maxsize=4096)
+def _registers_written(kind: TileKind, start: int, count: int) -> list[tuple[int, str, int]]:
+    """For a write of `count` words at an offset: the position, bank and number of each register that reacts to it.
+
+    A descriptor reacts once. Its word with the iteration counter also sets that, as the bank "iteration".
+    """
+    known, found = registers_of(kind), list[tuple[int, str, int]]()
+    for position in range(count):
+        if register := known.get(start + position * WORD):
+            bank, number, word = register
+            if word == 0 or position == 0:
+                found.append((position, bank.name, number))
+            if bank.name == "bd" and word == bank.layout["iteration_current"].word:
+                found.append((position, "iteration", number))
+    return found
 
 
 class TileState:
@@ -56,7 +80,7 @@ class TileState:
         return self._words(range(bank.base, bank.base + bank.size * bank.stride, bank.stride))
 
     def _words(self, offsets: range) -> list[int]:
-        return [self.registers.get(offset, 0) for offset in offsets]
+        return list(map(self.registers.get, offsets, repeat(0)))
 
     def descriptor(self, number: int) -> Descriptor | None:
         """None if it is not marked valid."""
@@ -88,7 +112,7 @@ class AddressSpace:
 
     def peek(self, address: int) -> int:
         """The word at an address of the array."""
-        tile, offset = _split(address)
+        tile, offset = split_address(address)
         state = self.tile(tile)
         if offset < tile.kind.memory:
             return int(state.memory[offset // WORD])
@@ -96,7 +120,7 @@ class AddressSpace:
 
     def write(self, address: int, words: Sequence[int]) -> None:
         """Write consecutive words from an address of the array on."""
-        tile, start = _split(address)
+        tile, start = split_address(address)
         state, end = self.tile(tile), start + len(words) * WORD
         if start % WORD:
             raise SimulationError(f"a write to {start:#x} of tile {tile} is not aligned")
@@ -114,31 +138,27 @@ class AddressSpace:
             state.program += bytes(max(0, first - len(state.program)))
             state.program[first : first + end - start] = np.array(words, "<u4").tobytes()
             return
-        known = registers_of(state.kind)
-        for offset, word in zip(range(start, end, WORD), words, strict=True):
-            state.registers[offset] = word
-            if register := known.get(offset):
-                self._react(tile, state, register, word)
+        state.registers.update(zip(range(start, end, WORD), words, strict=True))
+        for position, bank, number in _registers_written(state.kind, start, len(words)):
+            self._react(tile, state, bank, number, words[position])
 
-    def _react(self, tile: Coord, state: TileState, register: Register, word: int) -> None:
-        bank, number = register.bank.name, register.number
-        if bank == "bd":
+    def _react(self, tile: Coord, state: TileState, bank: str, number: int, word: int) -> None:
+        if bank in _SWITCH_BANKS:
+            self.on_switch_write()
+        elif bank == "bd":
             self.on_descriptor_write(tile, number)
-            if register.word == (field := register.bank.layout["iteration_current"]).word:
-                state.iterations[number] = field.decode(word)
+        elif bank == "iteration":
+            state.iterations[number] = BD[state.kind]["iteration_current"].decode(word)
         elif bank == "lock":
             self.on_lock_write(tile, number, registers.LOCK["value"].decode(word))
         elif bank in _QUEUE_BANKS:
-            task = registers.QUEUE.unpack([word])
+            task = fields_of(registers.QUEUE, word)
             self.on_push(Channel(tile, _QUEUE_BANKS[bank], number), task["bd"], task["repeat"], bool(task["token"]))
         elif bank in _CONTROL_BANKS:
-            self.on_channel_control(
-                Channel(tile, _CONTROL_BANKS[bank], number), registers.CHANNEL_CONTROL.unpack([word])
-            )
+            channel = Channel(tile, _CONTROL_BANKS[bank], number)
+            self.on_channel_control(channel, fields_of(registers.CHANNEL_CONTROL, word))
         elif bank == "core_control":
-            self.on_core_control(tile, registers.CORE_CONTROL.unpack([word]))
-        elif bank in _SWITCH_BANKS:
-            self.on_switch_write()
+            self.on_core_control(tile, fields_of(registers.CORE_CONTROL, word))
         elif bank in _TRACE_BANKS:
             self.on_trace_setup(tile, _TRACE_BANKS[bank], registers.TRACE_PACKET["id"].decode(word))
 

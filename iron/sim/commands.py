@@ -38,10 +38,10 @@ class CommandProcessor:
     def execute(self, op: txn.Op) -> None:
         array = self._array
         match op:
-            case txn.Write(address, value):
-                array.write(address, (value,))
-            case txn.BlockWrite(address, data):
-                array.write(address, data)
+            case txn.Write():
+                array.write(op.address, (op.value,))
+            case txn.BlockWrite():
+                array.write(op.address, op.data)
             case txn.AddressPatch():
                 self._patch(op)
             case txn.Sync():

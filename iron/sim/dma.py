@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 STREAM_WORDS = 6
 """What a stream holds when nothing receives: the FIFO of one switch port."""
+_TURN = 8
+"""The descriptors of one chain that a sender may run before others have their turn."""
 
 
 class LoadedDescriptor:
@@ -41,8 +43,8 @@ class LoadedDescriptor:
         """What it moves at one value of its iteration counter, which must lie within one memory or host buffer."""
         bd, channel = self.descriptor, self.channel
         memory, offset, name = channel.array.locate(channel.id, bd.address + iteration * bd.iteration.step)
-        dims = bd.dims if bd.pad else pattern.normalise(bd.dims)
-        end = offset + _reach(dims, pattern.count(dims) if bd.pad else bd.length)
+        dims, reach = _extent(bd.dims, bd.length, bool(bd.pad))
+        end = offset + reach
         if bd.length and end > len(memory):
             raise SimulationError(
                 f"{channel} descriptor {self.number} reaches byte {4 * end} of {name}, which has {memory.nbytes}"
@@ -61,9 +63,10 @@ class LoadedDescriptor:
 
 
 @lru_cache(maxsize=1024)
-def _reach(dims: pattern.Dims, length: int) -> int:
-    """One past the highest address among the first `length` of a pattern."""
-    return max((at + pattern.extent(part)[1] + 1 for at, part in pattern.cut(dims, 0, length)), default=0)
+def _extent(dims: pattern.Dims, length: int, padded: bool) -> tuple[pattern.Dims, int]:
+    """A descriptor's pattern in its simplest form, and one past the highest address that it uses."""
+    dims, length = (dims, pattern.count(dims)) if padded else (pattern.normalise(dims), length)
+    return dims, max((at + pattern.extent(part)[1] + 1 for at, part in pattern.cut(dims, 0, length)), default=0)
 
 
 class ChannelState(NamedTuple):
@@ -97,6 +100,8 @@ class DmaChannel(Actor):
         self.tile = array.tile(channel.tile)
         self.tasks: deque[QueuedTask] = deque()
         self.cache: dict[int, LoadedDescriptor] = {}
+        self._locks: dict[int, LockState] = {}
+        self._usable = self.tile.kind.bds_of(channel.number)
         self.compresses = False
         self.tokens = 0
         self.lost_token: str | None = None
@@ -111,8 +116,10 @@ class DmaChannel(Actor):
         return self.array.names.get(self.id) or str(self.id)
 
     def lock(self, number: int) -> LockState:
-        window, own = divmod(number, self.id.tile.kind.locks)
-        return self.array.lock(self.array.reached(self.id, window), own)
+        if number not in self._locks:
+            window, own = divmod(number, self.tile.kind.locks)
+            self._locks[number] = self.array.lock(self.array.reached(self.id, window), own)
+        return self._locks[number]
 
     def push(self, first: int, repeat: int, token: bool) -> None:
         """Queue the chain of descriptors from `first`, to run `repeat` times."""
@@ -149,7 +156,7 @@ class DmaChannel(Actor):
         self.rounds = self.position = 0
 
     def _load(self, number: int) -> LoadedDescriptor:
-        if number not in (usable := self.id.tile.kind.bds_of(self.id.number)):
+        if number not in (usable := self._usable):
             raise SimulationError(f"{self} uses descriptor {number}, outside its {usable[0]}..{usable[-1]}")
         if number not in self.cache:
             if not (descriptor := self.tile.descriptor(number)):
@@ -239,15 +246,21 @@ class Sender(DmaChannel):
         self.open_packet: int | None = None
         self.obstacle: object = None
         """What it last stopped for: a receiver, another sender that has an arbiter, or a dead end."""
+        self._turn = range(1 if self.scheduler.rng else _TURN)
 
     def step(self) -> None:
-        if not self.moving and self.begin():
-            self._start()
-        while self.bursts and self._deliver(self.bursts[0]):
-            self.bursts.popleft()
-        if self.moving and not self.bursts:
+        bursts = self.bursts
+        for _ in self._turn:
+            if not self.moving and self.begin():
+                self._start()
+            while bursts and self._deliver(bursts[0]):
+                bursts.popleft()
+            if bursts or not self.moving:
+                return
             self.finish()
-            self.scheduler.wake(self)
+            if self.bd is None:
+                break
+        self.scheduler.wake(self)
 
     def reset(self) -> None:
         super().reset()
@@ -295,8 +308,13 @@ class Sender(DmaChannel):
             for receiver in receivers:
                 target = receiver.payload
                 assert target
-                on_chip = not (self.at_host or receiver.at_host)
-                scheduler.perform(payload.copy(burst.position, target, receiver.position, words, on_chip))
+                if self.at_host:
+                    action = payload.exchange(burst.position, target, receiver.position, words, True)
+                elif receiver.at_host:
+                    action = target.exchange(receiver.position, payload, burst.position, words, False)
+                else:
+                    action = payload.copy(burst.position, target, receiver.position, words)
+                scheduler.perform(action)
                 receiver.position += words
                 receiver.at_packet_end = burst.ends_packet and words == left
                 if receiver.at_host:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
 from iron.device import registers, switch
 from iron.device.switch import Port
-from iron.device.tiles import ROWS, SHIM, Channel, Coord, Direction
+from iron.device.tiles import ROWS, SHIM, Channel, Coord, Direction, TileKind
 from iron.ir.diagnostics import SimulationError
-from iron.sim.address_space import AddressSpace
+from iron.sim.address_space import AddressSpace, fields_of
 
 
 class Path(NamedTuple):
@@ -62,15 +63,16 @@ def _exists(tile: Coord, columns: int) -> bool:
 
 
 @cache
-def _channels_by_port(tile: Coord, direction: Direction) -> dict[Port, Channel]:
-    channels = (Channel(tile, direction, number) for number in range(tile.kind.channels))
-    return {switch.dma_port(channel): channel for channel in channels}
+def _channel_numbers(row: int, direction: Direction) -> dict[Port, int]:
+    tile = Coord(0, row)
+    return {switch.dma_port(Channel(tile, direction, number)): number for number in range(tile.kind.channels)}
 
 
 def _channel_behind(array: AddressSpace, tile: Coord, port: Port, direction: Direction) -> Channel | None:
     if port.bundle == "Core":
         return Channel(tile, direction, switch.CORE_STREAM)
-    channel = _channels_by_port(tile, direction).get(port)
+    number = _channel_numbers(tile.row, direction).get(port)
+    channel = None if number is None else Channel(tile, direction, number)
     if channel and tile.kind is SHIM:
         bank, layout = ("mux", registers.MUX) if direction is Direction.MM2S else ("demux", registers.DEMUX)
         return channel if layout[f"south{port.number}"].decode(array.read(tile, bank, 0)) == registers.MUX_DMA else None
@@ -81,12 +83,12 @@ def _cross(
     array: AddressSpace, tile: Coord, slave: Port, packet: int | None, arbiters: list[tuple[Coord, int]]
 ) -> list[tuple[Port, int | None]]:
     """The masters that a stream leaves one switch by, each with the id of the header that it still has."""
-    number = switch.SLAVES[tile.kind].index(slave)
-    mode = registers.SLAVE.unpack([array.read(tile, "slave", number)])
-    masters = list(zip(switch.MASTERS[tile.kind], array.tile(tile).bank("master"), strict=True))
+    kind = tile.kind
+    number, connected = _slave_numbers(kind)[slave]
+    mode = fields_of(registers.SLAVE, array.read(tile, "slave", number))
+    masters = zip(switch.MASTERS[kind], array.tile(tile).bank("master"), strict=True)
     found: list[tuple[Port, int | None]] = []
     if mode["enable"] and not mode["packet"]:
-        connected = registers.CIRCUIT_MASTER.word(enable=1, slave=number)
         found = [(port, packet) for port, word in masters if word == connected]
     elif mode["enable"]:
         if packet is None:
@@ -96,24 +98,31 @@ def _cross(
         if rule := _matching_rule(array, tile, number, packet):
             arbiters.append((tile, rule["arbiter"]))
             for port, word in masters:
-                if word and _is_selected(master := registers.PACKET_MASTER.unpack([word]), rule):
+                if word and _is_selected(master := fields_of(registers.PACKET_MASTER, word), rule):
                     found.append((port, None if master["drop_header"] else packet))
     for port, _ in found:
-        if not switch.can_connect(tile.kind, slave, port):
+        if not switch.can_connect(kind, slave, port):
             raise SimulationError(f"the switch of tile {tile} cannot connect {slave} to {port}")
     return found
 
 
-def _matching_rule(array: AddressSpace, tile: Coord, slave: int, packet: int) -> dict[str, int] | None:
+@cache
+def _slave_numbers(kind: TileKind) -> dict[Port, tuple[int, int]]:
+    """The number of each slave, and what the register of a master says if a circuit joins it to that one."""
+    slaves = enumerate(switch.SLAVES[kind])
+    return {port: (number, registers.CIRCUIT_MASTER.word(enable=1, slave=number)) for number, port in slaves}
+
+
+def _matching_rule(array: AddressSpace, tile: Coord, slave: int, packet: int) -> Mapping[str, int] | None:
     """The first of a slave port's rules that a packet's id agrees with, in the bits of the rule's mask."""
     for number in range(slave * switch.RULES_PER_SLAVE, (slave + 1) * switch.RULES_PER_SLAVE):
-        rule = registers.RULE.unpack([array.read(tile, "rule", number)])
+        rule = fields_of(registers.RULE, array.read(tile, "rule", number))
         if rule["enable"] and rule["id"] & rule["mask"] == packet & rule["mask"]:
             return rule
     return None
 
 
-def _is_selected(master: dict[str, int], rule: dict[str, int]) -> bool:
+def _is_selected(master: Mapping[str, int], rule: Mapping[str, int]) -> bool:
     """A master listens to one arbiter, and has a bit for each master select that it takes from there."""
     listens = master["enable"] and master["packet"] and master["arbiter"] == rule["arbiter"]
     return bool(listens and master["msels"] & (1 << rule["msel"]))
