@@ -9,7 +9,7 @@ from iron.codegen.scalar.elements import outline
 from iron.codegen.sharing import with_constants_as_arguments
 from iron.codegen.vector.lifting import as_one_statement
 from iron.codegen.vector.vectorise import vectorise
-from iron.ir.kernel import Kernel, Loop, MatMul, Reduce, Stmt, Store, When, has_traffic, walk
+from iron.ir.kernel import Kernel, Loop, MatMul, Reduce, Stmt, Store, When, has_traffic, uses_block_floats, walk
 from iron.ir.program import Function, Invocation, Plan, Target, Unsupported
 
 Objection = Callable[[Function], str | None]
@@ -26,7 +26,8 @@ def plan(kernel: Kernel, target: Target, compact: bool = False, objection: Objec
 
     def as_vector_code(store: Store, trips: Mapping[str, int]) -> Invocation:
         invocation = vectorise(store, kernel.buffers, target, trips, compact)
-        if objection and (reason := objection(invocation.function)):
+        # Scalar code has no block floats, so it would give another result.
+        if objection and not uses_block_floats(store) and (reason := objection(invocation.function)):
             raise Unsupported(reason)
         return invocation
 

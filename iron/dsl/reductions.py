@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from iron.dsl.window import as_axes
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import BOOL, F32, INT32, INT64, DType, is_float, is_integer, limits_of
 from iron.ir.intervals import within
-from iron.ir.kernel import Load, MatMul, Reduce, Role, Store
+from iron.ir.kernel import Load, MatMul, Precision, Reduce, Role, Store
 
 Axis: TypeAlias = "int | tuple[int, ...] | None"
 
@@ -74,8 +74,12 @@ def matmul_operator(a: object, b: object) -> Value:
     return matmul(left, right, None, F32 if is_float(dtype) else dtype)
 
 
-def matmul(left: Value, right: Value, addend: Value | None, dtype: DType | None) -> Value:
+def matmul(
+    left: Value, right: Value, addend: Value | None, dtype: DType | None, precision: Precision = "exact"
+) -> Value:
     """`left @ right + addend`, with NumPy's rules for vectors and for stacks of matrices."""
+    if precision not in get_args(Precision):
+        raise refuse(f"precision is {precision!r}, but must be 'exact' or 'block'")
     misfit = f"cannot multiply matrices of shapes {left.shape} and {right.shape}"
     if not (isinstance(left, Stored) and isinstance(right, Stored) and left.shape and right.shape):
         raise refuse(misfit)
@@ -98,7 +102,7 @@ def matmul(left: Value, right: Value, addend: Value | None, dtype: DType | None)
         initial = _loadable(stored(addend))
         operands.append(reshape(initial.view(initial.window.broadcast_to(shape)), stack))
     product = allocate(Role.TEMPORARY, stack, result)
-    _multiply_each(product, operands, batch)
+    _multiply_each(product, operands, batch, precision)
     return reshape(product, shape) if shape else define(reshape(product, ()).expr(()), ())
 
 
@@ -122,7 +126,7 @@ def _loadable(x: Stored) -> Stored:
     return temporary(x.expr(x.shape), x.shape)
 
 
-def _multiply_each(product: Stored, operands: list[Stored], batch: Shape) -> None:
+def _multiply_each(product: Stored, operands: list[Stored], batch: Shape, precision: Precision) -> None:
     """Multiply, and add if there is a third operand, in a loop for each axis of the batch."""
     tracer = in_core("iron.matmul")
     refs = [x.ref((*batch, *x.shape[-2:])) for x in (product, *operands)]
@@ -134,4 +138,4 @@ def _multiply_each(product: Stored, operands: list[Stored], batch: Shape) -> Non
                 for ref in refs
             ]
         a, b, *addend = (Load(ref, x.dtype) for ref, x in zip(refs[1:], operands, strict=True))
-        tracer.emit(Store(refs[0], MatMul(a, b, addend[0] if addend else None, product.dtype), here()))
+        tracer.emit(Store(refs[0], MatMul(a, b, addend[0] if addend else None, product.dtype, precision), here()))

@@ -118,6 +118,9 @@ class Reduce(Struct, frozen=True):
     dtype: DType
 
 
+Precision = Literal["exact", "block"]
+
+
 class MatMul(Struct, frozen=True):
     """`a @ b + acc` on matrices, summed in `wide` and then cast. Only ever a whole `Store` value."""
 
@@ -125,6 +128,8 @@ class MatMul(Struct, frozen=True):
     b: Load
     acc: Load | None
     dtype: DType
+    precision: Precision = "exact"
+    """With "block", the factors may be rounded to block floats. Once layouts are chosen, it says that they are."""
 
     @property
     def wide(self) -> DType:
@@ -271,6 +276,10 @@ def has_traffic(stmt: Stmt) -> bool:
     return any(isinstance(inner, Acquire | Release) for inner in walk([stmt]))
 
 
+def uses_block_floats(stmt: Stmt) -> bool:
+    return isinstance(stmt, Store) and isinstance(stmt.value, MatMul) and stmt.value.precision == "block"
+
+
 def nodes(expr: Expr) -> Iterator[Expr]:
     """Every node of an expression, the root first."""
     yield expr
@@ -343,9 +352,9 @@ def map_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
             return Apply(op, tuple(map_loads(arg, change) for arg in args), dtype)
         case Reduce(arg=arg):
             return replace(expr, arg=map_loads(arg, change))
-        case MatMul(a, b, acc, dtype):
+        case MatMul(a, b, acc):
             a, b, acc = (cast(Load, load and change(load)) for load in (a, b, acc))
-            return MatMul(a, b, acc, dtype)
+            return replace(expr, a=a, b=b, acc=acc)
         case Const() | Scalar() | IndexValue():
             return expr
         case _:

@@ -93,6 +93,9 @@ OpName = Literal[
     "window",  # (a, b, n): the bytes of a and then b, from the nth on; 0 <= n < 64
     "unzip",  # (a, b, n): the even (0) or odd (1) lanes of a and then b
     "zip",  # (a, b, n): the low (0) or high (1) half of a[0], b[0], a[1], b[1]...
+    "repeat",  # (x, n, count): the nth group of `count` lanes, over and over; both are constants
+    "transpose",  # (a, b, rows, columns, n): the nth register of the transpose of a matrix in a and then b
+    "to_blocks",  # (x): 64 float32 as the nearest block floats, which only a `Multiply` can read
     # Changing width, in the pairs of `CONVERSIONS`.
     "widen",  # (x, n): extended by its sign, and shifted left without overflow
     "narrow",  # (x, n): shifted right, rounded and saturated or wrapped as the function's `Mode` says
@@ -121,7 +124,8 @@ class Multiply(Struct, frozen=True):
     shape: tuple[int, int, int] | None = None
     """M x K x N of a product of row-major matrices, each at the start of a register.
 
-    None is lane by lane: 32 16-bit integers, or at most `Target.float_lanes` of bfloat16.
+    None is lane by lane: 32 16-bit integers, or at most `Target.float_lanes` of bfloat16. npu2 also takes 64.
+    Of block floats, the second matrix is transposed.
     """
     subtracts: bool = False
 

@@ -18,6 +18,7 @@ from iron.lowering.graph import patterns
 from iron.lowering.graph.buffering import single_buffered
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.multiplexing import Eligible, Members, eligible_fifos, more_members, multiplex
+from iron.lowering.graph.precision import settle_precision
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Form, Live, Prepared
 
@@ -117,7 +118,8 @@ class _Sharer:
 
     def _share(self, design: Balanced, candidate: Candidate, apart: frozenset[frozenset[str]]) -> _Sharing:
         graph = design.graph if candidate.double_buffered else single_buffered(design.graph)
-        laid_out = with_links(design, patterns.convert_layouts(choose_layouts(graph, for_fifos=candidate.tiled)))
+        graph = settle_precision(choose_layouts(graph, for_fifos=candidate.tiled))
+        laid_out = with_links(design, patterns.convert_layouts(graph))
         strategy = Strategy(candidate.shared_memory, candidate.own_order, apart)
         shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
         return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))

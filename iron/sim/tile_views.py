@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from iron.ir import pattern
+from iron.ir.block_floats import to_block_floats
 from iron.ir.dtypes import F32, INT64, Array, DType, is_float
 from iron.ir.kernel import MatMul, Reduce
 from iron.ir.layout import Tiled
@@ -71,6 +72,8 @@ class Blocked:
 
 def multiplier(product: MatMul) -> Callable[[Any, Any], Array]:
     """`a @ b` in the product's wide type. Integers go through BLAS wherever floats hold every sum exactly."""
+    if product.precision == "block":
+        return _multiply_block_floats
     wide = product.wide
     work: DType = F32
     if not is_float(wide):
@@ -85,6 +88,11 @@ def multiplier(product: MatMul) -> Callable[[Any, Any], Array]:
         return (result if work == F32 else result.astype(INT64)).astype(wide)
 
     return multiply
+
+
+def _multiply_block_floats(a: Any, b: Any) -> Array:
+    result: Array = to_block_floats(a[...]) @ to_block_floats(b[...].T).T
+    return result
 
 
 def reducer(reduce: Reduce) -> Callable[[Array], Array]:

@@ -106,6 +106,15 @@ def test_matrix_products(device, a, b, c, n, tmp_path):
 
 
 @needs_host_tools
+@pytest.mark.parametrize("precision", ["exact", "block"])
+def test_narrow_products_and_block_floats(precision, tmp_path):
+    rng, specs = np.random.default_rng(1), [((16, 24), bfloat16), ((24, 16), bfloat16)]
+    inputs = {f"x{i}": sample(rng, (2, *shape), dtype, specials=False) for i, (shape, dtype) in enumerate(specs)}
+    body = assigning(lambda x, y: iron.matmul(x, y, precision=precision))
+    assert_same(*on_host(design_of(body, ((16, 16), np.float32), *specs, objects=2), inputs, tmp_path))
+
+
+@needs_host_tools
 @devices
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_elementary_functions_keep_their_bounds(device, dtype, path, tmp_path):

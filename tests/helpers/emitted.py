@@ -23,6 +23,18 @@ GROUPS = {
     "Products and float sums": r"v(mul|negmul|mac|msc)(\.f)?|v(add|sub)\.f|vclr",
 }
 """The families, with or without a step of the pointer."""
+_FOR_BFLOAT16_PRODUCTS = {
+    "aie2": (),
+    "aie2p": (
+        *(f"vextbcst.{bits} {{d:x}}, {{a:x}}, {{i:#unsigned}}" for bits in (16, 64, 128)),
+        "vmul.f {d:dm}, {a:y}, {b:y}, {k:r}",
+        "vmac.f {d:dm}, {c:dm}, {a:y}, {b:y}, {k:r}",
+        "vmac.f {d:dm}, {c:dm}, {a:ex}, {b:ex}, {k:r}",
+        "vconv.bfp16ebs8.fp32 {d:ex}, {a:dm}",
+        "vmov {d:ex}, {a:ex}",
+    ),
+}
+"""Single rows, by their syntax. They count among the products."""
 _FILES = {"r", "p", "m", "s", "special", "lc", "control", "vector", "accumulator"}
 """Those that the back end has values in."""
 
@@ -41,7 +53,7 @@ def _can_name(opcode, kind):
 @cache
 def forms(isa):
     """For each group, every row of its families whose operands the back end could give."""
-    return {
+    found = {
         group: [
             opcode
             for opcode in isa.opcodes
@@ -52,6 +64,8 @@ def forms(isa):
         ]
         for group, families in GROUPS.items()
     }
+    found["Products and float sums"] += [row for row in isa.opcodes if row.syntax in _FOR_BFLOAT16_PRODUCTS[isa.name]]
+    return found
 
 
 @cache

@@ -34,6 +34,16 @@ void core(void);
 void intrinsic(int number) { if (model(number)) longjmp(stop, 1); }
 void start(int (*callback)(int)) { model = callback; if (!setjmp(stop)) core(); }
 """
+_MATRICES = {
+    28: (8, 4, 2, 0),
+    29: (4, 8, 2, 0),
+    35: (8, 8, 1, 0),
+    42: (8, 2, 2, 0),
+    46: (8, 4, 1, 0),
+    52: (8, 8, 2, 0),
+    53: (8, 8, 2, 1),
+}
+"""For a mode of the shuffle: rows, columns, bytes in an element, and which half of the result it gives."""
 
 
 class Blocked(Exception):
@@ -113,6 +123,8 @@ class Core:
             r"I(\d+).v(\d+).acc(\d+).srs": self.shift_round_saturate,
             r"v\d+bf16.to.v\d+accfloat": lambda x: x.view(BF16).astype(np.float32),
             r"v\d+accfloat.to.v\d+bf16": self.to_bfloat16,
+            r"v64accfloat.to.v64bfp16ebs8": self.to_blocks,
+            r"BFP576.*mac.conf": self.multiply_blocks,
             r".*?(add|sub)(?:.accfloat|.conf)": self.add,
             r".*?(mul|negmul|mac|msc)(?:16)?.conf": self.multiply,
         }
@@ -123,7 +135,10 @@ class Core:
         return found[0]
 
     def shuffle(self, a, b, mode):
-        """A transpose of n x 2 elements, or from mode 12 on of 2 x n."""
+        """A transpose of n x 2 elements, from mode 12 on of 2 x n, and later of other matrices."""
+        if mode in _MATRICES:
+            *shape, half = _MATRICES[mode]
+            return np.append(a, b).reshape(-1, *shape).transpose(0, 2, 1, 3).reshape(2, 64)[half]
         size = 1 << (mode // 2 if mode < 12 else 10 - mode // 2)
         both = np.append(a, b).reshape(*((-1, 2) if mode < 12 else (2, -1)), size)
         return both.transpose(1, 0, 2).reshape(2, 64)[mode % 2]
@@ -161,6 +176,21 @@ class Core:
         away = np.where(bits >> 31 if self.modes[self.rounding] == 0 else 0, 0xFFFF, 0)
         return np.where(np.isnan(x.view(np.float32)), 0x7FC0, self._round(bits + away, 16)).astype(np.uint16)
 
+    def to_blocks(self, x):
+        assert self.modes[self.rounding] == 12
+        rows = x.view(np.float32).reshape(8, 8)
+        exponents = (rows.view(np.int32) >> 23 & 0xFF).max(axis=1)
+        mantissas = np.rint(np.ldexp(rows, 133 - exponents[:, None])).clip(max=127).astype(np.int8)
+        return np.append(mantissas.view(np.uint8), exponents.astype(np.uint8))
+
+    def multiply_blocks(self, a, a_exponents, b, b_exponents, acc, control):
+        assert control == 780
+        left, right = (
+            np.ldexp(mantissas.view(np.int8).reshape(8, 8).astype(np.float32), exponents.astype(int)[:, None] - 133)
+            for mantissas, exponents in ((a, a_exponents), (b, b_exponents))
+        )
+        return evaluate.multiply_blocks(left, right, acc.view(np.float32))
+
     def add(self, verb, a, b, _):
         name = "add" if verb == "add" else "subtract"
         return evaluate.operate(name, [a.view(np.float32), b.view(np.float32)], np.dtype(np.float32), 16, None)
@@ -170,7 +200,7 @@ class Core:
         floats, bits, lanewise = control >> 1 & 3 == 2, {1: 8, 3: 16}[control >> 3 & 3], control >> 5 & 7
         subtracts = verb in ("negmul", "msc")
         if floats:
-            total = acc[0].view(np.float32) if acc else np.zeros(32 if self.second else 16, np.float32)
+            total = acc[0].view(np.float32) if acc else np.zeros(len(a) // 2 if self.second else 16, np.float32)
             a, b = a.view(BF16), b.view(BF16)
             if not lanewise:
                 return evaluate.multiply(a, b, total, (4, 8, 4), subtracts)

@@ -21,7 +21,7 @@ _TYPES = [
 
 
 def _values(rng, shape, dtype):
-    """Floats are so small that no sum of their products is rounded."""
+    """Floats are so short that neither block floats nor sums round them."""
     return rng.integers(-7, 8, shape).astype(dtype) if dtype is bfloat16 else sample(rng, shape, dtype)
 
 
@@ -29,27 +29,30 @@ def random_product(seed, device):
     """Gives the design, its inputs and its result. Operands may be transposed, or windows of larger buffers."""
     rng = random.Random(seed)
     left, right, result = rng.choice(_TYPES)
-    m, n = (rng.choice([4, 8, 8, 16, 16, 24, 32, 32, 40, 48]) for _ in "mn")
-    k = rng.choice([8, 8, 16, 24, 32, 64, 72, 144])
-    top, start, side = (rng.choice([0, 0, 0, 0, 8, 16]) for _ in "mkn")
+    m, n = (rng.choice([4, 8, 8, 16, 16, 24, 32, 32, 40, 64]) for _ in "mn")
+    k = rng.choice([8, 8, 16, 24, 32, 64, 72, 104])
+    top, start, side = (rng.choice([0, 0, 0, 0, 0, 4, 8, 8]) for _ in "mkn")
     turns_a, turns_b, accumulates, rescales = (rng.random() < chance for chance in (0.15, 0.25, 0.5, 0.25))
     accumulates &= np.dtype(result).itemsize == 4
     rescales &= result is np.int32 and not accumulates
-    a_shape, b_shape = (top + m, start + k), (start + k, side + n)
+    precision = rng.choice(["exact", "block"])
+    depth = start + k + rng.choice([0, 0, 0, 4])
+    k -= rng.choice([0, 0, 0, 0, 2])
+    a_shape, b_shape = (top + m, depth), (depth, side + n)
     specs = [(a_shape[:: -1 if turns_a else 1], left), (b_shape[:: -1 if turns_b else 1], right)]
 
     def factors(x, y):
-        return (x.T if turns_a else x)[top:, start:], (y.T if turns_b else y)[start:, side:]
+        return (x.T if turns_a else x)[top:, start : start + k], (y.T if turns_b else y)[start : start + k, side:]
 
     def body(z, x, y):
         a, b = factors(x, y)
         if accumulates:
             z[:] = 3
-            z[:] = iron.matmul(a, b, acc=z)
+            z[:] = iron.matmul(a, b, acc=z, precision=precision)
         elif rescales:
             z[:] = iron.saturate(iron.round_shift(iron.matmul(a, b), 7), np.int8)
         else:
-            z[:] = iron.matmul(a, b, dtype=result)
+            z[:] = iron.matmul(a, b, dtype=result, precision=precision)
 
     data = np.random.default_rng(seed)
     x, y = (_values(data, *spec) for spec in specs)

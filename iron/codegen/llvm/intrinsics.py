@@ -38,6 +38,18 @@ class Multiplier(NamedTuple):
     acc: Type
 
 
+WIDE_FLOAT_MULTIPLIER = Multiplier(
+    "I1024.I1024.ACC2048.bf.{}.conf",
+    "I1024.I1024.ACC2048.bf.{}.conf",
+    Type("bfloat", 64),
+    Type("bfloat", 64),
+    Type("float", 64),
+)
+"""npu2's, on pairs of registers."""
+BLOCK_FLOATS = Type("i8", 64), Type("i8", 8)
+"""The mantissas and the exponents."""
+
+
 class Intrinsics(NamedTuple):
     """Peano's names and conventions for one architecture."""
 

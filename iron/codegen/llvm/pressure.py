@@ -15,7 +15,7 @@ def stack_needed(function: Function) -> int:
     steps = list(walk(function.body))
     sizes = {value.name: value.nbytes for step in steps for value in definitions(step)}
     # A block of matrix results is chosen to fit the accumulators.
-    blocks = {step.result for step in steps if isinstance(step, Multiply) and step.shape}
+    blocks = {step.result for step in steps if isinstance(step, Multiply) and (step.shape or step.a.nbytes > REGISTER)}
     carries = [c for step in steps if isinstance(step, Loop) for c in step.carries if c.next in blocks]
     sizes |= {value.name: 0 for value in blocks.union(*carries)}
     return _FRAMES + max(_peak(function.body, set(), sizes) - _VECTOR_FILE, 0)

@@ -8,11 +8,23 @@ given only operands that the optimiser cannot see into.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from iron.codegen.llvm.intrinsics import I1, I32, INTRINSICS, LONG_MASK, POINTER, VOID, WORDS, Type
+from iron.codegen.llvm.intrinsics import (
+    BLOCK_FLOATS,
+    I1,
+    I32,
+    INTRINSICS,
+    LONG_MASK,
+    POINTER,
+    VOID,
+    WIDE_FLOAT_MULTIPLIER,
+    WORDS,
+    Type,
+)
 from iron.codegen.llvm.writer import Block, Phi, Result, Typed, Writer, word
 from iron.codegen.vector import controls
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import Generation
+from iron.ir.block_floats import BLOCK_FLOAT
 from iron.ir.dtypes import BF16, F32, is_float
 from iron.ir.program import (
     CHUNK,
@@ -101,7 +113,9 @@ class _Selector:
         }
         # Whatever ran before may have left any mode, and external kernels count on finding theirs unchanged.
         modes = {}
-        converts = any(isinstance(step, Op) and step.name in ("widen", "narrow") for step in walk(function.body))
+        converts = any(
+            isinstance(step, Op) and step.name in ("widen", "narrow", "to_blocks") for step in walk(function.body)
+        )
         if function.mode and converts:
             modes[word(self.table.rounding_register)] = word(controls.ROUNDING_CODES[function.mode.rounding])
             modes[word(self.table.saturation_register)] = word(int(function.mode.saturates))
@@ -148,6 +162,8 @@ class _Selector:
             match step:
                 case Op(result):
                     self.values[result.name] = self._operate(step)
+                case Multiply(result, a) if a.dtype == BLOCK_FLOAT:
+                    self.values[result.name] = self._multiply_blocks(step)
                 case Multiply(result):
                     self.values[result.name] = self._multiply(step)
                 case Load(result, address, size):
@@ -309,6 +325,16 @@ class _Selector:
             case "zip" | "unzip":
                 assert isinstance(y, int)
                 return out.call("vshuffle", WORDS, *self._pair(args), word(controls.shuffle_mode(name, bits // 8, y)))
+            case "transpose":
+                rows, columns, half = (arg for arg in args if isinstance(arg, int))
+                mode = controls.TRANSPOSES[bits // 8, rows, columns] + half
+                return out.call("vshuffle", WORDS, *self._pair(args), word(mode))
+            case "repeat":
+                group, count = (arg for arg in args if isinstance(arg, int))
+                lanes = [group * count + lane % count for lane in range(kind.lanes)]
+                return out.shuffle(self._in_vector_register(x), Typed(kind, "poison"), lanes)
+            case "to_blocks":
+                return out.call("v64accfloat.to.v64bfp16ebs8", BLOCK_FLOATS, self._get(x, self._accumulator(x)))
             case "widen" | "narrow":
                 return self._convert(x, result, self._get(y))
         assert isinstance(y, Value)
@@ -373,9 +399,22 @@ class _Selector:
         name = f"{accumulator}.v{lanes}.{vector}.ups" if widens else f"{vector}.v{lanes}.{accumulator}.srs"
         return out.call(name, target, self._get(x, source), shift, _sign(short))
 
+    def _multiply_blocks(self, step: Multiply) -> Typed:
+        assert step.acc
+        out, total = self.out, self._get(step.acc)
+        fields = [
+            out.emit("field", kind, "", self.values[factor.name], position)
+            for factor in (step.a, step.b)
+            for position, kind in enumerate(BLOCK_FLOATS)
+        ]
+        control = word(controls.multiply_control(step))
+        return out.call("BFP576.BFP576.ACC2048.mac.conf", total.type, *fields, total, control)
+
     def _multiply(self, step: Multiply) -> Typed:
         out, floats = self.out, step.a.dtype == BF16
         unit = self.table.float_multiplier if floats else self.table.integer_multiplier
+        if step.a.nbytes > REGISTER:
+            unit = WIDE_FLOAT_MULTIPLIER
         factors = [self.values[step.a.name], self.values[step.b.name]]
         if floats and step.a.nbytes < REGISTER:
             # The instruction adds the products of the upper halves to those of the lower.

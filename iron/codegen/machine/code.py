@@ -40,6 +40,8 @@ class Register(Struct, eq=False):
     padded: bool = False
     """Made just before a loop, with zeros in its upper half, and read only in that loop."""
     spillable: bool = True
+    has_exponents: bool = False
+    """A vector of block floats, which goes together with the register of exponents that has its number."""
     parts: tuple[Part, ...] = ()
 
     def __post_init__(self) -> None:

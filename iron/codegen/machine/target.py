@@ -106,7 +106,8 @@ class Target:
 
     def name(self, piece: Slice, start: int) -> str:
         """The physical register that a slice is when its register is put at `start`."""
-        return self._names[piece.register.file, piece.size][(start + piece.start) // piece.size]
+        name = self._names[piece.register.file, piece.size][(start + piece.start) // piece.size]
+        return f"e{name}" if piece.register.has_exponents else name
 
     def formats_for(self, instructions: Sequence[Instruction]) -> Mapping[int, Format]:
         """The formats that a bundle of these can have, by their sizes in bytes."""

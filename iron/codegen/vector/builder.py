@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
+from msgspec.structs import replace
+
 from iron.codegen.dead_code import without_dead_code
 from iron.codegen.vector.evaluate import SCALAR
 from iron.ir.affine import Affine
@@ -229,6 +231,21 @@ class Builder:
         registers = self.registers(x)
         pairs = zip(registers[::2], registers[1::2] or registers, strict=True)
         return self.assemble([self.op("unzip", a.dtype, a.lanes, a, b, odd) for a, b in pairs], x.lanes // 2)
+
+    def transpose(self, x: Value, rows: int, columns: int) -> Value:
+        """Of a matrix in one register or two."""
+        registers = self.registers(x)
+        a, b = registers[0], registers[-1]
+        return self.join(
+            *(self.op("transpose", x.dtype, a.lanes, a, b, rows, columns, n) for n in range(len(registers)))
+        )
+
+    def twice(self, x: Value) -> Value:
+        """Two copies of a register. A second load is cheaper than a move, which needs the unit that shuffles."""
+        step = self._definitions.get(x.name)
+        if not isinstance(step, Load):
+            return self.join(x, x)
+        return self.join(x, self._define(("again", x), x.dtype, x.lanes, lambda result: replace(step, result=result)))
 
     def zip(self, even: Value, odd: Value) -> Value:
         pairs = zip(self.registers(even), self.registers(odd), strict=True)

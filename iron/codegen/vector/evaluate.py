@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from iron.ir.block_floats import BLOCK, BLOCK_FLOAT, to_block_floats
 from iron.ir.dtypes import BF16, F32, INT32, INT64, Array, DType, as_int32, is_float
 from iron.ir.program import (
     CHUNK,
@@ -125,6 +126,11 @@ class _Frame:
         get, values = self.get, self.values
         for step in body:
             match step:
+                case Op(result, "to_blocks", (source,)):
+                    values[result.name] = to_block_floats(get(source))
+                case Multiply(result, a, b, acc) if a.dtype == BLOCK_FLOAT:
+                    assert acc
+                    values[result.name] = multiply_blocks(get(a), get(b), get(acc))
                 case Op(result, name, args):
                     value = operate(name, [get(arg) for arg in args], result.dtype, result.lanes, self.mode)
                     assert result.lanes == 1 or (value.dtype, len(value)) == (result.dtype, result.lanes), step
@@ -207,6 +213,11 @@ def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode
         case "window":
             assert 0 <= args[2] < REGISTER
             return np.concatenate(args[:2]).view(np.uint8)[args[2] :][:REGISTER].view(dtype)
+        case "repeat":
+            return np.resize(x[args[1] * args[2] :][: args[2]], lanes)
+        case "transpose":
+            matrices = np.concatenate(args[:2]).reshape(-1, args[2], args[3])
+            return matrices.transpose(0, 2, 1).reshape(2, lanes)[args[4]]
         case "unzip":
             return np.concatenate(args[:2])[args[2] :: 2].copy()
         case "zip":
@@ -247,6 +258,14 @@ def multiply(a: Array, b: Array, acc: Array, shape: tuple[int, int, int] | None,
     left, right, addend = (np.where(np.abs(x) < _TINY, 0, x) for x in (left, right, acc.astype(np.float64)[None]))
     exponents = np.concatenate([_exponents(left) + _exponents(right) + 1, _exponents(addend)])
     return _float_sum(np.concatenate([left * right, addend]), exponents)
+
+
+def multiply_blocks(a: Array, b: Array, acc: Array) -> Array:
+    """The value of a `Multiply` of block floats, which are given as float32."""
+    left, right = (x.reshape(-1, BLOCK).astype(np.float64) for x in (a, b))
+    sums = (left @ right.T).ravel()
+    exponents = np.add.outer(*(_exponents(x).max(axis=1) for x in (left, right))).ravel()
+    return _float_sum(np.stack([sums, acc]), np.stack([np.where(sums, exponents, _exponents(sums)), _exponents(acc)]))
 
 
 def _exponents(x: Array) -> Array:

@@ -1,20 +1,29 @@
-"""Matrix products on the hardware's multiply shapes, with a block of results held in accumulators."""
+"""Matrix products: the loops over blocks of results, each of which is held in accumulators while it is summed."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
-from iron.codegen.terms import UINT16
-from iron.codegen.vector.axes import Axis, pattern
+from iron.codegen.vector.axes import Axis
 from iron.codegen.vector.frame import Frame, Place, moved
+from iron.codegen.vector.multipliers import (
+    ACC,
+    DEST,
+    A,
+    B,
+    BlockFloatMultiplier,
+    MatrixMultiplier,
+    Method,
+    Multiplier,
+    is_contiguous,
+    method_for,
+)
 from iron.ir.affine import Affine
-from iron.ir.dtypes import INT32, INT64, DType, as_int32, is_float
+from iron.ir.dtypes import INT32, is_float
 from iron.ir.kernel import Buffer, MatMul, Ref
 from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
 
-DEST, A, B, ACC = range(4)
-"""The order of a product's references."""
 _LONGEST_SIDE = 4
 """Of a block. A longer one would need more registers for its factors than a pipelined loop can spare."""
 _LONGEST_STREAMED = 330
@@ -22,7 +31,7 @@ _LONGEST_STREAMED = 330
 
 
 class Blocking(NamedTuple):
-    shape: tuple[int, int, int]
+    method: Method
     before: int
     after: int
     """How many steps along K the first and the last multiply take outside the operands. Those count as zero."""
@@ -37,19 +46,18 @@ def _position_along(ref: Ref, axis: int, buffer: Buffer, step: int) -> int | Non
 
 
 def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -> Blocking | None:
-    a, b = matmul.a, matmul.b
-    shape = dict(target.multiply_shapes).get(a.dtype.name.removeprefix("u"))
-    if not shape or a.dtype.itemsize != b.dtype.itemsize or matmul.wide == INT64:
+    if not (method := method_for(target, matmul)):
         return None
-    (rows, depth), columns, step = a.ref.shape, b.ref.shape[1], shape[1]
-    if rows % shape[0] or columns % shape[2]:
-        return None
+    a, b, depth, step = matmul.a, matmul.b, matmul.a.ref.shape[1], method.shape[1]
     starts = {_position_along(x.ref, axis, buffers[x.ref.buffer], step) for x, axis in ((a, 1), (b, 0))}
     if len(starts) > 1 or (before := starts.pop()) is None:
-        return None if depth % step else Blocking(shape, 0, 0)
+        return None if depth % step else Blocking(method, 0, 0)
     after = -(before + depth) % step
-    # Masks have a bit for each 16 bits.
-    return None if a.dtype.itemsize == 1 and (before | after) % 2 else Blocking(shape, before, after)
+    if a.dtype.itemsize == 1 and (before | after) % 2:  # Masks have a bit for each 16 bits.
+        return None
+    if before and method.multiplier is BlockFloatMultiplier:  # Blocks are counted from the start of the sum.
+        return None
+    return Blocking(method, before, after)
 
 
 def _largest_divisor(size: int, most: int) -> int:
@@ -83,29 +91,31 @@ def _streamed_block(
     return (height, width) if is_full and depth * (loads + height * width) <= _LONGEST_STREAMED else None
 
 
-def _is_contiguous(axes: Sequence[Axis], reference: int) -> bool:
-    offsets = pattern(axes, reference)
-    return offsets == list(range(len(offsets)))
+def _can_stream(multiplier: Multiplier) -> bool:
+    """Whether each tile is a plain load or store, with at most one shuffle."""
+    factors = ((A, "mk"), (B, "kn"))
+    return (
+        isinstance(multiplier, MatrixMultiplier)
+        and is_contiguous(multiplier.offsets(DEST, "mn"))
+        and all(is_contiguous(multiplier.offsets(*each)) or multiplier.is_turned(*each) for each in factors)
+    )
 
 
 def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: Blocking) -> None:
-    """The axes of one multiply have the roles m, k and n, and those that step between multiplies M, K and N."""
-    shape, before, after = blocking
-    builder, wide, lanes = frame.builder, matmul.wide, shape[0] * shape[2]
-
-    def within(roles: str) -> list[Axis]:
-        return [axis for role in roles for axis in axes if axis.role == role]
+    """The axes of one step have the roles m, k and n, and those that go from step to step M, K and N."""
+    method, before, after = blocking
+    shape, multiplier = method.shape, method.multiplier(frame, axes, matmul, method.shape)
+    builder, wide, lanes, tile = frame.builder, matmul.wide, shape[0] * shape[2], multiplier.within("mn")
 
     def outer(role: str) -> Axis:
-        if len(found := within(role)) > 1:
+        if len(found := multiplier.within(role)) > 1:
             raise Unsupported("a layout does not suit the multiply shape")
         return found[0] if found else Axis(role, 1, (0,) * len(frame.origin))
 
     down, depth, across = outer("M"), outer("K"), outer("N")
-    contiguous = all(_is_contiguous(within(roles), n) for n, roles in ((A, "mk"), (B, "kn"), (DEST, "mn")))
-    streamed = _streamed_block(frame.target, matmul, shape, down.size, depth.size, across.size)
-    if not contiguous or before or after:
-        streamed = None
+    streamed = None
+    if _can_stream(multiplier) and not (before or after):
+        streamed = _streamed_block(frame.target, matmul, shape, down.size, depth.size, across.size)
     height, width = streamed or _largest_block(frame.target.blocking, down.size, across.size)
     # Enough multiplies along K go into one trip for every load to keep its alignment.
     steps = CHUNK // gcd(CHUNK, *(depth.strides[n] * matmul.a.dtype.itemsize for n in (A, B)))
@@ -117,37 +127,26 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
     inside = depth._replace(size=depth.size - len(ends))
     steps = inside.size if streamed else gcd(min(steps, 4), inside.size)
     # Neighbours make longer rows for a destination that is not stored in blocks.
-    together = 1 if _is_contiguous(within("mn"), DEST) else gcd(width, 4)
+    has_long_rows = is_contiguous(multiplier.offsets(DEST, "mn")) or shape[2] * matmul.dtype.itemsize >= REGISTER
+    together = 1 if has_long_rows else gcd(width, 4)
     cells = list(product(range(height), range(width)))
 
     def cell(place: Place, row: int, column: int) -> Place:
         return moved(moved(place, down.strides, row), across.strides, column)
 
-    def factor(reference: int, place: Place, roles: str, dtype: DType, kept: range | None) -> Value:
-        offsets = pattern(within(roles), reference)
-        value = frame.memory.gather(frame.address(reference, place), offsets, dtype, REGISTER // dtype.itemsize)
-        if kept is None:
-            return value
-        elements = (2 * lane // dtype.itemsize for lane in range(32))
-        depths = [element % shape[1] if reference == A else element // shape[2] for element in elements]
-        mask, halves = as_int32(sum((k in kept) << lane for lane, k in enumerate(depths))), builder.view(value, UINT16)
-        return builder.view(builder.op("select", UINT16, 32, mask, halves, builder.splat(0, UINT16, 32)), dtype)
-
-    def multiply(at: Place, totals: Sequence[Value], kept: range | None = None) -> Sequence[Value]:
-        rows = [factor(A, cell(at, row, 0), "mk", matmul.a.dtype, kept) for row in range(height)]
-        columns = [factor(B, cell(at, 0, column), "kn", matmul.b.dtype, kept) for column in range(width)]
-        pairs = zip(cells, totals, strict=True)
-        return [builder.multiply((wide, lanes), rows[r], columns[c], total, shape) for (r, c), total in pairs]
+    def multiply(at: Place, totals: Sequence[Value], kept: range) -> Sequence[Value]:
+        rows, columns = [cell(at, row, 0) for row in range(height)], [cell(at, 0, column) for column in range(width)]
+        return multiplier.step(rows, columns, totals, kept)
 
     def accumulate(place: Place, totals: Sequence[Value]) -> Sequence[Value]:
         for step in range(steps):
-            totals = multiply(moved(place, depth.strides, step), totals)
+            totals = multiply(moved(place, depth.strides, step), totals, range(shape[1]))
         return totals
 
     def first(place: Place) -> Value:
         if not matmul.acc:
             return builder.splat(0, wide, lanes)
-        value: Value = frame.load(ACC, place, within("mn"), lanes).astype(wide).value
+        value: Value = frame.load(ACC, place, tile, lanes).astype(wide).value
         return value
 
     def block(place: Place, _: Sequence[Value]) -> Sequence[Value]:
@@ -159,7 +158,7 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
         results = [frame.term(total, wide).astype(matmul.dtype) for total in totals]
         for n in range(0, len(cells), together):
             row = frame.term(builder.join(*(result.value for result in results[n : n + together])), matmul.dtype)
-            frame.store(row, places[n], [across._replace(size=together), *within("mn")])
+            frame.store(row, places[n], [across._replace(size=together), *tile])
         return ()
 
     nest = [down.split(height)[0], across.split(width)[0]]

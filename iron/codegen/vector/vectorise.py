@@ -14,6 +14,7 @@ from iron.codegen.vector.frame import Frame
 from iron.codegen.vector.idioms import choose_mode, with_short_functions
 from iron.codegen.vector.integers import holds
 from iron.codegen.vector.lifting import accumulation
+from iron.codegen.vector.multipliers import BlockFloatMultiplier
 from iron.codegen.vector.nests import FOLDED, KEPT, Nest, NestWriter
 from iron.codegen.vector.products import Blocking, choose_blocking, write_product
 from iron.device.tiles import NPU1, NPU2, Generation
@@ -119,7 +120,8 @@ class _Statement:
         loads = [Load(spread(load.ref, missing), load.dtype) for load, missing in operands if load]
         if blocking := choose_blocking(self.target, matmul, self.buffers):
             yield partial(self._blocked, [dest, *(load.ref for load in loads)], matmul, blocking)
-            if all(self.buffers[load.ref.buffer].layout for load in loads[:2]):
+            is_tiled = all(self.buffers[load.ref.buffer].layout for load in loads[:2])
+            if is_tiled or blocking.method.multiplier is BlockFloatMultiplier:
                 return
         a, b, *acc = (_cast(load, matmul.wide) for load in loads)
         yield from self._nests(dest, (1,), Apply("multiply", (a, b), matmul.wide), "add", acc[0] if acc else None)
@@ -129,7 +131,7 @@ class _Statement:
         return Frame(self.target, lanes, self.mode, stored, self.buffers, self.compact)
 
     def _blocked(self, refs: Sequence[Ref], matmul: MatMul, blocking: Blocking) -> Frame:
-        axes, (shape, before, after), (rows, depth, columns) = [], blocking, refs[0].shape
+        axes, ((_, shape), before, after), (rows, depth, columns) = [], blocking, refs[0].shape
         sizes = rows, before + depth + after, columns
         refs = [replace(ref, offset=ref.offset - before * ref.strides[1]) for ref in refs]
         for n, role in enumerate("MKN"):

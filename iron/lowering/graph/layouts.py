@@ -6,6 +6,8 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from iron.codegen.vector.multipliers import method_for
+from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import CORE, Generation
 from iron.ir.graph import Graph
 from iron.ir.kernel import Call, Kernel, MatMul, Operand, Ref, Role, Store, walk
@@ -68,13 +70,10 @@ def _wishes(kernel: Kernel, generation: Generation) -> set[tuple[int, Tiled | No
 
 
 def _operands(dest: Ref, product: MatMul, generation: Generation) -> Iterator[tuple[Ref, int, int]]:
-    a, b = product.a, product.b
-    shape = dict(generation.multiply_shapes).get(a.dtype.name.removeprefix("u"))
-    if not shape or a.dtype.itemsize != b.dtype.itemsize:
+    method = method_for(TARGETS[generation], product)
+    if not method or product.a.ref.shape[1] % method.shape[1]:
         return
-    if any(size % block for size, block in zip((*a.ref.shape, b.ref.shape[1]), shape, strict=True)):
-        return
-    r, s, t = shape
-    yield from ((a.ref, r, s), (b.ref, s, t), (dest, r, t))
+    left, right, result = method.tiles
+    yield from ((product.a.ref, *left), (product.b.ref, *right), (dest, *result))
     if product.acc:
-        yield product.acc.ref, r, t
+        yield product.acc.ref, *result

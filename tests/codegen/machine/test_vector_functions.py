@@ -61,11 +61,8 @@ def test_short_loops_have_no_more_stages_than_trips(length, routine_for):
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [(np.int8, np.int32), (np.int16, np.int32), (bfloat16, np.float32)])
-@pytest.mark.parametrize(("m", "k", "n"), [(16, 32, 16), (32, 64, 32)])
+@pytest.mark.parametrize(("m", "k", "n"), [(16, 32, 64), (16, 64, 64)])
 def test_a_product_is_bound_by_its_multiplies_and_spills_nothing(narrow, wide, m, k, n, generation, routine_for):
-    if np.dtype(narrow).name not in dict(generation.multiply_shapes) and n < 32:
-        pytest.skip("with no matrix instruction for the type, a row must fill the lanes")
-
     def body(c, a, b):
         c[:] = 1
         c[:] = iron.matmul(a, b, acc=c)
@@ -83,8 +80,8 @@ def test_a_whole_product_multiplies_in_nearly_all_its_cycles(narrow, wide, k, ac
         c[:] = 1
         c[:] = iron.matmul(a, b, acc=c if accumulates else None)
 
-    rows = 64 // np.dtype(narrow).itemsize
-    routine = routine_for(body, ((rows, 32), wide), ((rows, k), narrow), ((k, 32), narrow))
+    rows = 32 // np.dtype(narrow).itemsize
+    routine = routine_for(body, ((rows, 64), wide), ((rows, k), narrow), ((k, 64), narrow))
     assert sum(loop.multiplies * loop.trips * loop.entries for loop in routine.loops) >= 0.88 * routine.cycles
 
 

@@ -139,7 +139,8 @@ class _Renaming:
     def _relay(self, chain: list[Slice]) -> list[Code]:
         """Add one more copy of a value to its chain."""
         value, source = chain[0], chain[-1]
-        to = Register(value.register.file, value.size, value.register.starts if value.is_whole else None).whole
+        starts = value.register.starts if value.is_whole else None
+        to = Register(value.register.file, value.size, starts, has_exponents=value.register.has_exponents).whole
         chain.append(to)
         if value.register.file == "r":  # Of a pair that holds a mask, only the lower half counts.
             to, source = to.part(0), source.part(0)

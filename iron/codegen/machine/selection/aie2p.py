@@ -6,7 +6,7 @@ and the lanes after it are undefined. The widths that a conversion works on are 
 
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Slice
 from iron.codegen.machine.selection.builder import Chunks, chunks_of
-from iron.codegen.machine.selection.vectors import VectorSelector, lane_type, sign_letter
+from iron.codegen.machine.selection.vectors import VectorSelector, lane_bits, lane_type, sign_letter
 from iron.codegen.vector.controls import multiply_control
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
@@ -32,6 +32,19 @@ class Aie2pSelector(VectorSelector):
 
     def first(self, vector: ir.Value) -> Slice:
         return self.builder.make(f"vextract.{lane_type(vector.dtype)}", "r", 1, self.scope.in_vector(vector), 0)
+
+    def operation(self, op: ir.Op) -> Chunks:
+        """With those that only this generation's products need."""
+        match op.name, op.args:
+            case "repeat", (source, int(group), int(lanes)):
+                family = f"vextbcst.{lanes * lane_bits(op.result.dtype)}"
+                return chunks_of(self.builder.make(family, VECTOR, 2, self.scope.in_vector(source), group))
+            case "to_blocks", (source,):
+                wide = self._in_accumulator(source)
+                blocks = self.builder.make("vconv.bfp16ebs8.fp32", VECTOR, 2, wide, modes=self.narrowing_modes)
+                blocks.register.has_exponents, blocks.register.spillable = True, False
+                return chunks_of(blocks)
+        return super().operation(op)
 
     def float_sum(self, op: ir.Op) -> Chunks:
         terms = [self._in_accumulator(arg) for arg in op.args]

@@ -9,7 +9,7 @@ from typing import ClassVar
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Operand, Slice
 from iron.codegen.machine.selection.builder import ZERO, Builder, Chunks, Splat, chunks_of, pieces, side_by_side
 from iron.codegen.machine.selection.scope import Scope
-from iron.codegen.vector.controls import ROUNDING_CODES, shuffle_mode
+from iron.codegen.vector.controls import ROUNDING_CODES, TRANSPOSES, shuffle_mode
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import CHUNK
@@ -104,7 +104,7 @@ class VectorSelector(ABC):
         return mask.part(0)
 
     def lanewise(self, op: ir.Op) -> Chunks:
-        """Integer add, subtract, and, or, minimum and maximum; select, window, zip and unzip."""
+        """Integer add, subtract, and, or, minimum and maximum; select, window and the shuffles."""
         scope, dtype, args = self.scope, op.result.dtype, op.args
         sources = (args[2], args[1]) if op.name == "select" else args[:2]
         operands: list[Operand] = [scope.in_vector(source) for source in sources]
@@ -122,6 +122,10 @@ class VectorSelector(ABC):
             case "window":
                 family = "vshift"
                 operands.append(scope.in_scalar(args[2]))
+            case "transpose":
+                rows, columns, half = (arg for arg in args if isinstance(arg, int))
+                family = "vshuffle"
+                operands.append(scope.in_scalar(TRANSPOSES[dtype.itemsize, rows, columns] + half))
             case _:
                 assert op.name in ("zip", "unzip") and isinstance(args[2], int), op
                 family = "vshuffle"
