@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from iron.design import Design
-from iron.dsl import statistics as _statistics  # noqa: F401  (It registers NumPy's reductions.)
+from iron.dsl import shorthands as _shorthands  # noqa: F401  (These two register functions of NumPy.)
+from iron.dsl import statistics as _statistics  # noqa: F401
 from iron.dsl.activations import gelu, sigmoid, silu
 from iron.dsl.control import range as range
 from iron.dsl.control import when

@@ -24,6 +24,7 @@ from iron.ir.kernel import Apply, Const, Expr, IndexValue, Load, Role, Store, no
 
 Operand: TypeAlias = Stored | Immediate | Integer | float
 """A value with a type, or a Python number or traced integer, which takes the type of the values that it meets."""
+_FOR_FLOATS = {"floor_divide": "write np.floor(a / b)", "remainder": "write a - b * np.floor(a / b)"}
 
 
 def as_operand(given: object) -> Operand:
@@ -144,10 +145,12 @@ def _operand_type(operation: Operation, operands: Sequence[Operand]) -> DType:
     if operation.takes.allows(dtype):
         return dtype
     if operation.takes is Takes.FLOATS:
-        hint = "cast with .astype(np.float32) first" + (", or divide with //" if operation.name == "divide" else "")
+        hint = "cast with .astype(np.float32) first"
+        if operation.name == "divide":
+            hint += ", or divide with //"
         raise refuse(f"{operation.name} of {dtype} gives a float type that a core lacks", hint)
     if is_float(dtype):
-        hint = "cast with .astype() first" + (", or use np.floor(a / b)" if operation.symbol in ("//", "%") else "")
+        hint = _FOR_FLOATS.get(operation.name, "convert with .astype(), or take the bits with .view()")
         raise refuse(f"{operation.name} needs integers, not {dtype}", hint)
     raise refuse(f"{operation.name} needs numbers, not booleans", "use & | ~, or cast with .astype()")
 

@@ -1,5 +1,8 @@
 """The functions of tile arithmetic that `iron` exports, and a core's own storage."""
 
+# An int is a float to a type checker, which `where` tells apart.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 import math
@@ -17,7 +20,7 @@ from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
 from iron.dsl.bytecode import result_is_dropped
 from iron.dsl.elementwise import apply, as_value
 from iron.dsl.index import Index, combine
-from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Weak, as_tile
+from iron.dsl.tile import AnyTile, Matrix, Operand, Tile, Unranked, Weak, as_tile
 from iron.dsl.traced import IndexLike, implements
 from iron.dsl.values import allocate, table
 from iron.ir.arithmetic import UFUNCS
@@ -103,6 +106,8 @@ def rint(x: Tile[T, S]) -> Tile[T, S]:
 
 
 @overload
+def minimum(a: Tile[T, tuple[int]], b: Matrix[T]) -> Matrix[T]: ...
+@overload
 def minimum(a: Tile[T, S], b: Operand) -> Tile[T, S]: ...
 @overload
 def minimum(a: Weak, b: Tile[T, S]) -> Tile[T, S]: ...
@@ -113,6 +118,8 @@ def minimum(a: Operand, b: Operand) -> AnyTile | Index:
     return combine("minimum", a, b)
 
 
+@overload
+def maximum(a: Tile[T, tuple[int]], b: Matrix[T]) -> Matrix[T]: ...
 @overload
 def maximum(a: Tile[T, S], b: Operand) -> Tile[T, S]: ...
 @overload
@@ -146,6 +153,12 @@ def where(
 ) -> Tile[T, S]: ...
 @overload
 def where(condition: Tile[np.generic, S], a: Weak, b: Tile[T, S]) -> Tile[T, S]: ...
+@overload
+def where(condition: Tile[np.generic, S], a: int, b: int) -> Tile[np.int32, S]: ...
+@overload
+def where(condition: Tile[np.generic, S], a: float, b: float) -> Tile[np.float32, S]: ...
+@overload
+def where(condition: Operand, a: Tile[T], b: Tile[T] | Weak) -> Unranked[T]: ...
 @overload
 def where(condition: Operand, a: Operand, b: Operand) -> AnyTile: ...
 @implements("where")
@@ -193,7 +206,7 @@ def matmul(a: Matrix[np.integer], b: Tile[np.integer, S], *, precision: Precisio
 @overload
 def matmul(a: Matrix[np.floating], b: Tile[np.floating, S], *, precision: Precision = ...) -> Tile[np.float32, S]: ...
 @overload
-def matmul(a: Factor, b: Factor, *, dtype: type[T], precision: Precision = ...) -> Tile[T]: ...
+def matmul(a: Factor, b: Factor, *, dtype: type[T], precision: Precision = ...) -> Unranked[T]: ...
 @overload
 def matmul(a: Factor, b: Factor, *, precision: Precision = ...) -> AnyTile: ...
 def matmul(
@@ -215,14 +228,6 @@ def matmul(
 @implements("matmul")
 def _matmul_operator(a: object, b: object) -> AnyTile:
     return Tile(reductions.matmul_operator(a, b))
-
-
-@implements("dot")
-def _dot(a: object, b: object) -> AnyTile:
-    left, right = as_tile(a), as_tile(b)
-    if right.ndim > 2:
-        raise refuse("np.dot does not multiply stacks of matrices pair by pair", "use `@` or iron.matmul()")
-    return _matmul_operator(left, right) if left.ndim and right.ndim else Tile(apply("multiply", left, right))
 
 
 @implements("clip")

@@ -15,7 +15,7 @@ from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import promote
 from iron.dsl.index import Index
 from iron.dsl.reductions import Axis
-from iron.dsl.tile import AnyTile, Tile, as_tile
+from iron.dsl.tile import AnyTile, Tile, Unranked, as_tile
 from iron.dsl.traced import Integer, Traced, implements
 from iron.dsl.values import Shape, allocate, stored
 from iron.dsl.window import Subscript, as_axes
@@ -187,7 +187,7 @@ def ones_like(a: object, dtype: object = None) -> AnyTile:
 @implements("concatenate")
 def concatenate(tiles: Sequence[Tile[T, S]], axis: int = 0) -> Tile[T, S]:
     """The tiles one after another along an axis that they have."""
-    flattened = [flattened_unless(part, axis) for part in _as_tiles(tiles)]
+    flattened = [flattened_unless(part, axis) for part in as_tiles(tiles)]
     parts, axis = [part for part, _ in flattened], flattened[0][1]
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     for part in parts:
@@ -208,11 +208,11 @@ def stack(tiles: Sequence[Tile[T, tuple[int]]], axis: int = 0) -> Tile[T, tuple[
 @overload
 def stack(tiles: Sequence[Tile[T, tuple[int, int]]], axis: int = 0) -> Tile[T, tuple[int, int, int]]: ...
 @overload
-def stack(tiles: Sequence[Tile[T]], axis: int = 0) -> Tile[T]: ...
+def stack(tiles: Sequence[Tile[T]], axis: int = 0) -> Unranked[T]: ...
 @implements("stack")
 def stack(tiles: Sequence[Any], axis: int = 0) -> object:
     """The tiles side by side along a new axis."""
-    parts = _as_tiles(tiles)
+    parts = as_tiles(tiles)
     if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
         raise refuse(f"cannot stack tiles of different shapes, {' and '.join(map(str, shapes))}")
     (axis,) = as_axes([axis], parts[0].ndim + 1)
@@ -223,19 +223,9 @@ def stack(tiles: Sequence[Any], axis: int = 0) -> object:
     return result
 
 
-@implements("hstack")
-def _hstack(tup: Sequence[object]) -> AnyTile:
-    parts = [part if part.ndim else part[None] for part in _as_tiles(tup)]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
-
-
-@implements("vstack")
-def _vstack(tup: Sequence[object]) -> AnyTile:
-    return concatenate([part if part.ndim > 1 else part.reshape(1, -1) for part in _as_tiles(tup)])
-
-
-def _as_tiles(tiles: Sequence[object]) -> list[AnyTile]:
-    if not isinstance(tiles, Sequence) or not tiles:
+def as_tiles(tiles: Sequence[object]) -> list[AnyTile]:
+    """The tiles in a list. As in NumPy, one tile stands for the list of its rows."""
+    if not isinstance(tiles, Sequence | Tile) or len(tiles) == 0:
         raise refuse(f"this needs a list of one or more tiles, not {tiles!r}")
     return [as_tile(tile) for tile in tiles]
 
@@ -311,7 +301,9 @@ def _rolled(a: AnyTile, shift: Any, axis: Axis) -> AnyTile:
         return _rolled(a.reshape(-1), sum(shift) if isinstance(shift, Sequence) else shift, 0).reshape(a.shape)
     axes = list(axis) if isinstance(axis, Sequence) else [axis]
     shifts = list(shift) if isinstance(shift, Sequence) else [shift] * len(axes)
-    if len(shifts) != len(axes):
+    if len(axes) == 1:
+        axes *= len(shifts)
+    if not axes or len(shifts) != len(axes):
         raise refuse(f"np.roll got {len(shifts)} shifts for {len(axes)} axes")
     for places, each in zip(shifts, axes, strict=True):
         a, each = flattened_unless(a, each)
@@ -336,13 +328,14 @@ def _padded(array: AnyTile, pad_width: Any, mode: str, constant_values: Any) -> 
     if mode not in (modes := ("constant", "edge", "reflect", "symmetric", "wrap")):
         raise refuse(f"a core cannot pad with mode {mode!r}", f"use one of {', '.join(modes)}")
     try:
-        widths = np.broadcast_to(np.array(pad_width, np.uint32), (array.ndim, 2)).tolist()
+        widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
         if isinstance(constant_values, Traced):
             fills: list[list[Any]] = [[constant_values] * 2] * array.ndim
         else:
             fills = np.broadcast_to(constant_values, (array.ndim, 2)).tolist()
     except (TypeError, ValueError, OverflowError):
         raise refuse(f"pad_width={pad_width!r} or constant_values do not suit shape {array.shape}") from None
+    widths = [[as_int(width, "a width of padding", least=0) for width in pair] for pair in widths]
     if not any(map(any, widths)):
         return array.copy()
     if mode != "constant":
@@ -379,9 +372,3 @@ def _tile(A: object, reps: int | Sequence[int]) -> AnyTile:
     spread = x.reshape([each for _, size in pairs for each in (1, size)])
     repeated = spread.broadcast_to([each for pair in pairs for each in pair])
     return repeated.copy().reshape([count * size for count, size in pairs])
-
-
-@implements("outer")
-def _outer(a: object, b: object) -> AnyTile:
-    column: AnyTile = as_tile(a).reshape(-1, 1)
-    return column * as_tile(b).reshape(1, -1)

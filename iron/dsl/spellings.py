@@ -3,23 +3,37 @@
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NoReturn, Self
 
+import numpy as np
+
 from iron.dsl.arguments import refuse
 from iron.dsl.bytecode import listing_of, position_of
 from iron.ir.diagnostics import DesignError, caller_frame, here
 
 _DATA_DEPENDENT_SHAPE = "a tile's shape is fixed while the design is built; mask with np.where(condition, x, 0)"
 _ON_THE_HOST = "a value reaches Python only after a launch: send it through a FIFO, and read program.run()'s result"
+_SEE_THE_MANUAL = "docs/language.md lists what a core computes; anything else can be an iron.ExternalKernel"
 _NUMPY_INSTEAD = {
     **dict.fromkeys(("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract"), _DATA_DEPENDENT_SHAPE),
     **dict.fromkeys(("item", "tolist", "tobytes"), _ON_THE_HOST),
-    **dict.fromkeys(("einsum", "tensordot", "inner", "vdot"), "write it with iron.matmul(), or as (a * b).sum(axis)"),
+    **dict.fromkeys(("einsum", "tensordot", "vecdot", "vdot"), "write it with iron.matmul(), or as (a * b).sum(axis)"),
     **dict.fromkeys(("convolve", "correlate"), "add up shifted slices: sum(x[k : k + n] * w[k] for k in range(taps))"),
     **dict.fromkeys(("sort", "argsort", "median"), "order pairs of slices with np.minimum() and np.maximum()"),
     **dict.fromkeys(("bincount", "histogram"), "count into an iron.local(): counts[x[i]] += 1 in an iron.range()"),
     **dict.fromkeys(("fmax", "fmin"), "use np.maximum() or np.minimum(), and np.isnan() to leave out NaNs"),
     "tan": "write np.sin(x) / np.cos(x)",
     "hypot": "write np.sqrt(a * a + b * b)",
-    "linalg.norm": "write np.sqrt((x * x).sum())",
+    "sinh": "write (np.exp(x) - np.exp(-x)) / 2",
+    "cosh": "write (np.exp(x) + np.exp(-x)) / 2",
+    "exp2": "write np.exp(x * math.log(2))",
+    "log10": "write np.log(x) / math.log(10)",
+    "expm1": "write np.exp(x) - 1, which is less accurate near 0",
+    "log1p": "write np.log(1 + x), which is less accurate near 0",
+    "nan_to_num": "write np.where(np.isnan(x), 0, x), and clip the infinities",
+    "isclose": "write abs(a - b) <= atol + rtol * abs(b)",
+    "array_equal": "write (a == b).all()",
+    "select": "write one np.where() inside another",
+    "linalg.norm": "write np.sqrt((x * x).sum(axis))",
+    **dict.fromkeys(("put", "add.at"), "assign one element at a time in an iron.range(), as in x[ids[i]] += v[i]"),
     "append": "use np.concatenate()",
     "flat": "use x.reshape(-1)",
 }
@@ -94,23 +108,16 @@ def no_export(name: str, numpy_functions: Collection[str]) -> Exception:
 
 def no_attribute(value: object, name: str, numpy_functions: Collection[str]) -> MissingName:
     """The error for a method of an array or an int that a traced value lacks."""
+    from difflib import get_close_matches  # Only an error needs it.
+
+    hint = _NUMPY_INSTEAD.get(name, _SEE_THE_MANUAL)
     if name in numpy_functions:
-        hint = f"write np.{name}(x)"
-    else:
-        hint = _numpy_hint(name, [known for known in dir(type(value)) if not known.startswith("_")], ".")
+        hint = f"use the function np.{name}()"
+    elif not hasattr(np.ndarray, name) and (similar := get_close_matches(name, dir(type(value)), n=1, cutoff=0.8)):
+        hint = f"did you mean .{similar[0]}?"
     return MissingName(f"{value!r} has no attribute {name!r}", here(), hint=hint)
 
 
-def no_numpy_function(name: str, numpy_functions: Collection[str]) -> DesignError:
+def no_numpy_function(name: str) -> DesignError:
     """The error for a function of NumPy that does not work on traced values."""
-    return refuse(f"np.{name} does not exist for values in a core", _numpy_hint(name, numpy_functions, "np."))
-
-
-def _numpy_hint(name: str, known: Collection[str], prefix: str) -> str:
-    if name in _NUMPY_INSTEAD:
-        return _NUMPY_INSTEAD[name]
-    hint = "docs/language.md lists what a core computes; anything else can be an iron.ExternalKernel"
-    from difflib import get_close_matches  # Only an error needs it.
-
-    similar = get_close_matches(name, known, n=1, cutoff=0.8)
-    return f"{prefix}{similar[0]} exists; {hint}" if similar else hint
+    return refuse(f"np.{name} does not exist for values in a core", _NUMPY_INSTEAD.get(name, _SEE_THE_MANUAL))

@@ -9,7 +9,7 @@ import numpy as np
 
 from iron.dsl import reductions
 from iron.dsl.arguments import as_int, refuse
-from iron.dsl.functions import clip, sqrt, where
+from iron.dsl.functions import sqrt, where
 from iron.dsl.reductions import Axis
 from iron.dsl.shaping import along, empty, flattened_unless
 from iron.dsl.tile import AnyTile, Tile, as_tile
@@ -32,21 +32,6 @@ def _max(a: object, axis: Axis = None, *, keepdims: bool = False) -> AnyTile:
 def _min(a: object, axis: Axis = None, *, keepdims: bool = False) -> AnyTile:
     value = as_tile(a)._value
     return Tile(reductions.reduce("minimum", value, axis, value.dtype, keepdims))
-
-
-@implements("add.reduce")
-def _add_reduce(array: object, axis: Axis = 0, dtype: object = None, *, keepdims: bool = False) -> AnyTile:
-    return _sum(array, axis, dtype, keepdims=keepdims)
-
-
-@implements("maximum.reduce")
-def _maximum_reduce(array: object, axis: Axis = 0, *, keepdims: bool = False) -> AnyTile:
-    return _max(array, axis, keepdims=keepdims)
-
-
-@implements("minimum.reduce")
-def _minimum_reduce(array: object, axis: Axis = 0, *, keepdims: bool = False) -> AnyTile:
-    return _min(array, axis, keepdims=keepdims)
 
 
 @implements("ptp")
@@ -78,16 +63,17 @@ def _mean(a: object, axis: Axis = None, dtype: Any = None, *, keepdims: bool = F
 
 
 @implements("var")
-def _var(a: object, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> AnyTile:
+def _var(a: object, axis: Axis = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> AnyTile:
     x: AnyTile = as_tile(a).astype(np.float32)
     deviation = x - _mean(x, axis, keepdims=True)
     total: AnyTile = _sum(deviation * deviation, axis, keepdims=keepdims)
-    return total / max(x.size // total.size - ddof, 0)
+    variance = total / max(x.size // total.size - ddof, 0)
+    return variance if dtype is None else variance.astype(dtype)
 
 
 @implements("std")
-def _std(a: object, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> AnyTile:
-    return sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims))
+def _std(a: object, axis: Axis = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> AnyTile:
+    return sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 @implements("argmax")
@@ -112,9 +98,7 @@ def _position_of(x: AnyTile, extreme: AnyTile, axis: int | None, keepdims: bool)
     last = prod(shape) - 1
     positions = np.arange(last + 1, dtype=np.int16 if last <= np.iinfo(np.int16).max else np.int32).reshape(shape)
     found = (x == extreme) | (x != x) if is_float(x._value.dtype) else x == extreme
-    first = _min(where(found, positions, last), axis, keepdims=keepdims)
-    # Clipping changes no value, but shows the tracer that the position is in range as an index.
-    return (first if first.shape else clip(first, 0, last)).astype(np.int64)
+    return _min(where(found, positions, last), axis, keepdims=keepdims).astype(np.int64)
 
 
 @implements("cumsum")

@@ -1,7 +1,7 @@
 """`Tile`: a value of a core, with the interface of a NumPy array.
 
 A method that is one operation records it through the modules beneath this one. A method that is made of several, such
-as `argmax`, calls NumPy's function of the same name, which hands it to the code that `@implements` it.
+as `argmax`, is handed to the code that `@implements` NumPy's function of the same name.
 """
 
 # Each list of overloads ends in one for an unknown rank, and mypy cannot bound `*_Rest` to integers.
@@ -20,10 +20,10 @@ import numpy.typing as npt
 from typing_extensions import TypeVar
 
 from iron.dsl import conversions, elementwise, reductions, values
-from iron.dsl.arguments import as_value_dtype, refuse
+from iron.dsl.arguments import as_value_dtype, numpy_method, refuse
 from iron.dsl.reductions import Axis
 from iron.dsl.tensor import Element, S_co, T_co
-from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger
+from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger, call_numpy_function
 from iron.dsl.values import Immediate, Stored, TracedValue
 from iron.dsl.window import Key, Window
 from iron.ir.dtypes import BF16, F32, bfloat16, int4, is_float, uint4
@@ -35,12 +35,16 @@ _N_co = TypeVar("_N_co", bound=np.generic, covariant=True, default=np.bool_)
 _F = TypeVar("_F", default=object)
 _Rest = TypeVarTuple("_Rest")
 AnyTile: TypeAlias = "Tile[Element, tuple[int, ...]]"
+Unranked: TypeAlias = "Tile[_T, tuple[Any, ...]]"
+"""A result whose rank a type checker cannot work out. It is accepted where any rank is wanted."""
 Condition: TypeAlias = "Tile[np.bool_, tuple[int, ...]]"
 Matrix: TypeAlias = "Tile[_T, tuple[int, int]]"
 Weak: TypeAlias = "float | TracedInteger"
 """Operands that take on the type of the tile they meet."""
 Plain: TypeAlias = "np.generic | npt.NDArray[np.generic]"
 Operand: TypeAlias = "AnyTile | Weak | Plain"
+_Axes: TypeAlias = slice | EllipsisType
+_OneIndex: TypeAlias = tuple[_Axes, SupportsIndex] | tuple[SupportsIndex, _Axes] | tuple[slice, slice, SupportsIndex]
 _Unsigned: TypeAlias = np.bool_ | np.uint8
 _Bytes: TypeAlias = _Unsigned | np.int8
 _Halves: TypeAlias = _Bytes | np.int16 | np.uint16
@@ -63,7 +67,7 @@ class _Method(Generic[T_co, S_co, _N_co, _F]):
     @overload
     def __call__(self: _Method[_T, tuple[int], _N, _F], other: Tile[_T | _N, _S], /) -> Tile[_T, _S]: ...
     @overload
-    def __call__(self, other: Tile[T_co | _N_co], /) -> Tile[T_co]: ...
+    def __call__(self, other: Tile[T_co | _N_co], /) -> Unranked[T_co]: ...
     @overload
     def __call__(self, other: _F, /) -> AnyTile: ...
     def __call__(self, other: object, /) -> AnyTile:
@@ -158,7 +162,7 @@ class _Reducer(Generic[T_co, S_co]):
         keepdims: Literal[False] = False,
     ) -> Tile[_T, tuple[*_Rest]]: ...
     @overload
-    def __call__(self, axis: Axis = None, *, keepdims: bool = False) -> Tile[T_co]: ...
+    def __call__(self, axis: Axis = None, *, keepdims: bool = False) -> Unranked[T_co]: ...
     @overload
     def __call__(self, axis: Axis = None, *, dtype: type[_T], keepdims: Literal[True]) -> Tile[_T, S_co]: ...
     @overload
@@ -174,7 +178,7 @@ class _Reducer(Generic[T_co, S_co]):
         keepdims: Literal[False] = False,
     ) -> Tile[_T, tuple[*_Rest]]: ...
     @overload
-    def __call__(self, axis: Axis = None, *, dtype: type[_T], keepdims: bool = False) -> Tile[_T]: ...
+    def __call__(self, axis: Axis = None, *, dtype: type[_T], keepdims: bool = False) -> Unranked[_T]: ...
     def __call__(self, axis: Axis = None, *, dtype: object = None, keepdims: bool = False) -> object:
         raise NotImplementedError
 
@@ -186,11 +190,16 @@ class _NumPyMethod:
         self._name = name
 
     def _bind(self, tile: object) -> Any:
-        return lambda *args, **options: getattr(np, self._name)(tile, *args, **options)
+        return lambda *args, **options: call_numpy_function(self._name, (tile, *args), options)
 
 
 class _Alike(_NumPyMethod):
     def __get__(self, tile: Tile[_T, _S], owner: object) -> Callable[..., Tile[_T, _S]]:
+        return self._bind(tile)
+
+
+class _OfAnyRank(_NumPyMethod):
+    def __get__(self, tile: Tile[_T, _S], owner: object) -> Callable[..., Unranked[_T]]:
         return self._bind(tile)
 
 
@@ -273,11 +282,11 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     @overload
     def __getitem__(self: Tile[_T, tuple[int]], key: Tile[np.integer, _S]) -> Tile[_T, _S]: ...
     @overload
-    def __getitem__(self, key: Tile[np.integer, tuple[int, *_Rest]]) -> Tile[T_co]: ...
+    def __getitem__(self, key: Tile[np.integer, tuple[int, *_Rest]]) -> Unranked[T_co]: ...
     @overload
     def __getitem__(
         self: Tile[_T, tuple[int, *_Rest]],
-        key: SupportsIndex | tuple[slice, SupportsIndex] | tuple[SupportsIndex, slice],
+        key: SupportsIndex | _OneIndex,
     ) -> Tile[_T, tuple[*_Rest]]: ...
     @overload
     def __getitem__(
@@ -287,10 +296,10 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     @overload
     def __getitem__(
         self: Tile[_T, tuple[*_Rest]],
-        key: tuple[slice, None] | tuple[None, slice] | None,
+        key: tuple[_Axes, None] | tuple[None, _Axes] | None,
     ) -> Tile[_T, tuple[int, *_Rest]]: ...
     @overload
-    def __getitem__(self, key: Key | Sequence[int] | npt.NDArray[np.integer]) -> Tile[T_co]: ...
+    def __getitem__(self, key: Key | Sequence[int] | npt.NDArray[np.integer]) -> Unranked[T_co]: ...
     def __getitem__(self, key: Any) -> object:
         items = key if isinstance(key, tuple) else (key,)
         if any(map(values.is_index_array, items)):
@@ -309,7 +318,8 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         """`self[items]`, where one item is an array of indices."""
         others = [item for item in items if not (isinstance(item, slice) or item is ...)]
         if len(others) > 1:
-            raise refuse("an array of indices can only be combined with slices", "index in two steps, as in x[i][ids]")
+            hint = "for one row write x[i][ids], and for pairs of indices x.reshape(-1)[rows * x.shape[1] + columns]"
+            raise refuse("an array of indices can only be combined with slices", hint)
         at = next(position for position, item in enumerate(items) if item is others[0])
         axis = at - len(items) if any(item is ... for item in items[:at]) else at
         return NUMPY_FUNCTIONS["take"](self[(*items[:at], slice(None), *items[at + 1 :])], others[0], axis)
@@ -325,6 +335,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def __delitem__(self, key: Never) -> NoReturn:
         raise refuse("elements cannot be deleted from a tile", "take a slice of those to keep")
 
+    @numpy_method
     def fill(self, value: Operand) -> None:
         """Set every element."""
         self[...] = value
@@ -338,17 +349,20 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     @overload
     def reshape(self, planes: int, rows: int, columns: int, /) -> Tile[T_co, tuple[int, int, int]]: ...
     @overload
-    def reshape(self, *shape: int | Sequence[int]) -> Tile[T_co]: ...
+    def reshape(self, *shape: int | Sequence[int]) -> Unranked[T_co]: ...
+    @numpy_method
     def reshape(self, *shape: int | Sequence[int]) -> Tile[T_co]:
         """The elements in another shape: a view where NumPy gives one, and otherwise a copy."""
         source = values.stored(self._value)
         return Tile(reductions.reshape(source, source.window.target_shape(shape)))
 
+    @numpy_method
     def ravel(self) -> Tile[T_co, tuple[int]]:
         """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
         flat = self.reshape(-1)
         return flat if values.stored(flat._value).window.strides == (1,) else flat.copy()
 
+    @numpy_method
     def flatten(self) -> Tile[T_co, tuple[int]]:
         """A copy of the elements along one axis."""
         return self.copy().reshape(-1)
@@ -361,22 +375,29 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def T(self) -> Tile[T_co, S_co]:
         return self.transpose()
 
-    def squeeze(self, axis: Axis = None) -> Tile[T_co]:
+    @property
+    def mT(self) -> Tile[T_co, S_co]:
+        """A view with the last two axes exchanged."""
+        return self.swapaxes(-1, -2)
+
+    @numpy_method
+    def squeeze(self, axis: Axis = None) -> Unranked[T_co]:
         """A view without the axes of size 1, or without those named."""
         return self._call("squeeze", axis)
 
     @overload
     def broadcast_to(self, shape: _S) -> Tile[T_co, _S]: ...
     @overload
-    def broadcast_to(self, shape: Sequence[int]) -> Tile[T_co]: ...
+    def broadcast_to(self, shape: Sequence[int]) -> Unranked[T_co]: ...
     def broadcast_to(self, shape: Sequence[int]) -> Tile[T_co]:
         """A read-only view that repeats the elements to fill a shape."""
         return self._viewed(lambda window: window.broadcast_to(shape))
 
-    def tiles(self, shape: Sequence[int]) -> Tile[T_co]:
+    def tiles(self, shape: Sequence[int]) -> Unranked[T_co]:
         """A view cut into tiles of that shape: the axes of the grid first, then those of a tile."""
         return self._viewed(lambda window: window.tiles(shape))
 
+    @numpy_method
     def copy(self) -> Tile[T_co, S_co]:
         """The values as they are now."""
         return Tile(elementwise.convert(self._value, self._value.dtype))
@@ -386,12 +407,17 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def __deepcopy__(self, memo: object) -> Tile[T_co, S_co]:
         return self.copy()
 
-    def astype(self, dtype: type[_T], *, rounding: Literal["nearest", "floor"] = "nearest") -> Tile[_T, S_co]:
+    @numpy_method
+    def astype(
+        self, dtype: type[_T], *, copy: bool = True, rounding: Literal["nearest", "floor"] = "nearest"
+    ) -> Tile[_T, S_co]:
         """A copy in another type. Integers wrap, floats truncate to integers, and floats narrow to nearest even.
 
         From float32 to bfloat16, `rounding="floor"` rounds down instead.
         """
         old, new = self._value.dtype, as_value_dtype(dtype)
+        if old == new and not copy:
+            return Tile(self._value)
         if rounding == "nearest":
             return Tile(elementwise.convert(self._value, new))
         if (rounding, old, new) != ("floor", F32, BF16):
@@ -404,6 +430,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def view(self, dtype: type[uint4]) -> Tile[np.uint8, S_co]: ...
     @overload
     def view(self, dtype: type[_T]) -> Tile[_T, S_co]: ...
+    @numpy_method
     def view(self, dtype: object) -> object:
         """The same bytes as another type. As in NumPy, the last axis grows or shrinks to suit.
 
@@ -418,25 +445,28 @@ class Tile(TracedValue, Generic[T_co, S_co]):
 
     sum = _Sum()
     """Integers sum to int64, as in NumPy, and floats to float32, unless `dtype` says otherwise."""
-    swapaxes, round = _Alike(), _Alike()
+    swapaxes, round, clip = _Alike(), _Alike(), _Alike()
+    take, repeat, dot = _OfAnyRank(), _OfAnyRank(), _OfAnyRank()
     max, min = _Extreme(), _Extreme()
     mean, var, std = _ReductionTo[np.float32](), _ReductionTo[np.float32](), _ReductionTo[np.float32]()
     any, all = _ReductionTo[np.bool_](), _ReductionTo[np.bool_]()
     argmax, argmin = _ReductionTo[np.int64](), _ReductionTo[np.int64]()
 
     @overload
-    def cumsum(self, axis: int | None = None, *, dtype: type[_T]) -> Tile[_T, S_co]: ...
+    def cumsum(self, axis: int, *, dtype: type[_T]) -> Tile[_T, S_co]: ...
     @overload
-    def cumsum(self: Tile[np.floating, _S], axis: int | None = None) -> Tile[np.float32, _S]: ...
+    def cumsum(self: Tile[np.floating, _S], axis: int) -> Tile[np.float32, _S]: ...
     @overload
-    def cumsum(self, axis: int | None = None) -> Tile[np.int64, S_co]: ...
-    def cumsum(self, axis: int | None = None, *, dtype: object = None) -> object:
+    def cumsum(self, axis: int) -> Tile[np.int64, S_co]: ...
+    @overload
+    def cumsum(self, axis: None = None, *, dtype: type[_T]) -> Tile[_T, tuple[int]]: ...
+    @overload
+    def cumsum(self: Tile[np.floating], axis: None = None) -> Tile[np.float32, tuple[int]]: ...
+    @overload
+    def cumsum(self, axis: None = None) -> Tile[np.int64, tuple[int]]: ...
+    def cumsum(self, *args: object, **options: object) -> object:
         """Running sums along an axis, of the type that `sum` gives."""
-        return self._call("cumsum", axis, dtype)
-
-    def clip(self, low: Operand | None = None, high: Operand | None = None) -> Tile[T_co, S_co]:
-        """The values, limited to a range."""
-        return self._call("clip", low, high)
+        return call_numpy_function("cumsum", (self, *args), options)
 
     def __round__(self, ndigits: int | None = None) -> NoReturn:
         raise refuse("Python cannot round a number that is only known on the device", "use np.rint() or np.trunc()")
@@ -486,11 +516,14 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     @overload
     def __matmul__(self: Matrix[_T], other: Matrix[_T]) -> Matrix[_T]: ...
     @overload
-    def __matmul__(self: Tile[bfloat16], other: AnyTile | npt.NDArray[np.generic]) -> Tile[np.float32]: ...
+    def __matmul__(self: Tile[bfloat16], other: AnyTile | npt.NDArray[np.generic]) -> Unranked[np.float32]: ...
     @overload
-    def __matmul__(self, other: AnyTile | npt.NDArray[np.generic]) -> Tile[T_co]: ...
+    def __matmul__(self, other: AnyTile | npt.NDArray[np.generic]) -> Unranked[T_co]: ...
     def __matmul__(self, other: object) -> object:
         return self._call("matmul", other)
+
+    def __rmatmul__(self, other: Sequence[float]) -> AnyTile:
+        return NUMPY_FUNCTIONS["matmul"](other, self)
 
 
 def as_tile(given: object) -> Tile[Any, Any]:

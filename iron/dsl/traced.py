@@ -6,19 +6,17 @@ functions are looked up in `NUMPY_FUNCTIONS`, which the modules that define them
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
-from iron.dsl.arguments import as_int, refuse
+from iron.dsl.arguments import as_int, call, refuse
 from iron.dsl.spellings import no_attribute, no_numpy_function
 from iron.dsl.tracer import Block, active
 from iron.ir.affine import Affine
-from iron.ir.dtypes import DType, limits_of
+from iron.ir.dtypes import BOOL, DType, limits_of
 from iron.ir.kernel import Scalar
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
@@ -89,17 +87,20 @@ class Traced:
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise refuse(
             "NumPy needs the value of this, which is only known on the device",
-            "make a tile out of several with np.stack(); to index an array, make it an iron.constant()",
+            "convert it with .astype(); join several with np.stack(); to index an array, make that an iron.constant()",
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> object:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _call_numpy_function(name, inputs, options)
+        if method == "__call__" and options.get("dtype") is not None and np.dtype(options["dtype"]) != BOOL:
+            dtype = options.pop("dtype")
+            inputs = tuple(_converted(each, dtype) for each in inputs)
+        return call_numpy_function(name, inputs, options)
 
     def __array_function__(
         self, function: Callable[..., object], types: object, args: Sequence[object], options: Mapping[str, object]
     ) -> object:
-        return _call_numpy_function(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), args, options)
+        return call_numpy_function(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), args, options)
 
     if not TYPE_CHECKING:  # A type checker would take this to mean that every attribute exists.
 
@@ -122,31 +123,27 @@ class TracedInteger(Traced):
 IndexLike: TypeAlias = "TracedInteger | int"
 
 
-_signature = cache(inspect.signature)
-
-
-def _call_numpy_function(name: str, args: Sequence[object], given: Mapping[str, Any]) -> object:
+def call_numpy_function(name: str, args: Sequence[object], given: Mapping[str, Any]) -> Any:
+    """What NumPy's function of that name gives for these arguments, among which is a traced value."""
     if (function := NUMPY_FUNCTIONS.get(name)) is None:
-        raise no_numpy_function(name, NUMPY_FUNCTIONS)
+        raise no_numpy_function(name)
     options = dict(given)
     out = options.pop("out", None)
-    if options or not isinstance(getattr(np, name, None), np.ufunc) or out is not None:
-        signature = _signature(function)
-        try:
-            signature.bind(*args, **options)
-        except TypeError as error:
-            takes = ", ".join(signature.parameters)
-            raise refuse(f"np.{name} on a traced value: {error}", f"here it takes ({takes})") from None
     if out is None:
-        return function(*args, **options)
+        return call(f"np.{name}", function, args, options)
     target: Any = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if not isinstance(target, Traced):
         raise refuse(
             f"np.{name} cannot put a result that is only known on the device into a NumPy array",
             "keep it in an iron.local(shape, dtype)",
         )
-    target[...] = function(*args, **options)  # type: ignore[index]
+    target[...] = call(f"np.{name}", function, args, options)  # type: ignore[index]
     return target
+
+
+def _converted(operand: Any, dtype: Any) -> object:
+    """An operand of a ufunc that was given a `dtype`. A Python number takes that type by itself."""
+    return operand.astype(dtype) if isinstance(operand, Traced | np.ndarray | np.generic) else operand  # type: ignore[union-attr]
 
 
 def as_integer(value: object, what: str = "an index") -> Integer:

@@ -34,10 +34,15 @@ x.reshape(2, 2, 6) @ x.T; x.reshape(2, 3, 4) @ x.reshape(2, 4, 3); x[0, :3] @ x.
 np.matmul(x.reshape(2, 1, 3, 4), x.reshape(3, 4, 2)); copy.copy(x); np.add(x, 1, out=x.copy())
 x * np.size(x, 0) * np.ndim(x); np.lib.stride_tricks.sliding_window_view(x, (2, 3))
 np.lib.stride_tricks.sliding_window_view(x, 3, -1)[:, ::2].sum(2)
+np.fliplr(x) + np.flipud(x); np.rot90(x); np.rot90(x, -2); x.mT; np.array_split(x, 4, 1)[2]; np.hsplit(x, [1, 3])[1]
+np.vsplit(x, 2)[1]; np.unstack(x, axis=1)[2]; np.atleast_2d(x[0, 0]); np.column_stack([x[:, 0], x]); np.dstack([x, -x])
+np.dstack([x[0], x[1]]); np.concatenate(x); np.tril(x); np.triu(x, 1); np.triu(x[0]); x.take([1, 2], 1); x.repeat(2, 1)
+x.dot(x.T); np.inner(x, x[:2]); np.add.accumulate(x); np.average(x, 1); np.logical_or.reduce(x > 4); x.clip(min=0)
+np.roll(x, (1, 2), 1); x.astype(np.result_type(x), copy=False); x.var(0, np.float32); x.cumsum(1, out=x.copy())
 """
 ON_INTEGERS = """
 divmod(x, 4)[0]; divmod(7, x | 1)[1]; np.divmod(x, -3)[1]; x.astype(np.int8) ** np.int32(3)
-x.astype(np.uint8).clip(-5, 300)
+x.astype(np.uint8).clip(-5, 300); np.multiply(x.astype(np.int8), 100, dtype=np.int16); [1, 2, 3, 4] @ x
 """
 ON_FLOATS = """
 abs(x) ** 0.5; x[1:] ** -2; x ** 2.0; np.reciprocal(x[1:]); np.sin(x); np.cos(x[0, 1]); np.log2(abs(x[1:])); np.fabs(x)
@@ -115,6 +120,7 @@ v = y[:2, :2]; v @= y[2:, :2]
 y.ravel()[3] = 77; y.T.ravel()[4] = 78; y[0, ::2].ravel()[0] = 79; y.flatten()[5] = 80
 c = copy.deepcopy(y); c[:] = 0; np.flip(y)[0].fill(3); np.split(y, 2)[0][1] = 4
 b = y[:2].view(np.int8); y[2:] = b[:, :6]; y[3] += b[0, :6]
+np.copyto(y[0], y[1]); np.rot90(y)[0, 1] = 3; y.astype(np.int32, copy=False)[2] = 4; y[3].clip(0, 1, out=y[3])
 y[:] = (y.view(np.uint8) + 1).view(np.int32)
 y[:, :4] = y.view(np.uint32).view(np.int32) @ y.view(np.float32).view(np.int32).T
 """
@@ -172,11 +178,32 @@ def test_nibbles_come_low_one_first(dtype, nibble):
 
 
 @pytest.mark.parametrize(
+    "text",
+    texts("""
+        np.tan(x); np.sinh(x); np.cosh(x); np.exp2(x); np.log10(x); np.expm1(x); np.log1p(x); np.hypot(a, b); a % b
+        a // b; np.linalg.norm(x, axis=axis); np.array_equal(a, b); np.round(x, 1)
+    """),
+)
+def test_what_a_hint_says_to_write_gives_numpys_answer(text):
+    values = np.linspace(0.12, 1.4, 8, dtype=F32)
+
+    def run(text, x):
+        return eval(text, {"np": np, "math": math, "x": x, "a": x, "b": x[::-1], "axis": 0})
+
+    def body(x, y):
+        with pytest.raises(iron.DesignError) as caught:
+            run(text, x)
+        y[:] = run(caught.value.hint.removeprefix("write ").partition(", which")[0], x)
+
+    np.testing.assert_allclose(one_core(body, values), run(text, values), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("text", "words"),
     [
         ("np.sort(x)", "np.sort does not exist"),
         ("np.arctan(x)", "ExternalKernel"),
-        ("np.linalg.norm(x)", "np.sqrt((x * x).sum())"),
+        ("np.linalg.norm(x)", "np.sqrt((x * x).sum(axis))"),
         ("np.fft.fft(x)", "np.fft.fft does not exist"),
         ("np.sum(x, initial=3)", "'initial'"),
         ("np.add(x, x, where=True)", "'where'"),
@@ -185,10 +212,13 @@ def test_nibbles_come_low_one_first(dtype, nibble):
         ("np.array([x[0], x[1]])", "np.stack"),
         ("np.pad(x, 1, 'mean')", "edge"),
         ("x.tolist()", "program.run()"),
-        ("x.take([0])", "write np.take(x)"),
+        ("x.flip()", "np.flip()"),
+        ("x.resahpe(-1)", ".reshape?"),
+        ("x.reshape(6, 4, order='F')", "'order'"),
+        ("np.pad(x, 1.5)", "must be an integer"),
         ("x[x > 0]", "np.where"),
         ("x[True]", "mask"),
-        ("x[0, [0, 1]]", "two steps"),
+        ("x[0, [0, 1]]", "pairs of indices"),
         ("x[[0, 4]]", "index 4 is out of bounds"),
         ("x.__setitem__(x > 0, 0)", "np.where"),
         ("x.__setitem__(0, [2**40] * 6)", "not values of int32"),

@@ -16,12 +16,14 @@ TYPED = Path(__file__).parent / "typed"
 @pytest.fixture(scope="module")
 def complaints():
     """mypy's error lines, by file and line. It shares the cache of the project's own run."""
-    api, root = pytest.importorskip("mypy.api"), TYPED.parents[1]
-    files = [str(TYPED / name) for name in ("accepted.py", "rejected.py")]
-    report, crash, _ = api.run(["--strict", "--cache-dir", str(root / ".mypy_cache"), *files])
-    assert not crash and "checked 2 source files" in report, report + crash
-    found = {"accepted": {}, "rejected": {}}
-    for name, line, text in re.findall(r"(accepted|rejected)\.py:(\d+): error: (.*)", report):
+    api, root = pytest.importorskip("mypy.api"), TYPED.parents[2]
+    files = [str(TYPED / name) for name in ("accepted.py", "rejected.py", "with_plugin.py")]
+    report, crash, _ = api.run(
+        ["--config-file", str(root / "pyproject.toml"), "--cache-dir", str(root / ".mypy_cache"), *files]
+    )
+    assert not crash and "checked 3 source files" in report, report + crash
+    found = {"accepted": {}, "rejected": {}, "with_plugin": {}}
+    for name, line, text in re.findall(r"(accepted|rejected|with_plugin)\.py:(\d+): error: (.*)", report):
         found[name][int(line)] = text
     return found
 
@@ -30,6 +32,10 @@ def test_types_are_inferred_exactly_and_hold_no_any(complaints):
     # From NumPy 2.6 on, the constructors of its own scalar classes take Any.
     numpys = re.compile(r'contains "Any" \(has type "type\[(b?float|u?int)\d+\]"\)')
     assert {line: text for line, text in complaints["accepted"].items() if not numpys.search(text)} == {}
+
+
+def test_numpys_functions_and_sum_give_tiles_with_the_plugin(complaints):
+    assert complaints["with_plugin"] == {}
 
 
 def test_wrong_dtypes_and_ranks_are_rejected(complaints):

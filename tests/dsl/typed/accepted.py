@@ -40,7 +40,6 @@ def tiles(x: Tile[np.int16, Matrix], h: Tile[bfloat16, Matrix], v: Tile[bfloat16
     assert_type(iron.matmul(x, x), Tile[np.int32, Matrix])
     assert_type(iron.matmul(h, h), Tile[np.float32, Matrix])
     assert_type(iron.matmul(x, x, acc=x), Tile[np.int16, Matrix])
-    assert_type(h @ v, Tile[np.float32])
     assert_type(iron.minimum(i * 2 + 1, 8) // 2, Index)
     assert_type(i.astype(np.int8), Tile[np.int8, Scalar])
     assert_type(kernels.layer_norm(kernels.gelu(h), v, v), Tile[bfloat16, Matrix])
