@@ -63,7 +63,7 @@ def instrument(module: Any) -> None:
 def main(script: str, times: str = "1") -> None:
     timed("import numpy", __import__, "numpy")
     timed("import iron", __import__, "iron")
-    timed("import compiler", __import__, "iron.runtime.program")
+    timed("import compiler", __import__, "iron.runtime.compiling")
     import iron
     from iron.library import Example
     from iron.lowering import candidates, checking, pipeline, preparing

@@ -105,7 +105,7 @@ SHIM_WRITES = (830, 845, 872, 696, 862, 726, 1001, 1187, 2217, 4261, 8357, 16525
 
 def timed(design: Design, costs: Costs | None = None, kernel_cycles: int = 0) -> Estimate:
     program = iron.compile(design)
-    launch, cycles = program.sequence().live.launch, {KERNEL: kernel_cycles}
+    launch, cycles = program.lowered.launches["main"].launch, {KERNEL: kernel_cycles}
     return estimate(program.lowered, launch, program.control_code, {}, costs, external_cycles=cycles)
 
 
@@ -211,7 +211,9 @@ def one_by_one(design: Design) -> Estimate:
     transfers = [ops[start:stop] for start, stop in pairwise([*starts, len(ops)])]
     transfers.sort(key=lambda ops: [op.argument for op in ops if isinstance(op, txn.AddressPatch)])
     code = txn.encode(program.design.graph.device, [*chain(*transfers), wait])
-    return estimate(program.lowered, program.sequence().live.launch, code, {}, external_cycles={KERNEL: SCALING_CYCLES})
+    return estimate(
+        program.lowered, program.lowered.launches["main"].launch, code, {}, external_cycles={KERNEL: SCALING_CYCLES}
+    )
 
 
 def trace_rows() -> Iterator[Row]:

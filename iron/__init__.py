@@ -41,8 +41,8 @@ from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:
     from iron import library, sim
+    from iron.runtime.compiling import compile as compile
     from iron.runtime.program import Program
-    from iron.runtime.program import compile as compile
     from iron.runtime.session import Session, Timings
     from iron.runtime.tuning import tune
 else:
@@ -52,7 +52,7 @@ else:
     # The compiler and the simulator load on first use, which keeps `import iron` quick.
     _LAZY = {
         "Program": "iron.runtime.program",
-        "compile": "iron.runtime.program",
+        "compile": "iron.runtime.compiling",
         "Session": "iron.runtime.session",
         "Timings": "iron.runtime.session",
         "tune": "iron.runtime.tuning",

@@ -5,13 +5,15 @@ It stands above `iron.dsl`, which fills in its `Declarations`, and above `iron.r
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from iron.device.tiles import CORE, KIND_OF_ROW, STACK_BYTES
+from iron.dsl import calls
 from iron.dsl.arguments import as_dtype, as_name, as_shape, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
@@ -34,10 +36,12 @@ class Design(Declarations):
     def __enter__(self) -> Self:
         self._scopes.append(tracing(Tracer(self, "design")))
         self._scopes[-1].__enter__()
+        self.set_open(True)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._scopes.pop().__exit__(None, None, None)
+        self.set_open(bool(self._scopes))
         ends_at_users_line().__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
@@ -105,6 +109,23 @@ class Design(Declarations):
             raise refuse(f"constant {name!r} must be a NumPy array, not {type(array).__name__}", "use np.asarray()")
         contents = Contents(array.copy() if array.flags.writeable else array)
         return self._tensor(name, "constant", array.shape, array.dtype.newbyteorder("="), contents)
+
+    def call(self, other: Design, /, **arguments: object) -> dict[str, Tensor[Any, Any]]:
+        """Run another design as a step that has the array to itself, and return its results by name.
+
+        Its tensors are bound by name to views of this design's, and outputs that are left out become temporaries.
+        A parameter takes a number or an expression in this design's; left out, it is this design's of that name.
+        """
+        if not isinstance(other, Design):
+            raise refuse(f"design.call() takes a Design, not {other!r}", "call the function that returns it")
+        return calls.call(self, other, arguments)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """The cores and transfers of this block take the array in turn with the rest, if they do not fit beside it."""
+        calls.add_edge(self)
+        yield
+        calls.add_edge(self)
 
     def _tensor(
         self, name: str, role: TensorRole, shape: object, dtype: object, contents: Contents | None = None

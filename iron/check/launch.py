@@ -86,7 +86,7 @@ def model_of(graph: Graph, kernel: Kernel) -> TrafficModel:
 
 def needs_gate(graph: Graph, kernel: Kernel) -> bool:
     """Whether a core must wait for each launch: it has parameters to read, or nothing else holds it back."""
-    return bool(kernel.parameters) or not model_of(graph, kernel).always_blocks
+    return kernel.is_gated or bool(kernel.parameters) or not model_of(graph, kernel).always_blocks
 
 
 def shaping_parameters(graph: Graph, sequence: RuntimeSequence) -> list[str]:

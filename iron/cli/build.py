@@ -56,9 +56,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.logical:
         files["logical.mlir"] = program.logical_mlir.encode()
     if arguments.cdo:
-        from iron.emit.image import image_cdo
-
-        files["config.cdo"] = image_cdo(program.design, {})
+        files["config.cdo"] = program.configuration_cdo
     if arguments.insts_elf or (arguments.image == "elf" and not full_elf):
         files |= _instruction_elfs(program, files)
     if arguments.image:

@@ -1,17 +1,21 @@
 """What a design has declared so far. The parts of the language add to it, and `graph()` freezes it for the compiler."""
 
+from __future__ import annotations
+
 from itertools import count
 
 from msgspec.structs import replace
 
 from iron.device.tiles import CORE, DEVICES, SHIM
 from iron.dsl.arguments import as_name, refuse
+from iron.dsl.turns import Turn, single_steps, split_into_steps, too_many_cores
 from iron.ir import limits
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import DesignError, Loc, here
 from iron.ir.dtypes import DType, limits_of
 from iron.ir.graph import HOST, CoreNode, Depth, End, Fifo, Graph, Link, ParameterDecl, RingId, TensorDecl, unique
 from iron.ir.kernel import Kernel
+from iron.ir.model import Model
 from iron.ir.sequence import RuntimeSequence
 
 _RESERVED = ("backend",)
@@ -38,6 +42,13 @@ class Declarations:
         self.launched: dict[str, tuple[int, Loc]] = {}
         """The number of each sequence that a core asks about."""
         self.transfer_numbers = count()
+        self.turns: dict[str, list[Turn]] = {}
+        """Where the array changes hands, in each runtime sequence."""
+        self.adopted: dict[tuple[Declarations, str], TensorDecl] = {}
+        """The tensors that stand for the constants and scratch tensors of the designs that it calls."""
+        self.is_open = False
+        self._model: Model | None = None
+        self._cores_in_step = 0
         self._placeholders = count()
         self._producers: dict[str, End] = {}
         self._kernels: dict[object, Kernel] = {}
@@ -103,12 +114,9 @@ class Declarations:
 
     def add_core(self, node: CoreNode) -> CoreNode:
         """Add a core, and return it under a name that no other has. Equal programs become one `Kernel`."""
-        if len(self.cores) == (most := len(self.target.tiles(CORE))):
-            raise DesignError(
-                f"core {node.name!r} is one more than the {most} that {self.device} has",
-                node.loc,
-                hint="use a wider device, or do more work in each core",
-            )
+        if self._cores_in_step == len(self.target.tiles(CORE)):
+            raise too_many_cores(node, self.target)
+        self._cores_in_step += 1
         kernel = node.kernel
         shared = self._kernels.setdefault((kernel.buffers, kernel.body, kernel.produces), kernel)
         node = replace(node, name=unique(node.name, self.cores.keys() | self.links.keys() | {HOST}), kernel=shared)
@@ -120,6 +128,28 @@ class Declarations:
         if earlier := self.sequences.get(sequence.name):
             sequence = replace(earlier, body=earlier.body + sequence.body)
         self.sequences[sequence.name] = sequence
+
+    def add_turn(self, sequence: str, turn: Turn) -> None:
+        """The cores that are declared from here on may use tiles that earlier ones have used."""
+        self.turns.setdefault(sequence, []).append(turn)
+        self._cores_in_step = 0
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether it calls other designs, or has more cores than the array holds at once."""
+        calls = any(turn.called.steps for turns in self.turns.values() for turn in turns)
+        return calls or len(self.cores) > len(self.target.tiles(CORE))
+
+    def model(self) -> Model:
+        """The design as steps. It is made once, so that all calls of a design are seen to run the same."""
+        if self._model is None or self.is_open:
+            graph = self.graph()
+            self._model = split_into_steps(graph, self.turns) if self.turns else single_steps(graph)
+        return self._model
+
+    def set_open(self, is_open: bool) -> None:
+        """Note that its `with` begins or ends."""
+        self.is_open, self._model = is_open, None
 
     def graph(self) -> Graph:
         """What has been declared so far, frozen for the compiler."""

@@ -18,8 +18,9 @@ DEFAULT_SEQUENCE = "main"
 class SequenceTracer(Tracer):
     """Collects the transfers, waits and loops of one runtime sequence."""
 
-    def __init__(self, design: Declarations) -> None:
+    def __init__(self, design: Declarations, name: str) -> None:
         super().__init__(design, "runtime sequence")
+        self.name = name
 
     def can_defer(self, index: Affine) -> bool:
         varying_trips = any(last.terms for _, last in self.loops.values())
@@ -57,7 +58,7 @@ class runtime_sequence:
         outer = active("runtime_sequence()")
         if type(outer) is not Tracer:
             raise refuse(f"a runtime sequence cannot be inside a {outer.blocks[0].what}")
-        self._tracer = SequenceTracer(outer.design)
+        self._tracer = SequenceTracer(outer.design, self._name)
         self._scope: AbstractContextManager[None] = tracing(self._tracer)
         self._scope.__enter__()
 

@@ -49,7 +49,9 @@ def cascade_directions(core: CoreImage) -> tuple[bool, bool]:
     return source, sink
 
 
-def _descriptor(tile: Coord, step: Step) -> Descriptor:
+def descriptor_of(tile: Coord, step: Step) -> Descriptor:
+    """One step of a DMA program, as the channel of that tile addresses it."""
+
     def lock_id(lock: Lock) -> int:
         return dma_window(tile, lock.tile) * tile.kind.locks + lock.number
 
@@ -69,7 +71,7 @@ def _descriptor(tile: Coord, step: Step) -> Descriptor:
 def _dma(design: PhysicalDesign, program: DmaProgram) -> Iterator[Op]:
     tile, direction, number = program.channel
     for step in program.steps:
-        words = _descriptor(tile, step).encode(tile.kind, design.graph.device.generation)
+        words = descriptor_of(tile, step).encode(tile.kind, design.graph.device.generation)
         yield BlockWrite(register_address(tile, "bd", step.id), tuple(words))
     if program.pad_word:
         yield Write(register_address(tile, "pad_value", number), program.pad_word)

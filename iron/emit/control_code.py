@@ -18,7 +18,7 @@ class ControlCode:
         self.program, ops = program, program.ops
         self.data = txn.encode(device, ops)
         """With every slot at 0."""
-        sizes = (len(txn.op_words(op)) for op in ops) if program.patches else ()
+        sizes = (len(txn.op_bytes(op)) // _WORD.itemsize for op in ops) if program.patches else ()
         starts = list(accumulate(sizes, initial=txn.HEADER.words))
         # Arrays, so that a launch takes a few calls of NumPy however many patches it has.
         indices = np.array([starts[patch.op] + _patched_word(ops[patch.op]) for patch in program.patches], np.intp)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from iron.device import registers
 from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
-from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Coord, Direction
+from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Coord, Device, Direction
 from iron.emit.configuration import configuration_ops
 from iron.formats import cdo, elf, pdi, txn, xclbin
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
@@ -17,7 +17,7 @@ from iron.ir.physical import PhysicalDesign
 
 ELF_KERNEL = "main"
 _LEAST_ELF_ARGUMENTS = 3
-_PROGRAM_LINE = 16
+PROGRAM_LINE = 16
 """Program memory is written in whole lines of this many bytes."""
 
 
@@ -35,11 +35,15 @@ def image_pdi(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
     return pdi.encode(image_cdo(design, programs))
 
 
-def image_xclbin(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
+def xclbin_of(device: Device, device_image: bytes) -> bytes:
     """The file that XRT takes. As aiecc's does, its kernel has five arguments, however many are used."""
-    device = design.graph.device
     start_columns = range(device.generation.columns - device.columns + 1)
-    return xclbin.encode(image_pdi(design, programs), device.columns, start_columns, TRANSLATED_ARGUMENTS)
+    return xclbin.encode(device_image, device.columns, start_columns, TRANSLATED_ARGUMENTS)
+
+
+def image_xclbin(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
+    """The device image of a design, in that file."""
+    return xclbin_of(design.graph.device, image_pdi(design, programs))
 
 
 def full_elf(
@@ -58,7 +62,7 @@ def _channel_control(tile: Coord, direction: Direction, number: int) -> int:
 def _load_program(tile: Coord, program: bytes) -> Iterator[Op]:
     """As aie-rt does it: stop the core, and hold its tile's DMA channels in reset while the program is written."""
     assert len(program) <= PROGRAM_BYTES, "a core that does not fit is refused when its code is made"
-    padded = program + bytes(-len(program) % _PROGRAM_LINE)
+    padded = program + bytes(-len(program) % PROGRAM_LINE)
     reset = registers.CHANNEL_CONTROL["reset"].mask
     channels = [
         _channel_control(tile, direction, number)

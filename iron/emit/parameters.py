@@ -44,6 +44,13 @@ def cpp_header(
         formula = graph.parameters[name].formula
         return formula_text(formula, value_of) if formula else f"std::int64_t{{p.{fields[name].name}}}"
 
+    def typed(slot: Slot) -> str:
+        """In a model, a step may be given a formula, or a parameter of another integer type."""
+        name = slot.parameter.name
+        if name in fields and graph.parameters[name].dtype == slot.parameter.dtype:
+            return f"p.{fields[name].name}"
+        return f"static_cast<std::{slot.parameter.dtype}_t>({value_of(name)})"
+
     indexing = sorted({number for code in codes.values() for number in _index_tensors(code)})
     tensors = {number: names.new(f"t_{graph.tensors[number].name}") for number in indexing}
     sequences = [
@@ -63,10 +70,7 @@ def cpp_header(
         title=one_line(repr(graph.name)),
         namespace=names.new(f"iron_{graph.name}"),
         fields=fields.values(),
-        slots=[
-            (fields[slot.parameter.name].name if slot.use == "core" else value_of(slot.parameter.name), slot)
-            for slot in plan.slots
-        ],
+        slots=[(typed(slot) if slot.use == "core" else value_of(slot.parameter.name), slot) for slot in plan.slots],
         granules=[(value_of(name), granule) for name, granule in plan.granules.items()],
         has_formulas=any(slot.parameter.formula for slot in plan.slots),
         fixed=[pair for pair in sequences[0].fixed if all(pair in each.fixed for each in sequences)],

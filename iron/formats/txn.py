@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -213,10 +213,16 @@ def op_words(op: Op) -> list[int]:
     return [*layout.pack(values), *data]
 
 
+@lru_cache(maxsize=1 << 15)
+def op_bytes(op: Op) -> bytes:
+    """The same as bytes. A model's control code has the same operations many times."""
+    words = op_words(op)
+    return struct.pack(f"<{len(words)}I", *words)
+
+
 def encode(device: Device, ops: Iterable[Op]) -> bytes:
     """The bytes of a TXN stream for a device."""
-    encoded = [op_words(op) for op in ops]
-    body = [word for words in encoded for word in words]
+    encoded = list(map(op_bytes, ops))
     header = HEADER.pack(
         {
             "minor": 1,
@@ -225,10 +231,10 @@ def encode(device: Device, ops: Iterable[Op]) -> bytes:
             "columns": device.columns,
             "memory_rows": 1,
             "ops": len(encoded),
-            "bytes": (HEADER.words + len(body)) * WORD,
+            "bytes": HEADER.words * WORD + sum(map(len, encoded)),
         }
     )
-    return struct.pack(f"<{len(header) + len(body)}I", *header, *body)
+    return b"".join([struct.pack(f"<{len(header)}I", *header), *encoded])
 
 
 def decode(data: bytes) -> Stream:

@@ -262,6 +262,8 @@ class Kernel(Struct, frozen=True, eq=False):
     """Produced objects that the checker could not prove fully written; the simulator watches them."""
     statics: int | None = None
     """The buffer that holds the tables and static variables of the C++ kernels that are linked in."""
+    is_gated: bool = False
+    """Whether it must wait for each launch even if it has no parameters."""
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:

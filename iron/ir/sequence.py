@@ -50,6 +50,11 @@ class Transfer(Struct, frozen=True):
     loc: Loc
     lookups: tuple[Lookup, ...] = ()
 
+    @property
+    def tensors(self) -> set[int]:
+        """The one that it moves, and those that index it."""
+        return {self.tensor, *(lookup.tensor for lookup in self.lookups)}
+
 
 class Wait(Struct, frozen=True):
     """Everything after this starts once the latest run of a transfer has finished."""

@@ -92,7 +92,6 @@ def map_rows(function: Callable[..., Tile], operands: Sequence[Tensor], result: 
             raise design.error(f"the function must give a tile of {shape} for {result.name!r}, not {value!r}")
         return value.astype(result.dtype)
 
-    whole = [Stream.whole(each) for each in small]
     traced: dict[tuple[int, int], tuple[iron.Core, list[Stream[np.generic]]]] = {}
 
     def part(row: int, streams: list[Stream[np.generic]]) -> Stream[np.generic]:
@@ -107,9 +106,11 @@ def map_rows(function: Callable[..., Tile], operands: Sequence[Tensor], result: 
         first.replicate({old.fifo: new.fifo for old, new in zip(theirs, [*streams, results], strict=True)})
         return results
 
-    for runs in plan.lanes:
-        parts = [part(row, streams) for row, streams in enumerate(plan.feed(cut, runs))]
-        Stream.join(parts).store([result[run] for run in runs])
+    with design.step():
+        whole = [Stream.whole(each) for each in small]
+        for runs in plan.lanes:
+            parts = [part(row, streams) for row, streams in enumerate(plan.feed(cut, runs))]
+            Stream.join(parts).store([result[run] for run in runs])
 
 
 def reduce_all(kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor) -> None:
@@ -118,6 +119,13 @@ def reduce_all(kind: Reduction, function: Callable[..., Tile], operands: Sequenc
         raise Design.current().error(f"a reduction is 'sum', 'max' or 'min', not {kind!r}")
     if itemsize(result.dtype) != WORD:
         raise Design.current().error(f"the result of a reduction has 32 bits, so it cannot be {np.dtype(result.dtype)}")
+    with Design.current().step():
+        _reduce_on_array(kind, function, operands, result)
+
+
+def _reduce_on_array(
+    kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor
+) -> None:
     plan, combine = _plan(operands), _COMBINE[kind]
     carries: list[ObjectFifo[np.generic]] = []
     for runs in plan.lanes:

@@ -61,6 +61,8 @@ class Lowered(Struct, frozen=True):
     launches: Mapping[str, LiveLaunch]
     """The largest launch of each runtime sequence."""
     state: OnChipState | None = None
+    extremes: tuple[LiveLaunch, ...] = ()
+    """All the launches that were checked, at the bounds of the parameters."""
 
     def control(self, live: LiveLaunch) -> ControlProgram:
         """The control program of a checked launch."""
@@ -108,7 +110,7 @@ def _lower_balanced(balanced: Balanced, options: Options) -> Lowered:
     if options.trace:
         design = add_trace(design, options.trace)
     largest = {live.launch.shape.sequence.name: live for live in reversed(form.launches)}
-    return Lowered(design, cores, plan, options, largest)
+    return Lowered(design, cores, plan, options, largest, extremes=form.launches)
 
 
 def _settled(options: Options, graph: Graph) -> Options:

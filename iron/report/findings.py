@@ -12,7 +12,7 @@ from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
 from iron.sim.timing.work import total
 
-Limit = Literal["compute", "stream", "host memory", "control code", "latency", "dispatch", "loading"]
+Limit = Literal["compute", "stream", "host memory", "control code", "latency", "dispatch", "loading", "switching"]
 
 _SATURATED = 0.75
 """A part that is busy for less of the time does not explain it."""

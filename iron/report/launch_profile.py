@@ -24,7 +24,7 @@ class Profile:
         measured: Measurement | None = None,
     ) -> None:
         self.estimate, self.launch, self.parameters, self.machine = estimate, launch, parameters, machine
-        self.graph = estimate.design.graph
+        self.graph, self.sequence = estimate.design.graph, launch.shape.sequence.name
         self.seconds = estimate.seconds
         """One of many launches, as the host sees it."""
         self.array_seconds = estimate.array_seconds
@@ -49,7 +49,7 @@ class Profile:
         if self.machine:
             parts.append(f"machine {self.machine!r}")
         if len(self.graph.sequences) > 1:
-            parts.append(f"sequence {self.launch.shape.sequence.name!r}")
+            parts.append(f"sequence {self.sequence!r}")
         parts += [f"{name} = {value}" for name, value in self.parameters.items()]
         return ", ".join(parts)
 
@@ -67,14 +67,14 @@ class Profile:
 
     def html(self) -> str:
         """The report, as one page that needs no other file."""
-        from iron.report.page import page
+        from iron.report.page import document
 
-        return page(self, whole=True)
+        return document(self, self._repr_html_())
 
     def _repr_html_(self) -> str:
         from iron.report.page import page
 
-        return page(self, whole=False)
+        return page(self)
 
     def files(self) -> dict[str, bytes]:
         """What `iron profile` writes, by file name."""

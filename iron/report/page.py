@@ -18,11 +18,16 @@ if TYPE_CHECKING:
     from iron.report.launch_profile import Profile
 
 
-def page(profile: Profile, whole: bool) -> str:
-    """A `whole` document, or a fragment of one."""
+def document(profile: Profile, body: str) -> str:
+    """A whole page around a fragment."""
+    return markup("page.html.j2", profile=profile, body=body)
+
+
+def page(profile: Profile) -> str:
+    """The report, as a fragment of a document."""
     estimate = profile.estimate
     return markup(
-        "page.html.j2" if whole else "report.html.j2",
+        "report.html.j2",
         profile=profile,
         placement=placement_svg(estimate.design, {core.name: core.busy for core in profile.cores}),
         dataflow=dataflow_svg(profile.graph),

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from iron.check.launch import Launch, LiveLaunch, shape_of, shaping_parameters
 from iron.emit.control_code import ControlCode
 from iron.ir.affine import PARAMETER
 from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import DesignError, LaunchError, here, listed
 from iron.ir.dtypes import Array, limits_of
-from iron.ir.graph import HOST, ParameterDecl, TensorDecl
-from iron.ir.sequence import Transfer, walk_host
+from iron.ir.graph import ParameterDecl, TensorDecl
 from iron.ir.trace import TRACE
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names, random_tensor
 from iron.runtime.backend import Job
+from iron.runtime.codes import Codes
 from iron.runtime.indices import IndexReader
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from iron.sim.timing import Costs
 
 _CACHED_SIZES = 4096
+_CACHED_BYTES = 1 << 26
 
 Launcher = Callable[[str, str, Mapping[str, object]], Outputs]
 """Runs a launch, given the names of a back end and of a sequence, and the arguments."""
@@ -40,7 +40,6 @@ class Derived(NamedTuple):
     """What follows from the run-time sizes of a launch. It is worked out once for each set of them."""
 
     code: ControlCode
-    launch: Launch
     predictable: bool
     indices: IndexReader
 
@@ -56,37 +55,38 @@ class Call(NamedTuple):
 class Entry:
     """A runtime sequence: what it takes and gives, and its control code."""
 
-    def __init__(self, lowered: Lowered, live: LiveLaunch, launcher: Launcher) -> None:
-        self._lowered, self.live, self._launcher = lowered, live, launcher
-        graph, self._sequence = lowered.design.graph, live.launch.shape.sequence
-        self.name = self._sequence.name
-        self.code = ControlCode(graph.device, lowered.control(live))
-        self.sizes = [name.removeprefix(PARAMETER) for name in shaping_parameters(graph, self._sequence)]
+    def __init__(self, lowered: Lowered, codes: Codes, launcher: Launcher) -> None:
+        self._lowered, self._codes, self._launcher = lowered, codes, launcher
+        graph, usage = lowered.design.graph, codes.usage
+        self.name = codes.name
+        self.sizes = list(codes.largest)
         """The parameters that the control code is derived from."""
-        self.derive = lru_cache(_CACHED_SIZES)(self._derive_anew)
+        self._largest = self._derived(codes.largest)
+        self.code = self._largest.code
+        cached = min(_CACHED_SIZES, 1 + _CACHED_BYTES // len(self.code.data))
+        self.derive = lru_cache(cached)(self._derive_anew)
         """For values of `sizes`."""
 
-        transfers = [stmt for stmt in walk_host(self._sequence.body) if isinstance(stmt, Transfer)]
-        drains = {end.port for end in graph.inputs(HOST)}
         # The compiler may have unrolled a gather, so that only the control code shows it.
-        lookups = [lookup for transfer in transfers for lookup in transfer.lookups]
-        lengths = [(each.tensor, each.length) for each in lookups]
-        lengths += [(element.tensor, element.length) for element, _ in self.code.program.indices]
+        lengths = [*usage.lookups, *((element.tensor, element.length) for element, _ in self.code.program.indices)]
         self.index_limits = {graph.tensors[tensor].name: length for tensor, length in sorted(lengths, reverse=True)}
         """For each tensor that indexes others, the shortest axis that it indexes."""
-        touched = {transfer.tensor for transfer in transfers} | {tensor for tensor, _ in lengths}
-        drained = {transfer.tensor for transfer in transfers if transfer.placeholder in drains}
+        touched = usage.touched | {tensor for tensor, _ in lengths}
         declared = {number: tensor for number, tensor in enumerate(graph.tensors) if not tensor.is_added}
         used = [tensor for number, tensor in declared.items() if len(graph.sequences) == 1 or number in touched]
         scratch = {number for number, tensor in declared.items() if tensor.role == "scratch"}
-        self.uses_scratch, self.writes_scratch = bool(scratch & touched), bool(scratch & drained)
+        self.uses_scratch, self.writes_scratch = bool(scratch & touched), bool(scratch & usage.drained)
 
-        self._parameters = graph.given_parameters
-        self._formulas = [(decl, decl.formula) for decl in graph.parameters.values() if decl.formula]
+        self._parameters = {name: decl for name, decl in graph.given_parameters.items() if name in usage.parameters}
+        needed = (decl for name, decl in graph.parameters.items() if name in usage.parameters)
+        self._formulas = [(decl, decl.formula) for decl in needed if decl.formula]
         self._inputs = {tensor.name: tensor for tensor in used if tensor.role in ("input", "inout")}
         self.required: dict[str, TensorDecl | ParameterDecl] = {**self._inputs, **self._parameters}
-        self.known = {tensor.name: tensor for tensor in graph.tensors} | self.required
-        self.zeroed = [tensor.name for tensor in used if tensor.role == "output"]
+        self.known: dict[str, TensorDecl | ParameterDecl] = {
+            tensor.name: tensor for tensor in graph.tensors
+        } | graph.given_parameters
+        added = [graph.tensors[number] for number in sorted(touched - declared.keys())]
+        self.zeroed = [each.name for each in (*used, *added) if each.role == "output" and each.name != RECEIPTS]
         self.results = [tensor.name for tensor in used if tensor.role in ("output", "inout")]
         self._uploads = self._arguments_of([*self._inputs, *self.zeroed])
         is_marked = lowered.state is not None and lowered.state.marked
@@ -111,9 +111,9 @@ class Entry:
     def sizes_of(self, parameters: Mapping[str, object] | None = None) -> dict[str, int]:
         """The run-time sizes of a launch with these parameters, or else those of `control_code`."""
         if parameters is None:
-            return {name: self.live.launch.shape.values[PARAMETER + name] for name in self.sizes}
+            return dict(self._codes.largest)
         check_names(parameters, self._parameters, self.known)
-        values = self._values(parameters)
+        values = self._with_formulas(self._values(parameters))
         return {name: int(values[name]) for name in self.sizes}
 
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
@@ -122,14 +122,18 @@ class Entry:
 
     def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
         """Sizes that are not given are those of the largest launch, and other parameters with bounds the upper one."""
-        from iron.runtime.profiling import profile
-
         check_names(parameters, {}, self.known)
         values: dict[str, float] = {name: decl.bounds[1] for name, decl in self._parameters.items() if decl.bounds}
         values |= self.sizes_of()
-        values |= self._values(parameters)
-        derived = self.derive(tuple(int(values[name]) for name in self.sizes))
-        return profile(self._lowered, derived.launch, derived.code, values, machine)
+        given = self._values(parameters)
+        values |= given
+        variables = {PARAMETER + name: value for name, value in values.items()}
+        for decl, formula in self._formulas:
+            if decl.name in self.sizes and any(PARAMETER + name in formula.variables() for name in given):
+                values[decl.name] = formula.evaluate(variables)
+        sizes = {name: int(values[name]) for name in self.sizes}
+        known = {name: value for name, value in values.items() if name in self._parameters}
+        return self._codes.profile(sizes, self.derive(tuple(sizes.values())).code, known, machine)
 
     def decode_trace(self, data: bytes, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
         """The profile, with what a trace buffer holds beside each estimate."""
@@ -148,22 +152,26 @@ class Entry:
         return self._job(self._values(arguments), self._tensors(arguments))
 
     def _job(self, values: Mapping[str, float], inputs: Mapping[str, Array]) -> Job:
+        values = self._with_formulas(values)
         plan, derived = self._lowered.plan, self.derive(tuple(int(values[name]) for name in self.sizes))
-        values = {**values, **self._worked_out(values)}
-        words = [slot.word(values[slot.parameter.name]) for slot in plan.slots]
+        # The other slots belong to other sequences.
+        words = [slot.word(values[slot.parameter.name]) if slot.parameter.name in values else 0 for slot in plan.slots]
         offsets = [word for word, slot in zip(words, plan.slots, strict=True) if slot.use == "addr"]
         indices = derived.indices.read(inputs)
         moves = (*offsets, *indices)
         return Job(derived.code, words + indices, moves, derived.predictable, self._uploads, self._downloads)
 
-    def _worked_out(self, values: Mapping[str, float]) -> dict[str, float]:
-        """The values of the parameters that the compiler added."""
+    def _with_formulas(self, values: Mapping[str, float]) -> dict[str, float]:
+        """With the values of the parameters that the compiler added."""
         variables = {PARAMETER + name: value for name, value in values.items()}
-        granules = self._lowered.plan.granules
-        return {
-            decl.name: as_parameter(decl, formula.evaluate(variables), granules.get(decl.name, 1))
-            for decl, formula in self._formulas
-        }
+        for bounds in self._codes.usage.requirements:
+            first, length = bounds.first.evaluate(variables), bounds.length.evaluate(variables)
+            if length > 0 and (first < 0 or first + length > bounds.size):
+                raise SizeError(bounds.complaint(first, first + length), bounds.loc, [(here(), "it is launched here")])
+        granules, complete = self._lowered.plan.granules, dict(values)
+        for decl, formula in self._formulas:
+            complete[decl.name] = as_parameter(decl, formula.evaluate(variables), granules.get(decl.name, 1))
+        return complete
 
     def _tensors(self, arguments: Mapping[str, object]) -> dict[str, Array]:
         """The tensors among some arguments, checked."""
@@ -177,17 +185,16 @@ class Entry:
         return {name: as_parameter(decl, arguments[name], granules.get(name, 1)) for name, decl in given.items()}
 
     def _derive_anew(self, sizes: tuple[int, ...]) -> Derived:
-        shape = shape_of(self._sequence, {PARAMETER + name: n for name, n in zip(self.sizes, sizes, strict=True)})
-        live, code = self.live, self.code
-        if shape.values != live.launch.shape.values:
-            try:
-                live = self._lowered.check(shape)
-                code = ControlCode(self._lowered.design.graph.device, self._lowered.control(live))
-            except DesignError as error:
-                notes = (*error.notes, (here(), "it is launched here"))
-                raise SizeError(error.message, error.at, notes, error.hint) from None
-        predictable = None not in live.launch.counts.values()
-        return Derived(code, live.launch, predictable, IndexReader(self._lowered.design.graph.tensors, code.program))
+        named = dict(zip(self.sizes, sizes, strict=True))
+        try:
+            return self._largest if named == self._codes.largest else self._derived(named)
+        except DesignError as error:
+            notes = (*error.notes, (here(), "it is launched here"))
+            raise SizeError(error.message, error.at, notes, error.hint) from None
+
+    def _derived(self, sizes: Mapping[str, int]) -> Derived:
+        code, predictable = self._codes.code(sizes)
+        return Derived(code, predictable, IndexReader(self._lowered.design.graph.tensors, code.program))
 
     def sample_arguments(self, seed: int, given: Mapping[str, object]) -> dict[str, object]:
         """Seeded random inputs, wherever none is given. Indices are in range."""

@@ -1,32 +1,27 @@
-"""Compiling a design, and what comes of it."""
+"""What comes of compiling a design."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Integral
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from iron.codegen.cores import Kernels
-from iron.codegen.machine.core import Style
-from iron.design import Design
 from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
-from iron.ir.arguments import ALIGNMENT, KernelArguments
+from iron.ir.arguments import KernelArguments
 from iron.ir.control import Flow
-from iron.ir.diagnostics import DesignError, LaunchError, ends_at_users_line, here, listed
-from iron.ir.graph import Graph
+from iron.ir.diagnostics import LaunchError, here, listed
 from iron.ir.kernel import externals
-from iron.ir.trace import MOST_TRACE_BYTES, TRACE_BYTES
-from iron.lowering.pipeline import Lowered, Options, lower
+from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
+from iron.runtime.codes import Codes, DesignCodes
 from iron.runtime.entry import Entry, choose_entry
 from iron.runtime.hardware import HARDWARE_BACKENDS
 from iron.runtime.session import Session, Timings
-from iron.runtime.unchecked import warn_unchecked
 
 if TYPE_CHECKING:
     from iron.emit.cores import CoreTexts
@@ -36,66 +31,6 @@ if TYPE_CHECKING:
 BACKENDS = ("sim", "vliw", *HARDWARE_BACKENDS)
 
 
-def compile(
-    design: Design,
-    loop_cores: bool = True,
-    flow: Flow | None = None,
-    *,
-    optimize: bool = True,
-    repeat_chains: bool = False,
-    kernels: Kernels = "aie2",
-    interleave: bool = True,
-    hardware_loops: bool = True,
-    trace: bool | int = False,
-) -> Program:
-    """Check a design, compile its cores, place and route it, and write its control code.
-
-    `loop_cores=False` stops the cores after one launch. `flow` says how the program will be loaded.
-    `optimize=False` gives every transfer its own descriptor and push. `repeat_chains=True` allows repeated
-    chains of iterating descriptors, which no AMD tool uses and which are unconfirmed on silicon.
-    `kernels="peano"` has AMD's tools build the image from the MLIR, as does a design whose C++ we cannot link.
-    In our own machine code, `interleave=False` keeps other code out of a loop's prologue and epilogue, and
-    `hardware_loops=False` closes every loop with a branch.
-    `trace=True` adds the hardware's own trace, for `Program.measure`; a number gives the bytes of its buffer.
-    Whatever could not be proved is reported in one `UncheckedWarning`.
-    """
-    with ends_at_users_line():
-        if not isinstance(design, Design):
-            raise DesignError(
-                f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it"
-            )
-        if flow not in (None, *get_args(Flow)):
-            raise DesignError(f"flow must be 'xclbin' or 'elf', not {flow!r}", here())
-        if kernels not in get_args(Kernels):
-            raise DesignError(f"kernels must be 'aie2' or 'peano', not {kernels!r}", here())
-        style = Style(interleave=interleave, hardware_loops=hardware_loops)
-        graph = _with_external_kernels(design.graph(), link=kernels == "aie2")
-        options = Options(loop_cores, flow, optimize, repeat_chains, kernels, style, _trace_bytes(trace))
-        program = Program(lower(graph, options))
-        warn_unchecked(f"design {program.name!r}", program.unchecked)
-        return program
-
-
-def _trace_bytes(trace: object) -> int:
-    if isinstance(trace, bool):
-        return TRACE_BYTES if trace else 0
-    if not (isinstance(trace, Integral) and ALIGNMENT <= int(trace) <= MOST_TRACE_BYTES):
-        expected = f"True, False, or a number of bytes from {ALIGNMENT} to {MOST_TRACE_BYTES}"
-        raise DesignError(f"trace must be {expected}, not {trace!r}", here())
-    return int(trace)
-
-
-def _with_external_kernels(graph: Graph, link: bool) -> Graph:
-    if not any(externals(core.kernel) for core in graph.cores.values()):
-        return graph
-    from iron.emit.cores import functions_of
-    from iron.toolchain.linking import with_distinct_names, with_objects
-
-    graph = with_distinct_names(graph)
-    functions_of(core.kernel for core in graph.cores.values())  # It refuses two functions of one name.
-    return with_objects(graph) if link else graph
-
-
 class Program:
     """A compiled design: its artefacts, and a way to launch it."""
 
@@ -103,10 +38,11 @@ class Program:
         self.lowered, self.design = lowered, lowered.design
         self.name, self.device = self.design.graph.name, self.design.graph.device.name
         names = (sequence.name for sequence in self.design.graph.sequences)
-        self.sequences: Mapping[str, Entry] = {
-            name: Entry(lowered, lowered.launches[name], self._launch) for name in names
-        }
+        self.sequences: Mapping[str, Entry] = {name: Entry(lowered, self._codes(name), self._launch) for name in names}
         self._sessions: dict[str, Session] = {}
+
+    def _codes(self, sequence: str) -> Codes:
+        return DesignCodes(self.lowered, self.lowered.launches[sequence])
 
     def __repr__(self) -> str:
         return f"<program {self.name!r} for {self.device}>"
@@ -147,6 +83,13 @@ class Program:
     def configuration(self) -> bytes:
         """The TXN stream that sets the array up once. It holds no core programs."""
         return txn.encode(self.design.graph.device, configuration_ops(self.design))
+
+    @cached_property
+    def configuration_cdo(self) -> bytes:
+        """The same writes as a CDO."""
+        from iron.emit.image import image_cdo
+
+        return image_cdo(self.design, {})
 
     @cached_property
     def xclbin(self) -> bytes:
@@ -227,15 +170,15 @@ class Program:
 
     def files(self, parameters: Mapping[str, object] | None = None) -> dict[str, bytes]:
         """What `iron build` writes, by file name. Given parameters, the control code is that launch's."""
-        from iron.emit.machine_code import LISTING_FILE, listing
+        from iron.emit.machine_code import LISTING_FILE
         from iron.emit.parameters import cpp_header, params_txt
         from iron.emit.text import Identifiers
 
         files, names = self.aiecc_inputs | {"config.bin": self.configuration}, Identifiers()
         if self.kernels == "aie2" and not self.lowered.plan.scratchpad:
             files["aie.xclbin"] = self.xclbin
-        if self.kernels == "aie2" and self.design.cores:
-            files[LISTING_FILE] = listing(self.design, self.lowered.cores).encode()
+        if self.kernels == "aie2" and (listing := self._listing()):
+            files[LISTING_FILE] = listing.encode()
         codes, sizes = {}, {}
         for name, entry in self.sequences.items():
             sizes[name] = entry.sizes_of(parameters)
@@ -249,6 +192,11 @@ class Program:
         if "params.txt" in files or any(code.program.indices for code in codes.values()):
             files["parameters.h"] = cpp_header(graph, plan, codes, sizes).encode()
         return files
+
+    def _listing(self) -> str:
+        from iron.emit.machine_code import listing
+
+        return listing(self.design, self.lowered.cores) if self.design.cores else ""
 
     def profile(self, machine: str | Costs | None = None, /, **parameters: object) -> Profile:
         """An estimate of where the time of a launch goes. Parameters with bounds default to the upper one.
@@ -307,10 +255,13 @@ class Program:
             from iron.runtime.hardware.backend import HardwareBackend
 
             return HardwareBackend(self, name)
+        return self._simulator(name == "vliw", seed)
+
+    def _simulator(self, on_instructions: bool, seed: int | None) -> Backend:
         cores = list(self.design.cores.values())
-        if name == "sim":
+        if not on_instructions:
             cores = [core for core in cores if any(f.object_file and not f.twin for f in externals(core.kernel))]
-        if name == "vliw" or cores:
+        if on_instructions or cores:
             from iron.runtime.image_simulator import ImageBackend
 
             return ImageBackend(self.design, self.lowered.cores, cores, seed)

@@ -17,7 +17,8 @@ from iron.emit.text import render
 from iron.ir.diagnostics import DesignError, IronError, LaunchError, Loc, SimulationError, here, plural
 from iron.report.findings import Limit
 from iron.report.quantities import si
-from iron.runtime.program import Program, compile
+from iron.runtime.compiling import compile
+from iron.runtime.program import Program
 from iron.runtime.unchecked import warn_unchecked, without_unchecked_warnings
 
 MOST_POINTS = 100_000

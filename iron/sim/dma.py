@@ -151,9 +151,17 @@ class DmaChannel(Actor):
     def reset(self) -> None:
         """Drop the queue and the running descriptor. A lock that it has acquired is not released."""
         self.array.races.catch_up(lambda: not self.tasks)
+        if self.is_amid_words and not self.array.races.tolerated:
+            raise SimulationError(f"{self} is reset in the middle of a transfer, whose other words stay in the stream")
         self.tasks.clear()
+        self.cache.clear()
         self.bd, self.loaded, self.moving = None, None, False
         self.rounds = self.position = 0
+
+    @property
+    def is_amid_words(self) -> bool:
+        """Whether it has begun to move the words of a descriptor, and not finished."""
+        return self.position > 0
 
     def _load(self, number: int) -> LoadedDescriptor:
         if number not in (usable := self._usable):
@@ -336,6 +344,10 @@ class Sender(DmaChannel):
     @property
     def words_in_stream(self) -> int:
         return sum(burst.payload.length - burst.position for burst in self.bursts)
+
+    @property
+    def is_amid_words(self) -> bool:
+        return self.words_in_stream > 0
 
     def leave_in_stream(self) -> bool:
         """Finish the descriptor without its receivers, if the rest fits in the stream."""

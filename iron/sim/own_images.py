@@ -27,7 +27,9 @@ class OwnImageMachine(ImageMachine):
         compiled: Mapping[str, CompiledCore],
         chosen: Sequence[CoreImage],
         seed: int | None,
+        pdi: bytes | None = None,
     ) -> None:
+        """Without a `pdi`, it makes that of the design."""
         cores, on_instructions = design.cores.values(), _with_cascades(design, chosen)
         others = [core for core in cores if core not in on_instructions or not _has_code(core, compiled[core.name])]
         self._in_numpy = _with_cascades(design, others)
@@ -36,7 +38,7 @@ class OwnImageMachine(ImageMachine):
         self._resting: dict[Coord, Stmt | None] = {}
         programs = {tile: self._compiled[tile].code.link(symbol_values(core)) for tile, core in self._images.items()}
         device = design.graph.device
-        loaded = image.read(image_pdi(design, programs))._replace(columns=device.columns)
+        loaded = image.read(pdi or image_pdi(design, programs))._replace(columns=device.columns)
         super().__init__(loaded, device.generation, design, seed, strict=True, most_cycles=None)
 
     def _start(self, configuration: Sequence[txn.Op]) -> None:
@@ -75,7 +77,7 @@ class OwnImageMachine(ImageMachine):
 
     def _explain(self, fault: CoreFault) -> SimulationError:
         code = self._compiled[fault.tile].code
-        if code.objects and fault.address >= code.addresses[KERNELS]:
+        if code.objects and 0 <= fault.address - code.addresses[KERNELS] < code.routines[KERNELS].size:
             offset = fault.address - code.addresses[KERNELS]
             inside = [each.name for each in code.objects.functions if 0 <= offset - each.value < each.size]
             notes = [(None, f"that is in the C++ function {name}") for name in inside]

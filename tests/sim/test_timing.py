@@ -23,7 +23,9 @@ COSTS = Costs.of(NPU1)
 
 def timed(design, skip=True, costs=None, **options):
     program = iron.compile(design, **options)
-    return estimate(program.lowered, program.sequence().live.launch, program.control_code, {}, costs, skip=skip)
+    return estimate(
+        program.lowered, program.lowered.launches["main"].launch, program.control_code, {}, costs, skip=skip
+    )
 
 
 def cycles(design, **options):

@@ -6,7 +6,7 @@ and change neither its size nor its cycles. So all cores with one program share 
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -19,12 +19,13 @@ from iron.codegen.machine.objects.stack import StackUse, stack_uses
 from iron.codegen.machine.routine import Routine
 from iron.codegen.machine.style import Style
 from iron.codegen.machine.symbols import Relocation, Symbol
-from iron.device.isa import instruction_set
-from iron.device.tiles import Generation
+from iron.device.isa import Instruction, instruction_set
+from iron.device.isa.bundles import DELAY_SLOTS
+from iron.device.tiles import Architecture, Generation
 from iron.formats.core_elf import Text
 from iron.ir.program import CoreProgram, Function
 
-__all__ = ["MAIN", "CoreCode", "Style", "compile_core", "compile_function"]
+__all__ = ["MAIN", "CoreCode", "Style", "compile_core", "compile_function", "jump_to"]
 
 MAIN = "main"
 KERNELS = "kernels"
@@ -44,6 +45,12 @@ class CoreCode:
         """In bytes. It may be more than a core holds."""
         self.stack = next(iter(routines.values())).stack
         """The bytes at the start of the core's own memory that the deepest chain of our own routines takes."""
+
+    def moved(self, addresses: Mapping[str, int]) -> "CoreCode":
+        """The same code with its routines at other addresses, for a core that holds several programs."""
+        moved = CoreCode(self.routines, self.objects)
+        moved.addresses = dict(addresses)
+        return moved
 
     def entry_of(self, kernel: str) -> int:
         """The address of a C++ kernel that is linked in."""
@@ -85,8 +92,9 @@ class CoreCode:
 
     @cached_property
     def _with_jumps(self) -> bytes:
-        code = bytearray(b"".join(routine.code for routine in self.routines.values()))
+        code = bytearray(max(self.addresses[name] + routine.size for name, routine in self.routines.items()))
         for name, routine in self.routines.items():
+            code[self.addresses[name] : self.addresses[name] + routine.size] = routine.code
             for relocation in routine.relocations:
                 if self._is_in_the_code(relocation.symbol):
                     relocation.apply(code, self.addresses[name], self._address_of(relocation.symbol, name))
@@ -138,6 +146,15 @@ class CoreCode:
             yield from (f"{label}:" for label in labels.get(bundle.address, ()))
             texts = [each.text(jumps.get((bundle.address, each.opcode.slot))) for each in bundle.instructions]
             yield f"    {'; '.join(texts) or 'nop'}"
+
+
+@cache
+def jump_to(address: int, architecture: Architecture) -> bytes:
+    """One line of program memory: a jump, and its delay slots."""
+    isa = instruction_set(architecture)
+    jump = next(each for opcode in isa.families["j"] if (each := Instruction(opcode, (address,))).word() is not None)
+    bundles = [[jump], *[[]] * DELAY_SLOTS]
+    return b"".join(isa.encode(isa.filled(bundle, isa.sizes(bundle)[0])) for bundle in bundles)
 
 
 def compile_function(function: Function, generation: Generation, style: Style) -> Routine:

@@ -24,6 +24,13 @@ def confirm_parameters(graph: Graph, cores: Sequence[str]) -> Graph:
     return graph
 
 
+def confirm_ends(graph: Graph, cores: Sequence[str]) -> Graph:
+    """Have some cores send a receipt at the end of their body, so that the host knows when they have finished."""
+    for core in cores:
+        graph = _add_receipt(graph, core, _finishing)
+    return graph
+
+
 def count_launches(graph: Graph, core: str) -> Graph:
     """Have a core end each launch by sending the number of launches before it, which the image sets to 0.
 
@@ -36,6 +43,11 @@ def count_launches(graph: Graph, core: str) -> Graph:
 def _confirming(kernel: Kernel, loc: Loc) -> Kernel:
     kernel, send = _sending(kernel, Const(1, INT32), loc)
     return replace(kernel, body=(*send, *kernel.body))
+
+
+def _finishing(kernel: Kernel, loc: Loc) -> Kernel:
+    kernel, send = _sending(kernel, Const(1, INT32), loc)
+    return replace(kernel, body=(*kernel.body, *send))
 
 
 def _counting(kernel: Kernel, loc: Loc) -> Kernel:

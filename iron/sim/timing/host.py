@@ -21,11 +21,12 @@ from iron.sim.timing.parts import TimedPart, rolled
 _START_UP = Activity("start a task")
 _IDLE = Activity("wait for a push", busy=False)
 _WRITING = Activity("write a register")
+TAKING_A_TOKEN = Activity("take a token")
 _ACTIVITIES: Mapping[type, Activity] = {
     txn.BlockWrite: Activity("write descriptors"),
     txn.AddressPatch: Activity("patch an address"),
     txn.UpdateFromScratchpad: Activity("apply a parameter"),
-    txn.Sync: Activity("take a token"),
+    txn.Sync: TAKING_A_TOKEN,
 }
 
 

@@ -1,0 +1,144 @@
+"""From what a design has declared to a `Model`: its calls, and between them its own cores and FIFOs as steps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from iron.device.tiles import CORE, Device
+from iron.ir.affine import PARAMETER, Affine
+from iron.ir.diagnostics import DesignError, Loc
+from iron.ir.graph import HOST, CoreNode, Graph
+from iron.ir.kernel import Require
+from iron.ir.model import Model, Step, Steps, Value, whole_view
+from iron.ir.sequence import HostLoop, HostStmt, RuntimeSequence, Transfer, Wait, walk_host
+
+
+class Turn(NamedTuple):
+    """A point in a runtime sequence at which the array changes hands."""
+
+    position: int
+    """How many statements of the sequence come before it."""
+    called: Steps
+    """What runs there. At the edges of a `design.step()`, nothing does."""
+    loc: Loc
+
+
+def single_steps(graph: Graph) -> Model:
+    """An ordinary design as a model, in which each runtime sequence is one step."""
+    sequences = {each.name: Steps((_own_step(graph, each, each.loc),)) for each in graph.sequences}
+    return Model(_host_of(graph), sequences)
+
+
+def split_into_steps(graph: Graph, turns: Mapping[str, Sequence[Turn]]) -> Model:
+    """The statements between two turns are a step, with all the cores and links that their FIFOs lead to."""
+    groups = _connected_fifos(graph)
+    sequences = {each.name: _steps_of(graph, each, turns.get(each.name, ()), groups) for each in graph.sequences}
+    used = {fifo for each in graph.sequences for fifo in _fifos_of(graph, each.body, groups)}
+    for name, core in graph.cores.items():
+        if not any(end.fifo in used for end in graph.ends_of(name)):
+            hint = "fill or drain one of its FIFOs in a runtime sequence"
+            raise DesignError(f"core {name!r} is in no step, since no transfer leads to it", core.loc, hint=hint)
+    return Model(_host_of(graph), sequences)
+
+
+def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], groups: Mapping[str, set[str]]) -> Steps:
+    steps: list[Step] = []
+    requirements: list[Require] = []
+    start = 0
+    for turn in (*turns, Turn(len(sequence.body), Steps(()), sequence.loc)):
+        body = sequence.body[start : turn.position]
+        fifos = _fifos_of(graph, body, groups)
+        if fifos and (unfinished := fifos & _fifos_of(graph, sequence.body[turn.position :], groups)):
+            if not turn.called.steps:
+                continue  # The parts on both sides of this edge must share the array.
+            raise _spans_a_call(graph, body, unfinished, turn.loc)
+        if fifos:
+            own = replace(sequence, body=_without_earlier_waits(body, {each.id for each in _transfers(body)}))
+            loc = next(stmt.loc for stmt in walk_host(body) if isinstance(stmt, Transfer))
+            steps.append(_own_step(_subgraph(graph, fifos, own), own, loc))
+        else:
+            requirements += [stmt for stmt in body if isinstance(stmt, Require)]
+        steps += turn.called.steps
+        requirements += turn.called.requirements
+        start = turn.position
+    return Steps(tuple(steps), tuple(requirements))
+
+
+def _without_earlier_waits(body: Sequence[HostStmt], own: set[int]) -> tuple[HostStmt, ...]:
+    """The transfers of earlier steps are over."""
+    return tuple(
+        replace(stmt, body=_without_earlier_waits(stmt.body, own)) if isinstance(stmt, HostLoop) else stmt
+        for stmt in body
+        if not isinstance(stmt, Wait) or stmt.transfer in own
+    )
+
+
+def _own_step(graph: Graph, sequence: RuntimeSequence, loc: Loc) -> Step:
+    used = {number for transfer in _transfers(sequence.body) for number in transfer.tensors}
+    views = {number: whole_view(graph.tensors[number]) for number in sorted(used)}
+    values: dict[str, Value] = {name: Affine.of(PARAMETER + name) for name in graph.given_parameters}
+    return Step(graph, sequence.name, views, values, loc)
+
+
+def _transfers(body: Sequence[HostStmt]) -> Iterator[Transfer]:
+    return (stmt for stmt in walk_host(body) if isinstance(stmt, Transfer))
+
+
+def _connected_fifos(graph: Graph) -> dict[str, set[str]]:
+    """For each FIFO, all that cores and links join it to."""
+    groups = {name: {name} for name in graph.fifos}
+    for owner in (*graph.cores, *graph.links):
+        joined = set[str]().union(*(groups[end.fifo] for end in graph.ends_of(owner)))
+        groups.update(dict.fromkeys(joined, joined))
+    return groups
+
+
+def _fifos_of(graph: Graph, body: Sequence[HostStmt], groups: Mapping[str, set[str]]) -> set[str]:
+    placeholders = {transfer.placeholder for transfer in _transfers(body)}
+    return set[str]().union(*(groups[end.fifo] for end in graph.ends_of(HOST) if end.port in placeholders))
+
+
+def _subgraph(graph: Graph, fifos: set[str], sequence: RuntimeSequence) -> Graph:
+    ends = tuple(end for end in graph.ends if end.fifo in fifos)
+    owners = {end.owner for end in ends}
+    cores = {name: core for name, core in graph.cores.items() if name in owners}
+    for core in list(cores.values())[len(graph.device.tiles(CORE)) :]:
+        raise too_many_cores(core, graph.device)
+    return replace(
+        graph,
+        name=graph.name if len(cores) == len(graph.cores) else next(iter(cores), graph.name),
+        fifos={name: fifo for name, fifo in graph.fifos.items() if name in fifos},
+        cores=cores,
+        links={name: link for name, link in graph.links.items() if name in owners},
+        ends=ends,
+        depths={ring: depth for ring, depth in graph.depths.items() if ring[0] in owners},
+        sequences=(sequence,),
+    )
+
+
+def _host_of(graph: Graph) -> Graph:
+    parameters = graph.given_parameters
+    sequences = tuple(replace(sequence, body=()) for sequence in graph.sequences)
+    return replace(graph, parameters=parameters, fifos={}, cores={}, links={}, ends=(), depths={}, sequences=sequences)
+
+
+def too_many_cores(core: CoreNode, device: Device) -> DesignError:
+    """The error for the first core that has no tile left."""
+    return DesignError(
+        f"core {core.name!r} is one more than the {len(device.tiles(CORE))} that {device.name} has",
+        core.loc,
+        hint="use a wider device, do more work in each core, or have parts take turns with design.step()",
+    )
+
+
+def _spans_a_call(graph: Graph, body: Sequence[HostStmt], unfinished: set[str], call: Loc) -> DesignError:
+    fifos = {end.port: end.fifo for end in graph.ends_of(HOST)}
+    first = next(transfer for transfer in _transfers(body) if fifos[transfer.placeholder] in unfinished)
+    return DesignError(
+        f"this call needs the whole array, but the part that FIFO {fifos[first.placeholder]!r} belongs to "
+        "has transfers both before and after it",
+        call,
+        [(first.loc, "that part starts here")],
+        "move the call before or after all of those transfers, or make the part a design of its own, and call it",
+    )

@@ -1,0 +1,181 @@
+"""`design.call` against NumPy: from the control code on the simulator, and from the image."""
+
+import numpy as np
+import pytest
+from peer import derive, needs_aiecc
+from step_designs import first_rows, mapping
+
+import iron
+from iron import Design, ObjectFifo, Parameter, core, library, runtime_sequence
+
+I32 = np.int32
+X = np.arange(64, dtype=I32).reshape(4, 16) - 20
+
+
+def chain(device="npu1", layers=2):
+    doubling, adding = mapping(lambda x: x * 2, device=device), mapping(lambda x: x + 3, device=device)
+    with Design("chain", device=device) as design:
+        x, y = design.input("x", X.shape, I32), design.output("y", X.shape, I32)
+        for _ in range(layers):
+            x = design.call(adding, x=design.call(doubling, x=x)["y"])["y"]
+        design.call(doubling, x=x, y=y)
+    return design
+
+
+@pytest.mark.parametrize("backend", ["sim", "vliw"])
+def test_steps_run_in_order_in_every_launch(generation, backend):
+    with iron.compile(chain(generation.name)).load(backend) as session:
+        for x in (X, X[::-1], X + 1):
+            assert np.array_equal(session.run(x=x)["y"], ((x * 2 + 3) * 2 + 3) * 2)
+
+
+def test_the_image_and_the_control_code_replay(generation):
+    program = iron.compile(chain(generation.name))
+    buffers = program.arguments.pack({"x": X})
+    iron.sim.replay(program.xclbin, program.control_code, buffers)
+    assert np.array_equal(program.arguments.views(buffers)["y"], X * 8 + 18)
+
+
+@needs_aiecc
+def test_what_aiecc_makes_of_the_mlir_gives_the_same_result(tmp_path):
+    program = iron.compile(chain())
+    code, configuration = derive(program.mlir, tmp_path)
+    buffers = program.arguments.pack({"x": X})
+    iron.sim.replay(configuration, code, buffers)
+    assert np.array_equal(program.arguments.views(buffers)["y"], X * 8 + 18)
+
+
+def test_temporaries_that_are_not_alive_together_share_memory():
+    few, many = (iron.compile(chain(layers=layers)).arguments.sizes for layers in (2, 20))
+    assert few == many
+
+
+def test_equal_designs_are_compiled_once_wherever_they_were_built():
+    with Design("layers", device="npu1") as design:
+        x = design.input("x", X.shape, I32)
+        for _ in range(3):
+            x = design.call(mapping(lambda x: x * 2), x=x)["y"]
+        design.call(mapping(lambda x: x * 3), x=x, y=design.output("y", X.shape, I32))
+    program = iron.compile(design)
+    assert "map: 3 steps" in program.report and "map#2: 1 steps" in program.report
+    assert np.array_equal(program.run(x=X)["y"], X * 24)
+
+
+def test_tensors_are_bound_to_strided_views():
+    with Design("views", device="npu1") as design:
+        x, y = design.input("x", (16, 8), I32), design.output("y", (8, 32), I32)
+        design.call(mapping(lambda x: -x), x=x.T[2:6], y=y[::2, 8:24])
+        design.call(mapping(lambda x: x + 1), x=x[0:2].reshape(16).broadcast_to((4, 16)), y=y[::-2, :16])
+    x, expected = np.arange(128, dtype=I32).reshape(16, 8), np.zeros((8, 32), I32)
+    expected[::2, 8:24], expected[::-2, :16] = -x.T[2:6], x[0:2].reshape(16) + 1
+    assert np.array_equal(iron.compile(design).run(x=x)["y"], expected)
+
+
+def test_parameters_take_numbers_and_expressions_or_pass_through():
+    with Design("parameters", device="npu1") as design:
+        x, y = design.input("x", (8, 16), I32), design.output("y", (2, 4, 16), I32)
+        n = Parameter("n", np.int8, bounds=(-2, 5))
+        design.call(first_rows(), x=x, y=y[0], rows=(n + 4) // 3 + 1, start=(n + 2) % 5, gain=n)
+        part = design.call(first_rows(), x=x, rows=2, start=1)["y"]
+        design.call(mapping(lambda x: x + 1), x=part, y=y[1])
+    program, x = iron.compile(design), np.arange(128, dtype=I32).reshape(8, 16)
+    for n in (5, -2, 1):
+        rows, start, expected = (n + 4) // 3 + 1, (n + 2) % 5, np.zeros((2, 4, 16), I32)
+        expected[0, :rows], expected[1, :2] = x[start : start + rows] * n, x[1:3] * 7
+        expected[1] += 1
+        assert np.array_equal(program.run(x=x, n=n, gain=7)["y"], expected)
+
+
+def test_sequences_share_constants_and_scratch_and_a_new_position_is_only_patched():
+    with Design("cache", device="npu1") as design:
+        cache, ones = design.scratch("cache", (8, 4, 16), I32), design.constant("start", X)
+        position = Parameter("position", I32, bounds=(1, 7))
+        with runtime_sequence("prefill"):
+            design.call(mapping(lambda x: x + 1), x=ones, y=cache[0])
+        with runtime_sequence("decode"):
+            new = design.call(mapping(lambda x: x * 2), x=cache[position - 1])["y"]
+            design.call(mapping(lambda x: x + 1), x=new, y=cache[position])
+            design.call(mapping(lambda x: x * 2), x=cache[position], y=design.output("y", X.shape, I32))
+    program, state = iron.compile(design), X + 1
+    assert program.sequence("prefill").run() == {}
+    for position in range(1, 5):
+        state = state * 2 + 1
+        assert np.array_equal(program.sequence("decode").run(position=position)["y"], state * 2)
+        program.session().inject_state_loss()
+    assert program.sequence("decode").derive.cache_info().misses == 1
+
+
+def test_a_step_gathers_by_a_part_of_the_models_input():
+    with Design("look up", device="npu1") as look_up:
+        table, ids = look_up.input("table", (10, 16), I32), look_up.input("ids", (4,), np.uint8)
+        library.Stream.load(table[ids], (16,)).map(lambda x: x + 1).store(look_up.output("y", (4, 16), I32))
+    table = np.arange(320, dtype=I32).reshape(10, 32)
+    with Design("embedding", device="npu1") as design:
+        ids, weights = design.input("ids", (3, 4), np.uint8), design.constant("table", table)
+        rows = design.call(look_up, table=weights[:, 16:], ids=ids.reshape(-1)[3:11:2])["y"]
+        design.call(mapping(lambda x: -x), x=rows, y=design.output("y", (4, 16), I32))
+    ids = np.array([[9, 1, 2, 3], [4, 9, 6, 0], [8, 7, 0, 200]], np.uint8)
+    assert np.array_equal(iron.compile(design).run(ids=ids)["y"], -(table[[3, 9, 0, 7], 16:] + 1))
+
+
+def test_a_model_can_be_called_and_brings_its_constants():
+    with Design("inner", device="npu1") as inner:
+        y = inner.output("y", (2, 4, 16), I32)
+        inner.call(chain(layers=1), x=inner.input("x", X.shape, I32), y=y[0])
+        inner.call(mapping(lambda x: -x), x=inner.constant("c", X), y=y[1])
+    with Design("outer", device="npu1") as design:
+        first = design.call(inner, x=design.input("x", X.shape, I32))["y"]
+        design.call(inner, x=first[1], y=design.output("y", (4, 2, 16), I32).transpose(1, 0, 2))
+    y = iron.compile(design).run(x=X)["y"]
+    assert np.array_equal(y[:, 0], -X * 4 + 6) and np.array_equal(y[:, 1], -X)
+
+
+def test_a_designs_own_cores_take_turns_with_its_calls():
+    with Design("mixed", device="npu1") as design:
+        middle = design.scratch("middle", X.shape, I32)
+        doubled = design.call(mapping(lambda x: x * 2), x=design.input("x", X.shape, I32))["y"]
+        library.Stream.load(doubled, (16,)).map(lambda x: x - 5).store(middle)
+        design.call(mapping(lambda x: x * 2), x=middle, y=design.output("y", X.shape, I32))
+    assert np.array_equal(iron.compile(design).run(x=X)["y"], X * 4 - 10)
+
+
+def test_parts_that_each_want_the_whole_array_take_it_in_turn():
+    with Design("two maps", device="npu1_1col") as design:
+        x, middle = design.input("x", (64, 16), I32), design.scratch("middle", (64, 16), I32)
+        library.map_rows(lambda x: x * 3, [x], middle)
+        library.map_rows(lambda x, row: x + row, [middle, x[0]], design.output("y", (64, 16), I32))
+    x = np.arange(1024, dtype=I32).reshape(64, 16)
+    assert np.array_equal(iron.compile(design).run(x=x)["y"], x * 3 + x[0])
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_a_step_ends_only_when_its_streams_are_empty(seed):
+    """One core's output does not need its last inputs, and another has no input at all."""
+    with Design("hasty", device="npu1") as hasty:
+        xs, ys, zs = (ObjectFifo(name, (16,), I32) for name in ("xs", "ys", "zs"))
+
+        @core
+        def first_only():
+            with xs.consume() as a, ys.produce() as b:
+                b[:] = a
+            for _ in iron.range(3):
+                with xs.consume():
+                    pass
+
+        @core
+        def sevens():
+            with zs.produce() as c:
+                c[:] = 7
+
+        with runtime_sequence():
+            y = hasty.output("y", (2, 16), I32)
+            xs.fill(hasty.input("x", X.shape, I32))
+            ys.drain(y[0])
+            zs.drain(y[1])
+    with Design("model", device="npu1") as design:
+        x, y = design.input("x", X.shape, I32), design.output("y", (2, 2, 16), I32)
+        design.call(hasty, x=x, y=y[0])
+        design.call(hasty, x=design.call(mapping(lambda x: x + 1), x=x)["y"], y=y[1])
+    with iron.compile(design).load(seed=seed) as session:
+        for _ in range(2):
+            assert np.array_equal(session.run(x=X)["y"], [[X[0], [7] * 16], [X[0] + 1, [7] * 16]])

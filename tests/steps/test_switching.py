@@ -1,0 +1,76 @@
+"""What a switch writes, and that any designs can follow one another."""
+
+import os
+
+import numpy as np
+import pytest
+from step_designs import mapping, random_model
+
+import iron
+from iron import Design
+from iron.device.tiles import PROGRAM_BYTES
+
+I32 = np.int32
+X = np.arange(64, dtype=I32).reshape(4, 16)
+SEEDS = range(int(os.environ.get("IRON_MODEL_SEEDS", "3")))
+
+
+def in_turn(*designs):
+    with Design("in turn", device="npu1") as model:
+        x = model.input("x", X.shape, I32)
+        for design in designs[:-1]:
+            x = model.call(design, x=x)["y"]
+        model.call(designs[-1], x=x, y=model.output("y", X.shape, I32))
+    return iron.compile(model)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_designs_follow_one_another_in_any_order_of_launches(seed):
+    model, launches = random_model(
+        seed, ["npu1_2col", "npu2_3col", "npu1", "npu2_1col"][seed % 4], storage=seed % 3 == 2
+    )
+    with iron.compile(model).load("vliw" if seed % 5 == 1 else "sim", seed=seed if seed % 2 else None) as session:
+        for sequence in ("second", "first", "first", "second", "second"):
+            inputs, expected = launches[sequence]
+            outputs = session.launch(sequence, inputs)
+            assert all(np.array_equal(outputs[name], array) for name, array in expected.items())
+
+
+def test_a_design_that_runs_again_needs_no_switch():
+    doubling = mapping(lambda x: x * 2)
+    assert [step.switch_seconds for step in in_turn(doubling, doubling, doubling).profile().steps[:1]] == [0]
+
+
+def test_designs_on_tiles_of_their_own_keep_running():
+    left, right = mapping(lambda x: x * 2, tile=(0, 2)), mapping(lambda x: x + 1, tile=(3, 2))
+    program = in_turn(left, right, left, right)
+    assert program.report.count("no switch") == 4
+    assert np.array_equal(program.run(x=X)["y"], X * 4 + 3)
+
+
+def test_programs_that_fit_together_are_never_written_again():
+    designs = [mapping(lambda x, n=n: x * n + 1, tile=(0, 2)) for n in (3, 5, 7)]
+    steps = in_turn(*designs, *designs).profile().steps
+    assert {step.program_bytes for step in steps} == {16}
+
+
+def test_programs_that_do_not_fit_together_are_reloaded():
+    def long(salt):
+        def function(x):
+            y = iron.local(x.shape, I32, x)
+            for n in range(320):
+                y[n % 16] = y[(n + salt) % 16] + n * salt
+            return y
+
+        return mapping(function, tile=(0, 2))
+
+    designs, expected = [long(salt) for salt in (3, 5, 7, 9)], X.copy()
+    for salt in (3, 5, 7, 9):
+        for n in range(320):
+            expected[:, n % 16] = expected[:, (n + salt) % 16] + n * salt
+    program = in_turn(*designs)
+    sizes = [core.code.size for part in program.model.setups for core in part.lowered.cores.values()]
+    written = sum(step.program_bytes for step in program.profile().steps)
+    assert sum(sizes) > PROGRAM_BYTES and sum(sizes) - PROGRAM_BYTES < written < sum(sizes)
+    for _ in range(2):
+        assert np.array_equal(program.run(x=X, backend="vliw")["y"], expected)
