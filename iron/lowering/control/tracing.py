@@ -19,6 +19,9 @@ from iron.lowering.control.operations import address_patch, reporting_tokens
 
 Commented = tuple[txn.Op, str | None]
 
+_WHOLE_CONTROLLER_ID = 0xFF00
+"""Here aiecc writes all eight bits of the field, where for a drain it writes the five that an id has."""
+
 
 def traced(program: ControlProgram, design: PhysicalDesign, plan: TracePlan) -> ControlProgram:
     """The same launch, between the start and the stop of the trace."""
@@ -95,7 +98,7 @@ def _collect(design: PhysicalDesign, collector: Collector) -> Iterator[Commented
     yield txn.BlockWrite(descriptor, tuple(words)), None
     register, tensor = descriptor + BD[SHIM]["address"].word * WORD, len(graph.tensors) - 1
     yield address_patch(graph.arguments, register, tensor, collector.offset, 0, graph.loc), repr(TRACE)
-    yield reporting_tokens(collector.channel), None
+    yield replace(reporting_tokens(collector.channel), mask=_WHOLE_CONTROLLER_ID), None
     task = registers.QUEUE.word(token=1, bd=TRACE_DESCRIPTOR)
     yield txn.Write(register_address(tile, "s2mm_queue", number), task), "collect the trace"
 
