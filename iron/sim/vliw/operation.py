@@ -160,6 +160,10 @@ class Operation:
             memory.check_written(stage, address, data)
         return data
 
+    def load_when_known(self, address: Lanes, nbytes: int) -> Lanes:
+        """Like `load`, for an address that is only known late. It may read ahead, and takes no bank's time."""
+        return memory.read(address.stage, address, nbytes, strict=False)
+
     def store(self, address: Lanes, data: Lanes, *, aligned: bool = True, counts: bool = True) -> None:
         stage = self.module.at(Moment(self.opcode.timing.memory_cycles[1], Phase.WRITE))
         if aligned and self._strict:

@@ -44,6 +44,49 @@ def test_a_sparse_product_is_that_of_the_whole_matrices(text, mode, types, shape
     assert product(text, result, result_type, r0=word(*mode), **factors).tolist() == (a @ b).ravel().tolist()
 
 
+def popping(width):
+    """What aie_api's sparse stream does to get its first vector into qx1."""
+    lines = [f"vldb.sparse.{action}.{width} [p0]" for action in ("reset", "fill", "fill", "fill")]
+    return [*lines, f"vldb.sparse.pop.{width} qwl1, [p0]", f"vldb.sparse.pop.{width} qwh1, [p0]", *gap(8)]
+
+
+def test_sparse_loads_read_the_example_of_aie_api():
+    memory = np.zeros(64, np.uint8)
+    memory[:24] = [3, 0, 16, 0, 0, 0, 0, 0, 1, 2, 3, 0, 17, 1, 0, 0, 0, 0, 0, 128, 4, 5, 6, 7]
+    core = run(popping(8), memory)
+    kept = np.frombuffer(core.bytes_of("x1"), np.uint8)
+    assert {int(at): int(kept[at]) for at in np.flatnonzero(kept)} == {0: 1, 1: 2, 10: 3, 32: 4, 34: 5, 36: 6, 63: 7}
+    assert bytes(core.bytes_of("q1")) == memory[:8].tobytes() + memory[12:20].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "result_type", "shape", "transposition"),
+    [((ACC32, 1, 5), "i1", "i4", (4, 16, 8), 35), ((ACC64, 3, 5), "i2", "i8", (2, 8, 8), 28)],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sparse_matrix_in_memory_is_multiplied_as_aie_api_does_it(
+    mode, dtype, result_type, shape, transposition, seed
+):
+    rng, (rows, inner, columns) = np.random.default_rng(seed), shape
+    keeps = rng.permuted(np.tile([True, True, False, False], (columns, inner // 4, 1)), axis=2).reshape(columns, -1)
+    keeps &= rng.random(keeps.shape) < 0.8
+    a, b = rng.integers(-100, 100, (rows, inner)), np.where(keeps, rng.integers(-100, 100, keeps.shape), 0)
+    records = b""
+    for half, kept in zip(np.split(b.astype(dtype), 2), np.split(keeps, 2), strict=True):
+        records += np.packbits(kept.repeat(half.itemsize), bitorder="little").tobytes() + half[kept].tobytes()
+        records += bytes(-len(records) % 4)
+    lines = [
+        *popping(8 * np.dtype(dtype).itemsize),
+        "vshuffle x1, x1, x1, r1",
+        *gap(3),
+        "vmul cm0, x4, qx1, r0",
+        *gap(7),
+    ]
+    memory, left = np.frombuffer(records.ljust(128, b"\0"), np.uint8).copy(), a.astype(dtype).tobytes().ljust(64, b"\0")
+    core = run(lines, memory, r0=word(*mode), r1=transposition, x4=left)
+    assert np.frombuffer(core.bytes_of("cm0"), result_type).tolist() == (a @ b.T).ravel().tolist()
+
+
 @pytest.mark.parametrize(("mode", "left_type", "terms"), [((ACC64, 3, 4), "i2", 2), ((ACC64, 0, 1), "i4", 1)])
 @pytest.mark.parametrize(("mask", "conjugated"), [(0x0A, ""), (0xA0, "a"), (0x50, "b"), (0xFA, "ab")])
 def test_the_mask_conjugates_complex_factors(mode, left_type, terms, mask, conjugated):

@@ -62,6 +62,14 @@ def test_a_block_in_memory_starts_with_its_exponent_and_a_step_follows_the_pop()
     assert bytes(core.bytes_of("x1")) == data[100:164].tobytes()
 
 
+@pytest.mark.parametrize("step", [8, 16, 32])
+def test_a_window_slides_as_aie_api_moves_it(step):
+    data = np.arange(256, dtype=np.uint8)
+    lines = [line for n in range(3) for line in (f"vldb.popx.512 x{n}, [p0, lf0, r24]", "padda [p0], m0")]
+    core = run_aie2p(lines, data, m0=step - 64 + (1 << 20), r24=0, r30=(step // 16) << 6 | 63)
+    assert [bytes(core.bytes_of(f"x{n}")) for n in range(3)] == [data[n * step :][:64].tobytes() for n in range(3)]
+
+
 def test_scalar_functions_and_their_fixed_point_forms():
     lines = ["inv r2, r8", "sqrt r3, r8", "invsqrt r4, r8", "sqrt r5.flt2fx, s3, r9.fx2flt, s2"]
     core = run_aie2p([*lines, *WAIT, "mov r6, r9.fx2flt, s2"], r8=float_bits(6.25), r9=100, s2=4, s3=8)

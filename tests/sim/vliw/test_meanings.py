@@ -18,7 +18,7 @@ from iron.sim.vliw.operation import Operation
 
 both = pytest.mark.parametrize("architecture", ["aie2", "aie2p"])
 WORDS = st.integers(-(2**31), 2**31 - 1) | st.sampled_from([0, 1, -1, 2**31 - 1, -(2**31)])
-WITHOUT_A_SOURCE = ("vldb.compr", "vldb.sparse", "pop.640", "pop.704", "fillx", "popx")
+WITHOUT_A_SOURCE = ("vldb.compr", "pop.640", "pop.704")
 
 
 def unsigned(word):

@@ -36,14 +36,14 @@ _FILES = {
     "status": RegisterFile(32, {1: STATUS}),
     "vector": RegisterFile(256, {1: W, 2: X}),
     "accumulator": RegisterFile(256, {1: AM, 2: BM, 4: CM}),
-    "q": RegisterFile(128, {1: Q}),
+    "q": RegisterFile(64, {1: [f"q{half}{n}" for n in range(4) for half in "lh"], 2: Q}),
 }
 
 _WALKS_2D = {f"d{n}": (M[n], DN[n], DJ[n], DC[n]) for n in range(8)}
 _WALKS_3D = {f"d{n}_3d": (f"d{n}", f"d{n + 4}") for n in range(4)}
 _WIDE = {f"y{n}": (X[2 * n], X[2 * n + 1]) for n in range(2, 6)}
 _SPARSE = {f"qx{n}": (X[n], Q[n]) for n in range(4)}
-_SPARSE_HALVES = {f"qw{half}{n}": (f"w{half}{n}", Q[n]) for n in range(4) for half in "hl"}
+_SPARSE_HALVES = {f"qw{half}{n}": (f"w{half}{n}", f"q{half}{n}") for n in range(4) for half in "hl"}
 
 _BY_BANK = {f"w{half}{n}": 16 * high + 8 * (n % 2) + n // 2 for n in range(12) for high, half in enumerate("lh")}
 """The mv slot numbers the halves of vectors by (half, odd or even register, register / 2)."""

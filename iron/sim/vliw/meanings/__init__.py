@@ -14,6 +14,7 @@ from iron.sim.vliw.meanings import (
     products,
     scalars,
     shuffles,
+    sparse_loads,
     vectors,
 )
 from iron.sim.vliw.meanings.table import trace
@@ -28,6 +29,7 @@ __all__ = [
     "products",
     "scalars",
     "shuffles",
+    "sparse_loads",
     "trace",
     "vectors",
 ]

@@ -3,6 +3,9 @@
 Only what a program sees of them is modelled. The pointer is the address of the next byte that the program takes or
 gives, as aie_api's streams assume, and the data moves straight between there and the register. So a FIFO's own
 register is left alone, and a missing fill or flush goes unnoticed. The count changes as the University of Jena saw it.
+
+The forms with an x serve a window that slides: they take its older bytes from the load before, and so save an access.
+Wherever that gives a defined result, it is the bytes at the pointer.
 """
 
 import numpy as np
@@ -29,12 +32,12 @@ def _advance(op: Operation, nbytes: int, count: Lanes) -> None:
     op.write("v", op.constant(0) if op.has("i") else count)
 
 
-@meaning(r"vld[ab]\.fill\.512", by_hand=True)
+@meaning(r"vld[ab]\.fillx?\.512", by_hand=True)
 def fill(op: Operation) -> None:
     op.write("v", op.read("v") + _LINE)
 
 
-@meaning(r"vld[ab]\.pop\.(?P<bits>512|544|576)", by_hand=True)
+@meaning(r"vld[ab]\.popx?\.(?P<bits>512|544|576)", by_hand=True)
 def pop(op: Operation, *, bits: str) -> None:
     address, nbytes = op.read("w"), int(bits) // 8
     lines = [op.load(line, _LINE, aligned=False, counts=n == 0) for n, line in enumerate(_lines(address, nbytes))]
