@@ -13,7 +13,7 @@ from operator import add
 import numpy as np
 
 from iron.sim.vliw.meanings.table import meaning
-from iron.sim.vliw.native.lanes import Lanes, concatenate, where
+from iron.sim.vliw.native.lanes import concatenate, where
 from iron.sim.vliw.operation import Operation
 
 _LINE = 32
