@@ -127,6 +127,8 @@ class CoreNode(Struct, frozen=True):
     tile: Coord | None = None
     stack: int | None = None
     loops: bool | None = None
+    relays_for: str | None = None
+    """For one that the compiler added: the core to which it lends its DMA channels."""
 
 
 class Link(Struct, frozen=True):

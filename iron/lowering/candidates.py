@@ -13,12 +13,14 @@ from iron.ir.connection import shareable_fifos
 from iron.ir.diagnostics import FitError, listed
 from iron.ir.graph import Graph
 from iron.lowering.checking import carry_over, prove_live, rebalance, with_links
+from iron.lowering.control.waits import unconfirmed_cores
 from iron.lowering.effort import STEPS, Effort
 from iron.lowering.graph import patterns
 from iron.lowering.graph.buffering import single_buffered
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.multiplexing import Eligible, Members, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.precision import settle_precision
+from iron.lowering.graph.relays import add_relays
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Form, Live, Prepared
 
@@ -28,6 +30,10 @@ _STEPS_PER_END = 4
 
 
 class Candidate(NamedTuple):
+    long_orders: bool
+    """A core's channel may be shared in a period that takes most of the core's descriptors."""
+    relays: bool
+    """Where a core still lacks channels, idle cores beside it lend theirs."""
     multiplex: bool
     """Where FIFOs cannot share a channel, one FIFO carries several and the core copies them out."""
     tiled: bool
@@ -42,9 +48,10 @@ class Candidate(NamedTuple):
     """FIFOs between two cores are counted on to need no DMA channel."""
 
 
+_REMEDIES = ((True, False, False), (True, False, True), (True, True, True), (False, True, True))
 CANDIDATES = tuple(
-    Candidate(multiplex, tiled, double_buffered, separations, own_order, shared_memory)
-    for multiplex in (False, True)
+    Candidate(long_orders, relays, multiplex, tiled, double_buffered, separations, own_order, shared_memory)
+    for long_orders, relays, multiplex in _REMEDIES
     for tiled in (True, False)
     for double_buffered in (True, False)
     for separations in range(5)
@@ -67,7 +74,7 @@ def forms(prepared: Prepared, optimize: bool, effort: Effort) -> Iterator[tuple[
         elif (structure := _structure(shared.graph)) not in seen:
             seen.append(structure)
             effort.spend(_STEPS_PER_END * len(shared.graph.ends))
-            yield candidate, _prove(shared, prepared.proof)
+            yield candidate, prove(shared, prepared.proof)
         if effort.exhausted:
             return
 
@@ -92,7 +99,9 @@ class _Sharer:
             candidate = self._simplest(candidate)
         if candidate in self.done:
             return self.done[candidate]
-        if candidate.separations:
+        if candidate.relays:
+            sharing = self._relay(candidate)
+        elif candidate.separations:
             sharing = self._separate(candidate)
         elif candidate.multiplex:
             sharing = self._multiplex(candidate)
@@ -120,7 +129,7 @@ class _Sharer:
         graph = design.graph if candidate.double_buffered else single_buffered(design.graph)
         graph = settle_precision(choose_layouts(graph, for_fifos=candidate.tiled))
         laid_out = with_links(design, patterns.convert_layouts(graph))
-        strategy = Strategy(candidate.shared_memory, candidate.own_order, apart)
+        strategy = Strategy(candidate.shared_memory, candidate.own_order, apart, candidate.long_orders)
         shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
         return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))
 
@@ -151,6 +160,17 @@ class _Sharer:
             sharing = self._share(rebalance(graph, self.optimize), candidate, apart=frozenset())
         return sharing
 
+    def _relay(self, candidate: Candidate) -> _Sharing:
+        """Add relays, until every core has channels enough or none is idle."""
+        sharing = self.share(candidate._replace(relays=False))
+        while isinstance(sharing.outcome, Shortage) and not self.effort.exhausted:
+            graph = add_relays(sharing.design.graph, sharing.design.launches, sharing.outcome.crowds)
+            if graph is None:
+                break
+            self.effort.spend(_STEPS_PER_END * len(graph.ends))
+            sharing = self._share(rebalance(graph, self.optimize), candidate, sharing.apart)
+        return sharing
+
     @cached_property
     def _eligible(self) -> dict[str, Eligible]:
         dependences = [dependence for live in self.proof.launches for dependence in live.dependences]
@@ -175,16 +195,18 @@ def _structure(graph: Graph) -> object:
     return graph.fifos, graph.ends, graph.depths, graph.bundles
 
 
-def _prove(design: Balanced, proof: Live) -> Form | FitError:
+def prove(design: Balanced, proof: Live) -> Form | FitError:
     """Added links only add room, so the first proof still holds. Sharing a channel adds waits, and needs a new one."""
     graph = design.graph
     if _structure(graph) == _structure(proof.graph):
         return Form(graph, proof.launches)
-    same_launches = graph.sequences is proof.graph.sequences
+    same_launches = graph.sequences is proof.graph.sequences and graph.cores.keys() == proof.graph.cores.keys()
     if same_launches and not graph.bundles and graph.depths.items() >= proof.graph.depths.items():
         return Form(graph, carry_over(proof.launches, graph))
     live = prove_live(design, may_grow=True)
     if isinstance(live, Live):
+        if late := [graph.cores[name] for launch in live.launches for name in unconfirmed_cores(launch)]:
+            return FitError(f"no output shows that core {late[0].name!r} has read its parameters", late[0].loc)
         return Form(live.graph, live.launches)
     shared = dict.fromkeys(graph.fifos[name].origin for bundle in graph.bundles for name in bundle.order)
     return FitError(

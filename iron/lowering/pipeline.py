@@ -14,8 +14,8 @@ from iron.ir.diagnostics import DesignError, FitError
 from iron.ir.graph import Graph
 from iron.ir.kernel import externals
 from iron.ir.physical import PhysicalDesign
-from iron.lowering.candidates import forms
-from iron.lowering.checking import check_design, rebalance
+from iron.lowering.candidates import forms, prove
+from iron.lowering.checking import check_design, rebalance, with_links
 from iron.lowering.control.flows import default_flow
 from iron.lowering.control.operations import control_program
 from iron.lowering.control.tasks import plan_tasks
@@ -28,6 +28,7 @@ from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.tracing import add_trace
 from iron.lowering.fit.wiring import place_and_wire
 from iron.lowering.graph.formulas import name_formulas
+from iron.lowering.graph.lanes import part_alternating_transfers, part_shared_channels
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.graph.state import OnChipState, find_state, marked_graphs
 from iron.lowering.preparing import prepare
@@ -49,6 +50,11 @@ class Options(Struct, frozen=True):
     style: Style = Style()
     trace: int = 0
     """The bytes of the hardware trace's buffer, if there is to be one."""
+
+    @property
+    def wants_lanes(self) -> bool:
+        """Repeated chains alternate tensors by themselves."""
+        return self.optimize and not self.repeat_chains
 
 
 class Lowered(Struct, frozen=True):
@@ -86,8 +92,17 @@ class Lowered(Struct, frozen=True):
 
 
 def lower(graph: Graph, options: Options) -> Lowered:
-    """Check a design and put it on the array, in the first of its forms that fits, with a mark if it keeps state."""
-    balanced = check_design(name_formulas(graph), options.optimize)
+    """Check a design and put it on the array, with lanes for tensors that alternate if there is room for them."""
+    graph = name_formulas(graph)
+    if options.wants_lanes and (with_lanes := part_alternating_transfers(graph)) is not graph:
+        with suppress(DesignError):
+            return _lower_graph(with_lanes, options)
+    return _lower_graph(graph, options)
+
+
+def _lower_graph(graph: Graph, options: Options) -> Lowered:
+    """In the first of its forms that fits, and with a mark if it keeps state."""
+    balanced = check_design(graph, options.optimize)
     options = _settled(options, balanced.graph)
     state = find_state(balanced.graph, options.loop_cores)
     if state is None:
@@ -131,11 +146,21 @@ def _first_fit(prepared: Prepared, options: Options) -> Fitted:
         elif isinstance(fitted := _fit(form, options, effort.share(_SHARE_OF_A_FORM)), FitError):
             misfit = fitted
         else:
-            return fitted
-        # After a separation, the error would be about pairs of FIFOs that were never the first choice.
-        if not candidate.separations:
+            return _with_host_lanes(fitted, prepared, options)
+        # Otherwise the error would be about pairs of FIFOs that were never the first choice, or about added cores.
+        if not (candidate.separations or candidate.relays):
             misfits.append(misfit)
     raise misfits[-1]
+
+
+def _with_host_lanes(fitted: Fitted, prepared: Prepared, options: Options) -> Fitted:
+    """The same form with a host channel for each FIFO that takes many turns on one, if that fits too."""
+    graph, launches = fitted.form.graph, tuple(live.launch for live in fitted.form.launches)
+    if not options.wants_lanes or (parted := part_shared_channels(graph, launches)) is graph:
+        return fitted
+    form = prove(with_links(Balanced(graph, launches), parted), prepared.proof)
+    better = form if isinstance(form, FitError) else _fit(form, options, Effort().share(_SHARE_OF_A_FORM))
+    return fitted if isinstance(better, FitError) else better
 
 
 def _fit(form: Form, options: Options, effort: Effort) -> Fitted | FitError:

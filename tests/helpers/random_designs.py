@@ -2,7 +2,8 @@
 
 `random_design(seed)` is legal, though it may not fit its device. With `pinned=True` every depth is fixed at
 random, so some deadlock; `mutation` then breaks a count, a depth or an order on purpose. With `storage=True`
-links also send views, regroup objects, split and join the last axis, and hold constants.
+links also send views, regroup objects, split and join the last axis, and hold constants. With `launches=True` the host
+also gathers, scatters, alternates tensors and moves by a parameter, and cores take FIFOs at unrelated rates.
 """
 
 import random
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import iron
-from iron import Design, ObjectFifo, core, runtime_sequence
+from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
 
 DEVICES = ("npu1", "npu2", "npu1_1col", "npu1_2col", "npu2_1col", "npu2_3col")
 MUTATIONS = ("count", "depth", "order")
@@ -32,27 +33,31 @@ class Case:
     expected: dict = field(default_factory=dict)
 
 
-def random_design(seed, device=None, *, cores=True, pinned=False, mutation=None, storage=False):
-    return _Builder(seed, device, cores, pinned, mutation, storage).case
+def random_design(seed, device=None, *, cores=True, pinned=False, mutation=None, storage=False, launches=False):
+    return _Builder(seed, device, cores, pinned, mutation, storage, launches).case
 
 
 class _Builder:
-    def __init__(self, seed, device, cores, pinned, mutation, storage):
+    def __init__(self, seed, device, cores, pinned, mutation, storage, launches):
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.chance = random.Random(~seed)
-        self.pinned, self.mutation = pinned, mutation
+        self.pinned, self.mutation, self.launches = pinned, mutation, launches
         self.dtype = rng.choice([np.int8, np.int16, np.int32])
-        self.streams, self.transfers = [], []
+        self.streams, self.transfers, self.sources = [], [], 0
         with Design(f"random {seed}", device=device or rng.choice(DEVICES)) as design:
             self.design, self.case = design, Case(design)
             columns = design.target.columns
             self.cores_left, self.count = 4 * columns if cores else 0, rng.choice([2, 4, 6, 12])
+            if launches and rng.random() < 0.15:
+                self.count = rng.choice([34, 70])
             for _ in range(rng.randint(1, min(5, 2 + columns))):
                 self.source()
             steps = [self.forward, self.split, self.join] + [self.combine] * 4 * cores + [self.window] * cores
             if storage:
                 steps += [self.transpose_halves, self.regroup, self.regroup, self.swap_columns, self.constant]
+            if launches and cores:
+                steps += [self.scale]
             for _ in range(rng.randint(1, 2 + min(10, 2 * columns))):
                 rng.choice(steps)()
             for stream in self.streams:
@@ -109,20 +114,60 @@ class _Builder:
 
         return array, move
 
-    def source(self):
-        values = self.data.integers(-100, 100, (self.count, 4, 8)).astype(self.dtype)
-        fifo, name = self.fifo((4, 8)), f"in{len(self.case.inputs)}"
-        self.case.inputs[name], move = self.host_view(name, values, self.design.input)
-        self.transfers.append(lambda: move(fifo.fill))
+    def indexed_view(self, name, values, declare, arrays):
+        """The objects lie scattered over a larger tensor, and an input says where."""
+        places = self.data.permutation(len(values) + 3)[: len(values)].astype(np.int16)
+        arrays[name] = np.zeros((len(values) + 3, *values.shape[1:]), self.dtype)
+        arrays[name][places], self.case.inputs[f"{name}_ids"] = values, places
+        tensor = declare(name, arrays[name].shape, self.dtype)
+        ids = self.design.input(f"{name}_ids", places.shape, np.int16)
+        return lambda verb: verb(tensor[ids])
+
+    def shifted_view(self, name, values, declare, arrays):
+        """The objects start where a parameter says, by way of a remainder or not."""
+        wraps, start = self.rng.random() < 0.5, self.rng.randrange(3)
+        arrays[name] = np.pad(values, ((start, 2 - start), (0, 0), (0, 0)))
+        self.case.inputs[f"{name}_start"] = start + 30 if wraps else start
+        tensor = declare(name, arrays[name].shape, self.dtype)
+        parameter = Parameter(f"{name}_start", np.int32, bounds=(0, 99 if wraps else 2))
+        first = parameter % 3 if wraps else parameter
+        return lambda verb: verb(tensor[first : first + len(values)])
+
+    def alternating_view(self, name, values, declare, arrays):
+        """The upper and the lower rows of the objects are in two tensors."""
+        halves = dict(zip((name, f"{name}_rest"), np.split(values, [values.shape[1] // 2], 1), strict=True))
+        arrays |= {key: half for key, half in halves.items() if half.size}
+        tensors = [declare(key, half.shape, self.dtype) for key, half in halves.items() if half.size]
+
+        def move(verb):
+            for i in iron.range(len(values)):
+                for tensor in tensors:
+                    verb(tensor[i])
+
+        return move
+
+    def transfer(self, name, values, declare, arrays, verb):
+        if self.launches and self.rng.random() < 0.5:
+            view = self.rng.choice([self.indexed_view, self.shifted_view, self.alternating_view])
+            move = view(name, values, declare, arrays)
+        else:
+            arrays[name], move = self.host_view(name, values, declare)
+        self.transfers.append(lambda: move(verb))
+
+    def source(self, count=None, shape=(4, 8)):
+        values = self.data.integers(-100, 100, (count or self.count, *shape)).astype(self.dtype)
+        fifo = self.fifo(shape)
+        self.transfer(f"in{self.sources}", values, self.design.input, self.case.inputs, fifo.fill)
+        self.sources += 1
         self.add(fifo, values)
+        return self.streams[-1]
 
     def sink(self, stream):
         name = f"out{len(self.case.expected)}"
-        self.case.expected[name], move = self.host_view(name, stream.values, self.design.output)
-        self.transfers.append(lambda: move(stream.fifo.drain))
+        self.transfer(name, stream.values, self.design.output, self.case.expected, stream.fifo.drain)
 
     def room(self):
-        return sum(not stream.used for stream in self.streams) + len(self.case.inputs) < 10
+        return sum(not stream.used for stream in self.streams) + self.sources < 10
 
     def forward(self):
         stream = self.pick()
@@ -211,6 +256,29 @@ class _Builder:
         values = sum(stream.values * weight for stream, weight in zip(group, weights, strict=True))
         for number, fifo in enumerate(outputs):
             self.add(fifo, values + number, group)
+
+    def scale(self):
+        """A core that takes one gain for the whole launch, and one offset for every few objects of a stream."""
+        if not (self.cores_left and self.room()):
+            return
+        self.cores_left -= 1
+        stream = self.pick()
+        count, *shape = stream.values.shape
+        groups = self.rng.choice([n for n in range(1, count + 1) if count % n == 0])
+        gain, offsets = self.source(1, (1, shape[1])), self.source(groups, (1, shape[1]))
+        fifo = self.fifo(tuple(shape))
+
+        @core
+        def scale():
+            with gain.fifo.consume() as factor:
+                for _ in iron.range(groups):
+                    with offsets.fifo.consume() as offset:
+                        for _ in iron.range(count // groups):
+                            with stream.fifo.consume() as x, fifo.produce() as y:
+                                y[:] = x * factor + offset
+
+        values = stream.values * gain.values + np.repeat(offsets.values, count // groups, 0)
+        self.add(fifo, values, [stream, gain, offsets])
 
     def window(self):
         """A core that takes the difference of neighbouring objects, and passes the last one on as it is."""

@@ -419,7 +419,8 @@ def test_buffers_are_spread_over_the_banks():
 
 def test_an_order_that_depends_on_data_is_refused():
     with Design("undecided") as design:
-        inputs, ys = [ObjectFifo(name, (4,), I32) for name in ("flags", "left", "right")], ObjectFifo("ys", (4,), I32)
+        inputs = [ObjectFifo(name, (4,), I32) for name in ("flags", "left", "middle", "right")]
+        ys = ObjectFifo("ys", (4,), I32)
 
         @core  # here
         def choose():
@@ -430,7 +431,7 @@ def test_an_order_that_depends_on_data_is_refused():
                         y += x
 
         host(design, dict.fromkeys(inputs, 1), {ys: 1})
-    with refused("core 'choose'", "3 input DMA channels of 2", "'flags'", "'left'", "'right'"):
+    with refused("core 'choose'", "4 input DMA channels of 2", "'flags'", "'left'", "'right'"):
         iron.compile(design)
 
 

@@ -16,12 +16,15 @@ from iron.ir.graph import End, Graph
 
 LONGEST_ORDER = 14
 """A core has 16 descriptors, and each object of the period takes at least one."""
+_SHORT_ORDER = 4
+"""All four channels of a core can have an order of this length."""
 
 
 class Interleaver:
-    def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool) -> None:
+    def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool, long_orders: bool) -> None:
         """With `own_order`, follow a core where its order repeats soon. Even spacing takes fewer descriptors."""
         self.launches, self.own_order = launches, own_order
+        self.longest_at_core = LONGEST_ORDER if long_orders else _SHORT_ORDER
         self.counts = {name: [launch.counts[name] for launch in launches] for name in graph.fifos}
         """The objects that each FIFO moves in each launch."""
 
@@ -37,7 +40,8 @@ class Interleaver:
         if len(ratios) != 1:
             return None
         ratio, first_busy = ratios.popitem()
-        if not all(ratio) or sum(ratio) > LONGEST_ORDER:
+        longest = self.longest_at_core if any(end.kind is CORE for end in ends) else LONGEST_ORDER
+        if not all(ratio) or sum(ratio) > longest:
             return None
         if self.own_order and (own := self._order_of_a_core(dict(zip(names, ratio, strict=True)), ends, first_busy)):
             return own

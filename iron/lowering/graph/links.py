@@ -18,7 +18,7 @@ def stage(graph: Graph, end: End, depth: int = DEFAULT_DEPTH) -> tuple[Graph, st
     """Put a link between an end and its FIFO. The end moves to a new FIFO, whose name is returned."""
     old = graph.fifos[end.fifo]
     new = replace(old, name=unique(f"{old.name}.staged", graph.fifos), init=(), via=None, stands_for=old.origin)
-    link = Link(_link_name(graph, f"staging of {old.name}"), old.loc, (old.padded_size,), old.dtype)
+    link = Link(link_name(graph, f"staging of {old.name}"), old.loc, (old.padded_size,), old.dtype)
     inner, outer = (new, old) if end.produces else (old, new)
     whole = Access.whole(link.size)
     ends = [replace(each, fifo=new.name) if each == end else each for each in graph.ends]
@@ -34,13 +34,13 @@ def divide(graph: Graph, output: End, first: Access, size: int, held: int, secon
     old, before = graph.fifos[output.fifo], graph.links[output.owner]
     name = unique(f"{old.name}.staged", graph.fifos)
     fifo = Fifo(name, (size,), old.dtype, old.loc, stands_for=old.origin)
-    link = Link(_link_name(graph, before.name), before.loc, (held,), old.dtype, pad_word=before.pad_word)
+    link = Link(link_name(graph, before.name), before.loc, (held,), old.dtype, pad_word=before.pad_word)
     ends = [replace(end, fifo=name, access=first) if end == output else end for end in graph.ends]
     ends += [link.end(name, False, Access.whole(held)), link.end(old.name, True, second)]
     return _with_link(graph, link, fifo, ends, Depth(depth))
 
 
-def _link_name(graph: Graph, name: str) -> str:
+def link_name(graph: Graph, name: str) -> str:
     return unique(name, graph.links.keys() | graph.cores.keys())
 
 
@@ -74,7 +74,7 @@ def hold_constants(graph: Graph) -> Graph:
         depth = Depth(len(fifo.init), pinned=True)
         if any(len(graph.inputs(end.owner)) > 1 for end in consumers):
             # A join's buffers also hold what changes, so the constant needs a link of its own.
-            link = Link(_link_name(graph, f"store of {name}"), fifo.loc, fifo.shape, fifo.dtype, contents=fifo.init)
+            link = Link(link_name(graph, f"store of {name}"), fifo.loc, fifo.shape, fifo.dtype, contents=fifo.init)
             ends = [*graph.ends, link.end(name, True, Access.whole(fifo.size))]
             graph = _with_link(graph, link, replace(fifo, init=()), ends, depth)
             continue
@@ -184,7 +184,7 @@ def _group_parts(graph: Graph, parts: Sequence[End], port: int, box: Access) -> 
     shapes = [graph.fifos[end.fifo].shape for end in parts]
     shape = concatenated(shapes, parent.axis)
     group = Fifo(unique(f"{first.fifo}.group", graph.fifos), shape, parent.dtype, first.loc)
-    link = Link(_link_name(graph, parent.name), first.loc, shape, parent.dtype, parent.axis)
+    link = Link(link_name(graph, parent.name), first.loc, shape, parent.dtype, parent.axis)
     moved = {
         end: replace(end, owner=link.name, port=number, access=access)
         for number, (end, access) in enumerate(zip(parts, Access.boxes(shapes, parent.axis), strict=True))

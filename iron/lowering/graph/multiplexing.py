@@ -1,4 +1,4 @@
-"""The last resort for FIFOs between the host and a core that cannot share a channel: one FIFO carries them all.
+"""The last resort for FIFOs between the host and cores that cannot share a channel: one FIFO carries them all.
 
 A DMA's ring of descriptors can only follow a short period. The host can send and collect in any order, and the
 core's program knows which FIFO it wants next, so the two need no period at all. The price is a copy: the core keeps
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from iron.check.launch import Launch, shaping_parameters
 from iron.check.transfers import Expansion, Move
 from iron.dataflow.script import CountedLoop, Give, Script, Take
-from iron.device.tiles import SHIM, WORD
+from iron.device.tiles import CORE, SHIM, WORD
 from iron.ir import limits
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import Loc
@@ -51,8 +51,8 @@ from iron.lowering.graph.sharing import Crowd
 _MOST_BURSTS = 2 * limits.STATEMENTS
 """Of one multiplexed FIFO in a launch. Each becomes a transfer."""
 
-Side = tuple[str, bool]
-"""A core, and whether its outputs are meant."""
+Side = tuple[tuple[str, ...], bool]
+"""A core, or all that a broadcast reaches, and whether their outputs are meant."""
 Members = Mapping[Side, frozenset[str]]
 """The FIFOs that travel as one, on each side of a core that has any."""
 
@@ -78,9 +78,19 @@ def eligible_fifos(graph: Graph, launches: Sequence[Launch], ordered: Set[int]) 
         for side in filter(None, (graph.inputs(core), graph.outputs(core))):
             scripts = [_exchanges(launch, side) for launch in launches]
             ends += [end for end in side if _suits(graph, launches, scripts, end)]
+    suited = set(ends)
+    ends = [end for end in ends if suited.issuperset(_at_cores(graph, end.fifo))]
     ends.sort(key=lambda end: sum(launch.counts[end.fifo] or 0 for launch in launches))
     ends.sort(key=lambda end: _placeholder(graph, end) in fixed)
-    return {end.fifo: Eligible((end.owner, end.produces), _placeholder(graph, end) not in fixed) for end in ends}
+    return {end.fifo: Eligible(_side(graph, end), _placeholder(graph, end) not in fixed) for end in ends}
+
+
+def _at_cores(graph: Graph, fifo: str) -> list[End]:
+    return [end for end in graph.ends_on(fifo) if end.kind is CORE]
+
+
+def _side(graph: Graph, end: End) -> Side:
+    return tuple(sorted(each.owner for each in _at_cores(graph, end.fifo))), end.produces
 
 
 def _fixed_placeholders(graph: Graph, ordered: Set[int]) -> set[int]:
@@ -102,7 +112,7 @@ def _fixed_placeholders(graph: Graph, ordered: Set[int]) -> set[int]:
 
 def _suits(graph: Graph, launches: Sequence[Launch], scripts: Sequence[Script], end: End) -> bool:
     """`scripts` are the exchanges on this side of the core, in each launch."""
-    fifo, others = graph.fifos[end.fifo], [other for other in graph.ends_on(end.fifo) if other != end]
+    fifo, others = graph.fifos[end.fifo], [other for other in graph.ends_on(end.fifo) if other.kind is not CORE]
     if len(others) != 1 or (host := others[0]).kind is not SHIM:
         return False
     if fifo.init or fifo.via or any(pin is not None for pin in (host.tile, host.channel, end.channel, end.address)):
@@ -110,10 +120,10 @@ def _suits(graph: Graph, launches: Sequence[Launch], scripts: Sequence[Script], 
     for launch, script in zip(launches, scripts, strict=True):
         if launch.counts[end.fifo] is None or _count_bursts(script, end.port) > limits.STATEMENTS:
             return False
-    return _one_at_a_time(graph.cores[end.owner].kernel.body, end.port)
+    return one_at_a_time(graph.cores[end.owner].kernel.body, end.port)
 
 
-def _one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
+def one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
     """Whether each object of a port is let go before the next is taken, in the block that took it."""
     held = False
     for stmt in body:
@@ -123,7 +133,7 @@ def _one_at_a_time(body: Sequence[Stmt], port: int) -> bool:
             held = not held
         elif isinstance(stmt, Loop | When):
             uses = any(isinstance(inner, Acquire | Release) and inner.port == port for inner in walk(stmt.body))
-            if uses and (held or not _one_at_a_time(stmt.body, port)):
+            if uses and (held or not one_at_a_time(stmt.body, port)):
                 return False
     return not held
 
@@ -152,17 +162,19 @@ def multiplex(
     """Replace each set of members by one FIFO. There is one launch for each of the graph's sequences.
 
     None if some transfers can neither move nor are written in the order in which the core exchanges their objects,
-    or if there would be too many.
+    if the cores of a broadcast differ in that order, or if there would be too many transfers.
     """
     original = graph
-    for (core, _), names in members.items():
+    for (cores, _), names in members.items():
         # The launches speak of the original's ports, which an earlier set at the same core has renumbered.
-        traced = [end for end in original.ends_of(core) if end.fifo in names]
+        traced, *others = ([end for end in original.ends_of(core) if end.fifo in names] for core in cores)
         placeholders = [_placeholder(original, end) for end in traced]
         sequences = []
         for sequence, launch in zip(graph.sequences, launches, strict=True):
             script = _exchanges(launch, traced)
             if sum(_count_bursts(script, end.port) for end in traced) > _MOST_BURSTS:
+                return None
+            if others and len({_order(launch, ends) for ends in (traced, *others)}) > 1:
                 return None
             if all(eligible[name].movable for name in names):
                 body = (*_transfers(original, launch, traced), *_redirected(sequence.body, placeholders, None))
@@ -171,8 +183,7 @@ def multiplex(
             else:
                 return None
             sequences.append(replace(sequence, body=body))
-        ends = [end for end in graph.ends_of(core) if end.fifo in names]
-        graph = replace(_with_one_fifo(graph, ends), sequences=tuple(sequences))
+        graph = replace(_with_one_fifo(graph, [end.fifo for end in traced]), sequences=tuple(sequences))
     return graph
 
 
@@ -203,6 +214,12 @@ def _bursts(script: Script) -> Iterator[tuple[int, int]]:
         elif isinstance(node, CountedLoop):
             for _ in range(node.trips):
                 yield from _bursts(node.body)
+
+
+def _order(launch: Launch, ends: Sequence[End]) -> tuple[tuple[str, int], ...]:
+    """(FIFO, objects), as a core exchanges them."""
+    fifos = {end.port: end.fifo for end in ends}
+    return tuple((fifos[port], objects) for port, objects in _summed(list(_bursts(_exchanges(launch, ends)))))
 
 
 def _count_bursts(script: Script, port: int) -> int:
@@ -254,44 +271,42 @@ def _written_in_order(graph: Graph, launch: Launch, ends: Sequence[End]) -> bool
 
 
 def _summed(pieces: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """(placeholder, words), with neighbours of one placeholder taken together."""
-    return [(placeholder, sum(words for _, words in run)) for placeholder, run in groupby(pieces, itemgetter(0))]
+    """(port, amount), with neighbours of one port taken together."""
+    return [(port, sum(amount for _, amount in run)) for port, run in groupby(pieces, itemgetter(0))]
 
 
 # The core's side.
 
 
-def _with_one_fifo(graph: Graph, members: Sequence[End]) -> Graph:
-    """The multiplexed FIFO takes over the first member's port and placeholder. The later ports close ranks."""
-    first, core = members[0], graph.cores[members[0].owner]
-    fifos = {end.port: graph.fifos[end.fifo] for end in members}
-    dtypes = {fifo.dtype for fifo in fifos.values()}
+def _with_one_fifo(graph: Graph, members: Sequence[str]) -> Graph:
+    """The multiplexed FIFO takes over the first member's ports and placeholder. The later ports close ranks."""
+    first, *dropped = members
+    fifos = [graph.fifos[name] for name in members]
+    dtypes = {fifo.dtype for fifo in fifos}
     dtype = dtypes.pop() if len(dtypes) == 1 else UINT32
-    size = gcd(*(fifo.nbytes for fifo in fifos.values())) // dtype.itemsize
-    name = unique("+".join(fifo.name for fifo in fifos.values()), graph.fifos)
-    multiplexed = Fifo(name, (size,), dtype, first.loc)
+    size = gcd(*(fifo.nbytes for fifo in fifos)) // dtype.itemsize
+    multiplexed = Fifo(unique("+".join(members), graph.fifos), (size,), dtype, graph.fifos[first].loc)
 
-    dropped = {end.fifo for end in members[1:]}
-    remaining = [end.port for end in graph.ends_of(core.name) if end.fifo not in dropped]
-    ports = {old: new for new, old in enumerate(remaining)}
+    cores, ports, kernels = dict(graph.cores), {}, {}
+    for at_core in _at_cores(graph, first):
+        core, own = graph.cores[at_core.owner], graph.ends_of(at_core.owner)
+        remaining = [end.port for end in own if end.fifo not in dropped]
+        ports[core.name] = {old: new for new, old in enumerate(remaining)}
+        by_port = {end.port: graph.fifos[end.fifo] for end in own if end.fifo in members}
+        if (key := (core.kernel, at_core.port, *by_port.items())) not in kernels:
+            kernels[key] = _Copying(core.kernel, by_port, multiplexed, ports[core.name]).rewritten()
+        cores[core.name] = replace(core, kernel=kernels[key])
+
     ends, depths = [], {}
-    for old in graph.ends:
-        if old.fifo in dropped:
-            continue
-        new = replace(old, fifo=name) if old.fifo == first.fifo else old
-        if old.owner == core.name:
-            new = replace(new, port=ports[old.port])
+    for old in (end for end in graph.ends if end.fifo not in dropped):
+        new = replace(old, fifo=multiplexed.name) if old.fifo == first else old
+        if old.owner in ports:
+            new = replace(new, port=ports[old.owner][old.port])
         ends.append(new)
         if old.kind is not SHIM:
-            depths[new.ring] = Depth() if old == first else graph.depths[old.ring]
-    kernel = _Copying(core.kernel, fifos, multiplexed, ports).rewritten()
-    return replace(
-        graph,
-        fifos={n: fifo for n, fifo in graph.fifos.items() if n not in dropped | {first.fifo}} | {name: multiplexed},
-        cores={**graph.cores, core.name: replace(core, kernel=kernel)},
-        ends=tuple(ends),
-        depths=depths,
-    )
+            depths[new.ring] = Depth() if old.fifo == first else graph.depths[old.ring]
+    kept = {name: fifo for name, fifo in graph.fifos.items() if name not in members}
+    return replace(graph, fifos=kept | {multiplexed.name: multiplexed}, cores=cores, ends=tuple(ends), depths=depths)
 
 
 class _Copying:
@@ -299,7 +314,8 @@ class _Copying:
 
     def __init__(self, kernel: Kernel, members: Mapping[int, Fifo], fifo: Fifo, ports: Mapping[int, int]) -> None:
         self.kernel, self.members, self.fifo, self.ports = kernel, members, fifo, ports
-        self.port, self.produces = ports[min(members)], kernel.produces[min(members)]
+        (kept,) = members.keys() & ports.keys()
+        self.port, self.produces = ports[kept], kernel.produces[kept]
         self.locals = {buffer.port: number for number, buffer in enumerate(kernel.buffers) if buffer.port in members}
         """The one buffer that stands for all objects of each member."""
         self.piece = len(kernel.buffers)

@@ -16,7 +16,7 @@ from iron.device.switch import STEPS, neighbour, wires
 from iron.device.tiles import CORE, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, may_share_memory, shareable_fifos
 from iron.ir.diagnostics import FitError, Loc, listed, plural
-from iron.ir.graph import Bundle, Fifo, Graph
+from iron.ir.graph import Bundle, Fifo, Graph, RingId
 from iron.lowering.effort import Effort
 from iron.lowering.fit.budget import LOCKS_PER_RING, Claim, over_budget
 from iron.lowering.graph.interleaving import LONGEST_ORDER, Interleaver
@@ -35,6 +35,8 @@ class Strategy(NamedTuple):
     """Follow the order in which a core uses its FIFOs."""
     apart: frozenset[frozenset[str]] = frozenset()
     """Sets of the user's FIFOs that must not all be on one channel."""
+    long_orders: bool = True
+    """Whether a core's channel may be shared in a long period."""
 
 
 class Crowd(NamedTuple):
@@ -42,6 +44,8 @@ class Crowd(NamedTuple):
 
     fifos: frozenset[str]
     excess: int
+    channels: Sequence[Sequence[RingId]] = ()
+    """If they compete for the channels of a core: its ports that would be on each."""
 
 
 class Shortage(NamedTuple):
@@ -63,11 +67,13 @@ class _Pool(NamedTuple):
     """Links must also be packed into tiles, which is easy only if like parts of a design are merged alike."""
     keep_parts_apart: bool = False
     """The parts of one split or join are there to move side by side, so they do not take turns to save a wire."""
+    of_a_core: bool = False
 
 
 def _channel_pool(who: str, side: str, loc: Loc, uses: list[Use], capacity: int) -> _Pool:
     need = f"{who} would need {len(uses)} {side} DMA channels of {capacity}"
-    return _Pool(need, loc, uses, capacity, merge_all_alike=uses[0].terminal.kind is MEM)
+    kind = uses[0].terminal.kind
+    return _Pool(need, loc, uses, capacity, merge_all_alike=kind is MEM, of_a_core=kind is CORE)
 
 
 class _Ordered(NamedTuple):
@@ -79,7 +85,7 @@ def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strate
     """Merge connections, the cheapest first, until no pool of channels or wires has too many users."""
     if shortage := _lock_shortage(graph):
         return shortage
-    interleaver = Interleaver(graph, launches, strategy.own_order)
+    interleaver = Interleaver(graph, launches, strategy.own_order, strategy.long_orders)
     while True:
         merges = Merges(graph, strategy.apart)
         effort.spend(len(graph.ends) / 3)
@@ -117,7 +123,9 @@ def _needs_channel(graph: Graph, use: Use, shared_memory: bool) -> bool:
     if not may_share_memory(graph, use.connection):
         return True
     to_itself = use.far_owners == (use.terminal.order[0].owner,)
-    return not (shared_memory or to_itself)
+    cores = [graph.cores[end.owner] for end in use.connection.ends]
+    to_relay = any(core.relays_for == other.name for core in cores for other in cores)
+    return not (shared_memory or to_itself or to_relay)
 
 
 def _core_pools(graph: Graph, uses: Sequence[Use]) -> Iterator[_Pool]:
@@ -208,7 +216,8 @@ def _channel_shortage(graph: Graph, interleaver: Interleaver, pools: Sequence[_P
     crowds = []
     for pool in pools:
         origins = frozenset(graph.fifos[name].origin for use in pool.uses for name in use.terminal.fifos)
-        crowds.append(Crowd(origins, len(pool.uses) - pool.capacity))
+        ports = [[end.ring for end in use.terminal.ends] for use in pool.uses] if pool.of_a_core else []
+        crowds.append(Crowd(origins, len(pool.uses) - pool.capacity, ports))
     pool = pools[0]
     names = list(dict.fromkeys(name for use in pool.uses for name in use.terminal.fifos))
     shown = {graph.fifos[name].origin: interleaver.counts[name] for name in names[:_MOST_NAMED]}
@@ -220,8 +229,8 @@ def _channel_shortage(graph: Graph, interleaver: Interleaver, pools: Sequence[_P
         count = "an undecided number of objects" if None in counts else plural(counts[0] or 0, "object")
         notes.append((graph.fifos[name].loc, f"{name!r} moves {count} in a launch"))
     hint = (
-        f"FIFOs share a channel if they take turns in a fixed order of at most {LONGEST_ORDER} objects; "
-        "pack some into one FIFO, bring one from a neighbouring core, or use a wider device"
+        f"FIFOs share a channel if they take turns in a fixed order of at most {LONGEST_ORDER} objects, and an idle "
+        "core can lend its own for any fixed order; pack some into one FIFO, leave cores idle, or use a wider device"
     )
     return Shortage(crowds, FitError(message, pool.loc, notes, hint))
 
