@@ -8,11 +8,13 @@ deadlock.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -26,9 +28,9 @@ from iron.dataflow.engine import Engine, Stall
 from iron.dataflow.script import Give, Node, PortBinding, Ports, Process, Script, Take, repeated
 from iron.device.tiles import MEM, SHIM
 from iron.ir import limits
-from iron.ir.connection import Connection, Terminal, connections
+from iron.ir.connection import Connection, Terminal, Turn, connections, turns_of
 from iron.ir.diagnostics import DesignError, listed
-from iron.ir.graph import Depth, End, Graph, RingId
+from iron.ir.graph import Bundle, Depth, End, Graph, RingId
 from iron.ir.runs import PARAMETER_SENDER, Dependence
 
 
@@ -88,22 +90,31 @@ class HostWait(NamedTuple):
 class HostChannel:
     """A shim channel's place in the network. Positions count the words that it moves."""
 
-    def __init__(self, graph: Graph, terminal: Terminal | None, offered: int, ready: int, words: int) -> None:
+    def __init__(
+        self, terminal: Terminal | None, offered: int, ready: int, order: list[tuple[int, int]], rounds: int
+    ) -> None:
         """The sending of parameters is a channel too. It has no terminal and no semaphores, and moves one word."""
-        self.terminal, self.offered, self.ready, self.words = terminal, offered, ready, words
-        self.order: list[tuple[int, int]] = [(PARAMETER_SENDER, 1)]
-        """(placeholder, words) for each object, in the order in which FIFOs take turns on the channel."""
-        if terminal:
-            self.order = [(end.port, graph.fifos[end.fifo].words) for end in terminal.order]
+        self.terminal, self.offered, self.ready = terminal, offered, ready
+        self.order = order
+        """(placeholder, words) for each turn of a round, where several FIFOs share the channel."""
         self.waits: list[HostWait] = []
         """In the order of their starts."""
+        self._turns: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """Where each turn of a placeholder starts in a round: among its own words, and among all."""
+        self._own_words: Counter[int] = Counter()
+        self._round_words = 0
+        for placeholder, words in order:
+            self._turns[placeholder].append((self._own_words[placeholder], self._round_words))
+            self._own_words[placeholder] += words
+            self._round_words += words
+        self.words = rounds * self._round_words
 
     def position(self, placeholder: int, word: int) -> int:
         """Where a word of one placeholder falls among those of all that share the channel."""
-        starts = list(accumulate((words for _, words in self.order), initial=0))
-        own = [starts[turn] for turn, (owner, _) in enumerate(self.order) if owner == placeholder]
-        number, within = divmod(word, dict(self.order)[placeholder])
-        return number // len(own) * starts[-1] + own[number % len(own)] + within
+        rounds, within = divmod(word, self._own_words[placeholder])
+        turns = self._turns[placeholder]
+        own_start, start = turns[bisect_right(turns, within, key=itemgetter(0)) - 1]
+        return rounds * self._round_words + start + within - own_start
 
 
 class Network(Struct, frozen=True, eq=False, dict=True):
@@ -247,19 +258,19 @@ class _NetworkBuilder:
         self.processes.append(Participant(self._scripts[key], ports, name))
 
     def add_connection(self, connection: Connection) -> None:
-        order = connection.bundle.order
-        decided = all(self.counts[name] is not None for name in order)
-        rounds = self._rounds(order) if decided else 0
+        decided = all(self.counts[name] is not None for name in connection.fifos)
+        rounds, turns = self._turns(connection.bundle, decided)
         hosts: dict[str, HostChannel] = {}
         for terminal in connection.terminals:
             if terminal.kind is SHIM:
-                channel = self._host_channel(terminal, rounds)
+                channel = self._host_channel(terminal, turns, rounds)
                 for end in terminal.ends:
                     self.channels[end.port] = hosts[end.fifo] = channel
         if not decided:
             return
         ports = Ports[int]()
-        body = tuple(node for name in order for node in self._one_object(name, hosts.get(name), ports))
+        objects = {name: tuple(self._one_object(name, hosts.get(name), ports)) for name in dict(turns)}
+        body = tuple(node for name, count in turns for node in repeated(count, objects[name]))
         if _gathers_and_cuts(self.graph, sink := connection.sinks[0].order[0]):
             gathered, units = self.graph.objects_per_buffer(sink), _units_per_buffer(self.graph, sink.owner)
             port = ports.number(self._ring_port(sink, 0, fills=True))
@@ -269,11 +280,12 @@ class _NetworkBuilder:
             self._scripts[rounds, body] = Script(repeated(rounds, body))
         self.processes.append(Participant(self._scripts[rounds, body], ports.bindings(), connection))
 
-    def _host_channel(self, terminal: Terminal, rounds: int) -> HostChannel:
+    def _host_channel(self, terminal: Terminal, turns: Sequence[Turn], rounds: int) -> HostChannel:
         offered = self._add(Semaphore(Meaning.OFFERED, terminal.order[0]))
         ready = self._add(Semaphore(Meaning.READY, terminal.order[0]))
-        words = rounds * sum(self.graph.fifos[end.fifo].words for end in terminal.order)
-        return HostChannel(self.graph, terminal, offered, ready, words)
+        ports = {end.fifo: end.port for end in terminal.ends}
+        order = [(ports[name], objects * self.graph.fifos[name].words) for name, objects in turns if name in ports]
+        return HostChannel(terminal, offered, ready, order, rounds)
 
     def _one_object(self, fifo: str, host: HostChannel | None, ports: Ports[int]) -> list[Node]:
         """Each on-chip end takes before a part of the object moves, and gives after. Positions count words."""
@@ -299,23 +311,23 @@ class _NetworkBuilder:
             nodes += gives[stop]
         return nodes
 
-    def _rounds(self, order: Sequence[str]) -> int:
-        """How many times a connection goes through its order of FIFOs."""
-        shares = Counter(order)
-        counts = {name: self.counts[name] or 0 for name in shares}
-        rounds = counts[order[0]] // shares[order[0]]
-        if any(count != rounds * shares[name] for name, count in counts.items()):
+    def _turns(self, bundle: Bundle, decided: bool) -> tuple[int, list[Turn]]:
+        """The rounds of a connection in this launch, and the turns of each. An undecided one has no rounds."""
+        order, shares = bundle.order, Counter(bundle.order)
+        counts = {name: (self.counts[name] or 0) if decided else 0 for name in shares}
+        rounds, turns = turns_of(bundle, counts)
+        if not bundle.paced_by_host and any(count != rounds * shares[name] for name, count in counts.items()):
             raise DesignError(
                 f"FIFOs {listed(shares)} share a DMA channel in the ratio {':'.join(map(str, shares.values()))}, "
                 f"but this launch moves {', '.join(map(str, counts.values()))} objects",
                 self.graph.fifos[order[0]].loc,
                 hint="keep their counts in proportion, or use a wider device so that they need not share",
             )
-        return rounds
+        return rounds, turns
 
     def add_host(self, dependences: Sequence[Dependence]) -> None:
         if self.gates:
-            self.channels[PARAMETER_SENDER] = HostChannel(self.graph, None, -1, -1, words=1)
+            self.channels[PARAMETER_SENDER] = HostChannel(None, -1, -1, [(PARAMETER_SENDER, 1)], rounds=1)
         for dependence in dependences:
             if waiter := self.channels.get(dependence.waiter):
                 other = self.channels[dependence.other]

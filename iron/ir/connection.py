@@ -1,8 +1,11 @@
 """Connections: the DMA channels and the route that one or more FIFOs use."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from functools import cached_property
+from math import ceil, gcd
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -51,6 +54,33 @@ class Connection(Struct, frozen=True, eq=False, dict=True):
     @property
     def fifos(self) -> list[str]:
         return self.source.fifos
+
+
+class Turn(NamedTuple):
+    """Objects of one FIFO that pass over a connection one after another."""
+
+    fifo: str
+    objects: int
+
+
+def turns_of(bundle: Bundle, counts: Mapping[str, int]) -> tuple[int, list[Turn]]:
+    """How many rounds move so many objects of each FIFO, and the turns of one round."""
+    if not bundle.paced_by_host:
+        first = bundle.order[0]
+        return counts[first] // bundle.order.count(first), [Turn(name, 1) for name in bundle.order]
+    rounds = gcd(*counts.values())
+    shares = {name: count // rounds for name, count in counts.items() if count}
+    if not shares:
+        return 0, [Turn(name, 1) for name in bundle.order]
+    # The objects of the rarer FIFOs are spread evenly, and the busiest fills the gaps between them.
+    *rarer, busiest = sorted(shares, key=shares.__getitem__)
+    turns, sent = [], 0
+    for time, name in sorted((Fraction(nth, shares[name]), name) for name in rarer for nth in range(shares[name])):
+        due = ceil(time * shares[busiest])
+        turns += [Turn(busiest, due - sent), Turn(name, 1)]
+        sent = due
+    turns.append(Turn(busiest, shares[busiest] - sent))
+    return rounds, [turn for turn in turns if turn.objects]
 
 
 def connections(graph: Graph) -> list[Connection]:

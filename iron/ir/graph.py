@@ -182,6 +182,8 @@ class Bundle(Struct, frozen=True):
     """The FIFO of each object in turn. The order repeats for ever."""
     packets: bool = False
     """Whether headers steer each object to its own consumers. Otherwise the receiving channels are shared."""
+    paced_by_host: bool = False
+    """Packets from the host need no period, so `order` names each FIFO once, and each launch has its own turns."""
 
 
 class Graph(Struct, frozen=True, dict=True):

@@ -32,6 +32,8 @@ _STEPS_PER_END = 4
 class Candidate(NamedTuple):
     long_orders: bool
     """A core's channel may be shared in a period that takes most of the core's descriptors."""
+    host_packets: bool
+    """Where the shims lack channels, the host sends packets."""
     relays: bool
     """Where a core still lacks channels, idle cores beside it lend theirs."""
     multiplex: bool
@@ -48,10 +50,16 @@ class Candidate(NamedTuple):
     """FIFOs between two cores are counted on to need no DMA channel."""
 
 
-_REMEDIES = ((True, False, False), (True, False, True), (True, True, True), (False, True, True))
+_REMEDIES = (
+    # long_orders, host_packets, relays, multiplex
+    (True, False, False, False),
+    (True, False, False, True),
+    (True, True, True, True),
+    (False, True, True, True),
+)
 CANDIDATES = tuple(
-    Candidate(long_orders, relays, multiplex, tiled, double_buffered, separations, own_order, shared_memory)
-    for long_orders, relays, multiplex in _REMEDIES
+    Candidate(*remedies, tiled, double_buffered, separations, own_order, shared_memory)
+    for remedies in _REMEDIES
     for tiled in (True, False)
     for double_buffered in (True, False)
     for separations in range(5)
@@ -129,7 +137,9 @@ class _Sharer:
         graph = design.graph if candidate.double_buffered else single_buffered(design.graph)
         graph = settle_precision(choose_layouts(graph, for_fifos=candidate.tiled))
         laid_out = with_links(design, patterns.convert_layouts(graph))
-        strategy = Strategy(candidate.shared_memory, candidate.own_order, apart, candidate.long_orders)
+        strategy = Strategy(
+            candidate.shared_memory, candidate.own_order, apart, candidate.long_orders, candidate.host_packets
+        )
         shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
         return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))
 

@@ -12,6 +12,7 @@ from math import gcd
 
 from iron.check.launch import Launch
 from iron.device.tiles import CORE
+from iron.ir import limits
 from iron.ir.graph import End, Graph
 
 LONGEST_ORDER = 14
@@ -46,6 +47,15 @@ class Interleaver:
         if self.own_order and (own := self._order_of_a_core(dict(zip(names, ratio, strict=True)), ends, first_busy)):
             return own
         return tuple(names[index] for index in _evenly_spaced(ratio))
+
+    def turns_of_the_host(self, names: Sequence[str]) -> int | None:
+        """About how often the host changes FIFO in a launch, if it paces them. None if that is unknown or too often."""
+        turns = 0
+        for counts in zip(*(self.counts[name] for name in names), strict=True):
+            if None in counts:
+                return None
+            turns = max(turns, 2 * sum(sorted(count or 0 for count in counts)[:-1]))
+        return turns if turns < limits.TRANSFERS else None
 
     def _order_of_a_core(self, ratio: dict[str, int], ends: Sequence[End], launch: int) -> tuple[str, ...] | None:
         """The shortest period in that ratio with which some core that uses all the FIFOs begins."""

@@ -1,7 +1,7 @@
 """Adding links to a graph, and changing them. `stage` and `divide` are what the other passes build on."""
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import ceil, gcd, prod
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Fifo, Graph, Link, unique
 from iron.lowering.fit.budget import Claim, over_budget
 
 _FAN = 4
-"""The parts of each link in a tree of splits or joins."""
+"""The parts that each link keeps in a tree of splits or joins: as many as there are wires down from a column."""
 
 
 def stage(graph: Graph, end: End, depth: int = DEFAULT_DEPTH) -> tuple[Graph, str]:
@@ -165,14 +165,21 @@ def _check_link_count(graph: Graph, drains: Sequence[End]) -> None:
 
 
 def narrow_fans(graph: Graph) -> Graph:
-    """A split or join with more parts than a memory tile has channels becomes a tree."""
-    for name in list(graph.links):
-        while len(parts := graph.part_ends(name)) > MEM.channels:
-            groups = [parts[first : first + _FAN] for first in range(0, len(parts), _FAN)]
-            axis = graph.links[name].axis
-            shapes = [concatenated([graph.fifos[end.fifo].shape for end in group], axis) for group in groups]
-            for port, (group, box) in enumerate(zip(groups, Access.boxes(shapes, axis), strict=True)):
-                graph = _group_parts(graph, group, port, box)
+    """A split or join with more parts than a memory tile has channels becomes a tree.
+
+    Each link keeps a column's worth of the parts and hands the rest to two more, so that one for each column is enough.
+    """
+    pending = list(graph.links)
+    for name in pending:
+        if len(parts := graph.part_ends(name)) <= MEM.channels:
+            continue
+        before, middle = set(graph.links), _FAN + _FAN * ceil((len(parts) - _FAN) / (2 * _FAN))
+        groups = [*([part] for part in parts[:_FAN]), *filter(None, (parts[_FAN:middle], parts[middle:]))]
+        axis = graph.links[name].axis
+        shapes = [concatenated([graph.fifos[end.fifo].shape for end in group], axis) for group in groups]
+        for port, (group, box) in enumerate(zip(groups, Access.boxes(shapes, axis), strict=True)):
+            graph = _group_parts(graph, group, port, box)
+        pending += [other for other in graph.links if other not in before]
     return graph
 
 

@@ -48,13 +48,14 @@ class Merge(NamedTuple):
     """Ends that first move behind a link, so that both connections have the same far side."""
     touches: frozenset[Connection | Group]
     """What it changes."""
+    paced_by_host: bool = False
 
 
 class Merges:
     """The uses of channels in a graph, and how any two of them could be merged."""
 
-    def __init__(self, graph: Graph, apart: Iterable[frozenset[str]]) -> None:
-        self.graph, self.apart = graph, apart
+    def __init__(self, graph: Graph, apart: Iterable[frozenset[str]], host_packets: bool) -> None:
+        self.graph, self.apart, self.host_packets = graph, apart, host_packets
         self.uses = [Use(each, terminal) for each in connections(graph) for terminal in each.terminals]
         self.groups = link_groups(graph, (use.terminal for use in self.uses))
         self._by_object: dict[Connection, bool] = {}
@@ -76,16 +77,29 @@ class Merges:
             together = {self.graph.fifos[name].origin for use in (a, b) for name in use.terminal.fifos}
             if any(names <= together for names in self.apart):
                 return None
+        if self.host_packets and a.terminal.kind is SHIM and self._host_can_pace(a, b):
+            return Merge((a, b), links=0, packets=True, staged=(), touches=frozenset(both), paced_by_host=True)
         if _one_place(a.connection.source, b.connection.source) and all(map(self._moves_by_object, both)):
             if not any(connection.bundle.packets for connection in both) and _same_sinks(*both):
                 return self._plan(a, b, staged=[], packets=False)
-            if a.terminal.sends and _can_steer(*both):
+            # The host sends packets in a fixed order only if it is asked to.
+            may_use_packets = a.terminal.kind is not SHIM or any(connection.bundle.packets for connection in both)
+            if a.terminal.sends and may_use_packets and _can_steer(*both):
                 return self._plan(a, b, staged=[], packets=True)
         if a.terminal.kind is MEM or any(map(_is_shared_broadcast, both)) or not _one_place(a.terminal, b.terminal):
             return None
         # A connection whose far side is already a link needs no second one, if there is room beside it.
         fewest = [use for use in (a, b) if [t.kind for t in use.far] != [MEM] or use.connection.bundle.packets]
         return self._plan(a, b, fewest, packets=False) or self._plan(a, b, [a, b], packets=False)
+
+    def _host_can_pace(self, a: Use, b: Use) -> bool:
+        ends = [*a.connection.ends, *b.connection.ends]
+        return (
+            a.terminal.sends
+            and _one_place(a.terminal, b.terminal)
+            and _can_steer(a.connection, b.connection)
+            and all(self.graph.objects_per_buffer(end) == 1 for end in ends)
+        )
 
     def _plan(self, a: Use, b: Use, staged: Sequence[Use], packets: bool) -> Merge | None:
         """The merge, if the links that it ties together can fit a memory tile."""
@@ -139,10 +153,8 @@ def _same_sinks(a: Connection, b: Connection) -> bool:
 
 
 def _can_steer(a: Connection, b: Connection) -> bool:
-    """Whether packet headers could tell all their FIFOs apart. The host sends packets only if it is asked to."""
+    """Whether packet headers could tell all their FIFOs apart."""
     if any(len(c.fifos) > 1 and not c.bundle.packets for c in (a, b)):
-        return False
-    if a.source.kind is SHIM and not (a.bundle.packets or b.bundle.packets):
         return False
     return len(a.fifos) + len(b.fifos) <= RULES_PER_SLAVE
 

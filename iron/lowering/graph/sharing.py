@@ -37,6 +37,8 @@ class Strategy(NamedTuple):
     """Sets of the user's FIFOs that must not all be on one channel."""
     long_orders: bool = True
     """Whether a core's channel may be shared in a long period."""
+    host_packets: bool = False
+    """Where the shims lack channels, the host sends packets, which need no fixed order."""
 
 
 class Crowd(NamedTuple):
@@ -79,6 +81,8 @@ def _channel_pool(who: str, side: str, loc: Loc, uses: list[Use], capacity: int)
 class _Ordered(NamedTuple):
     merge: Merge
     order: tuple[str, ...]
+    length: int
+    """The turns of a period, or of a whole launch if the host paces them."""
 
 
 def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strategy, effort: Effort) -> Graph | Shortage:
@@ -87,7 +91,7 @@ def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strate
         return shortage
     interleaver = Interleaver(graph, launches, strategy.own_order, strategy.long_orders)
     while True:
-        merges = Merges(graph, strategy.apart)
+        merges = Merges(graph, strategy.apart, strategy.host_packets)
         effort.spend(len(graph.ends) / 3)
         if not (pools := _overfull_pools(merges, strategy.shared_memory)):
             return graph
@@ -270,7 +274,7 @@ def _cheapest(
         return merge.links, merge.packets
 
     def length(ordered: _Ordered) -> tuple[int, int]:
-        return len(ordered.order), len(ordered.merge.staged)
+        return ordered.length, len(ordered.merge.staged)
 
     effort.spend(len(pairs) / 2)
     possible = [merge for a, b in pairs if (merge := merges.of(a, b))]
@@ -279,8 +283,11 @@ def _cheapest(
         for merge in equals:
             effort.spend(0.3)
             names = sorted(name for use in merge.uses for name in use.terminal.fifos)
-            if order := interleaver.order(names, [end for use in merge.uses for end in use.connection.ends]):
-                options.append(_Ordered(merge, order))
+            if merge.paced_by_host:
+                if (turns := interleaver.turns_of_the_host(names)) is not None:
+                    options.append(_Ordered(merge, tuple(names), turns))
+            elif order := interleaver.order(names, [end for use in merge.uses for end in use.connection.ends]):
+                options.append(_Ordered(merge, order, len(order)))
         if options:
             least = min(map(length, options))
             return [option for option in options if length(option) == least]
@@ -292,6 +299,7 @@ def _apply(graph: Graph, interleaver: Interleaver, ordered: _Ordered) -> Graph:
     for end in ordered.merge.staged:
         graph, renamed[end.fifo] = stage(graph, end)
         interleaver.counts[renamed[end.fifo]] = interleaver.counts[end.fifo]
-    bundle = Bundle(tuple(renamed.get(name, name) for name in ordered.order), ordered.merge.packets)
+    order = tuple(renamed.get(name, name) for name in ordered.order)
+    bundle = Bundle(order, ordered.merge.packets, ordered.merge.paced_by_host)
     kept = [other for other in graph.bundles if set(other.order).isdisjoint(bundle.order)]
     return replace(graph, bundles=(*kept, bundle))

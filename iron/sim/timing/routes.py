@@ -9,7 +9,7 @@ from typing import NamedTuple
 from iron.check.balance import Counts
 from iron.dataflow.script import Activity, Give, Node, PortBinding, Ports, Script, Take, Transmit, repeated
 from iron.device.tiles import SHIM, WORD, Channel, Direction
-from iron.ir.connection import Connection, connections
+from iron.ir.connection import Connection, connections, turns_of
 from iron.ir.diagnostics import listed
 from iron.ir.graph import Graph
 from iron.ir.physical import PhysicalDesign, Route, Step
@@ -45,15 +45,16 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
         if any(counts[name] is None for name in order):
             continue
         latency = round(costs.dma_start + costs.hop * _distance(route))
-        rounds = (counts[order[0]] or 0) // order.count(order[0])
+        rounds, turns = turns_of(connection.bundle, {name: counts[name] or 0 for name in order})
         ports = Ports[Hashable]()
         ends = {name: _ends(name, connection, route) for name in order}
+        words = {name: graph.fifos[name].words for name in order}
         period = _period(graph, connection, route, programs)
         bodies = (
             [
                 n
-                for name in order
-                for n in _one_object(name, graph.fifos[name].words, ends[name], programs, latency, ports)
+                for name, objects in turns
+                for n in repeated(objects, list(_one_object(name, words[name], ends[name], programs, latency, ports)))
             ]
             for _ in range(period)
         )
@@ -62,7 +63,7 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
         part = TimedPart(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
         at_host = any(channel.tile.kind is SHIM for channel in part.channels)
         per_word = costs.cycles_per_host_word if at_host else WORD / costs.stream
-        yield TimedRoute(part, rounds * sum(graph.fifos[name].words for name in order) * per_word)
+        yield TimedRoute(part, rounds * sum(objects * words[name] for name, objects in turns) * per_word)
 
 
 def _period(graph: Graph, connection: Connection, route: Route, programs: Mapping[Channel, _Descriptors]) -> int:

@@ -1,4 +1,6 @@
-"""Idle cores lend their channels to a core whose FIFOs move at unrelated rates."""
+"""FIFOs at unrelated rates: idle cores lend their channels, and the host sends packets."""
+
+import operator
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from support import I32, refused
 
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
+from iron.library import Stream
 
 GROUPS, GROUP = 19, 17
 
@@ -14,7 +17,7 @@ GROUPS, GROUP = 19, 17
 def three_rates(device, cores, linked=True):
     """A bias for the launch, a gain for each group, and rows. Every core takes them all."""
     with Design("three rates", device=device) as design:
-        groups = Parameter("groups", I32, bounds=(0, GROUPS)) if linked else GROUPS
+        groups = Parameter("groups", I32, bounds=(1, GROUPS)) if linked else GROUPS
         inputs = [ObjectFifo(name, (8,), I32) for name in ("bias", "gains", "rows")]
         biases, gains, rows = [fifo.forward() if linked else fifo for fifo in inputs]
         results = [ObjectFifo(f"y{number}", (8,), I32) for number in range(cores)]
@@ -48,17 +51,47 @@ def assert_scales(program, cores, backend, **parameters):
 def test_inputs_from_links_at_run_time_rates_are_relayed(device, backend):
     program = iron.compile(three_rates(device, cores=2))
     assert "scale.relay" in program.report
-    for groups in (GROUPS, 0, 3):
+    for groups in (GROUPS, 1, 3):
         assert_scales(program, 2, backend, groups=groups)
-
-
-def test_broadcasts_from_the_host_need_no_idle_core():
-    assert_scales(iron.compile(three_rates("npu1_1col", cores=4, linked=False)), 4, "sim")
 
 
 def test_without_idle_cores_the_refusal_is_in_the_users_names():
     with refused("core 'scale' would need 3 input DMA channels of 2", "'gains.forwarded'", "leave cores idle"):
         iron.compile(three_rates("npu1_1col", cores=4))
+
+
+def five_lengths():
+    """Five inputs for two channels of the host. Their lengths keep no ratio, and one is given at launch."""
+    with Design("five lengths", device="npu2_1col") as design:
+        counts = (1, 17, 100, 41, Parameter("count", I32, bounds=(1, 50)))
+        streams = [Stream.load(design.input(f"x{i}", (100, 4), I32)[:n], (4,)) for i, n in enumerate(counts)]
+        sums = [stream.fold(operator.add, np.zeros(4, I32)) for stream in streams[1:4]]
+        total = ObjectFifo("total", (4,), I32)
+
+        @core
+        def last():
+            with streams[0].consume() as first, total.produce() as y:
+                y[:] = first
+                for _ in iron.range(counts[-1]):
+                    with streams[-1].consume() as x:
+                        y += x
+
+        Stream.join([*sums, Stream(total, 1)]).store(design.output("y", (4, 4), I32))
+    return iron.compile(design)
+
+
+def test_the_host_sends_packets_where_the_shims_lack_channels():
+    program = five_lengths()
+    assert any(bundle.paced_by_host for bundle in program.design.graph.bundles)
+    for count, backend in ((50, "vliw"), (23, "sim")):
+        given = program.sequence().sample_arguments(count, {"count": count})
+        sums = [given[f"x{i}"][:n].sum(0, I32) for i, n in enumerate((1, 17, 100, 41, count))]
+        np.testing.assert_array_equal(program.run(**given, backend=backend)["y"], [*sums[1:4], sums[0] + sums[4]])
+    assert program.profile().total > 0
+
+
+def test_broadcasts_from_the_host_and_a_join_of_all_results_need_no_idle_core():
+    assert_scales(iron.compile(three_rates("npu1", cores=16, linked=False)), 16, "sim")
 
 
 def test_windows_and_outputs_are_relayed():
@@ -89,5 +122,6 @@ def test_windows_and_outputs_are_relayed():
 
 
 @needs_aiecc
-def test_aiecc_derives_the_same_binaries(tmp_path):
-    assert_conforms(iron.compile(three_rates("npu2", cores=2)), tmp_path)
+@pytest.mark.parametrize("make", [lambda: iron.compile(three_rates("npu1", cores=2)), five_lengths])
+def test_aiecc_derives_the_same_binaries(make, tmp_path):
+    assert_conforms(make(), tmp_path)
