@@ -87,7 +87,7 @@ def test_the_host_sends_packets_where_the_shims_lack_channels():
         given = program.sequence().sample_arguments(count, {"count": count})
         sums = [given[f"x{i}"][:n].sum(0, I32) for i, n in enumerate((1, 17, 100, 41, count))]
         np.testing.assert_array_equal(program.run(**given, backend=backend)["y"], [*sums[1:4], sums[0] + sums[4]])
-    assert program.profile().total > 0
+    assert program.profile().seconds > 0
 
 
 def test_broadcasts_from_the_host_and_a_join_of_all_results_need_no_idle_core():
