@@ -74,8 +74,9 @@ def turns_of(bundle: Bundle, counts: Mapping[str, int]) -> tuple[int, list[Turn]
         return 0, [Turn(name, 1) for name in bundle.order]
     # The objects of the rarer FIFOs are spread evenly, and the busiest fills the gaps between them.
     *rarer, busiest = sorted(shares, key=shares.__getitem__)
+    times = sorted((Fraction(nth, shares[name]), name) for name in rarer for nth in range(shares[name]))
     turns, sent = [], 0
-    for time, name in sorted((Fraction(nth, shares[name]), name) for name in rarer for nth in range(shares[name])):
+    for time, name in times:
         due = ceil(time * shares[busiest])
         turns += [Turn(busiest, due - sent), Turn(name, 1)]
         sent = due
