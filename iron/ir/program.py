@@ -304,7 +304,7 @@ class Function(Struct, frozen=True, cache_hash=True):
     """None if it has no `narrow` and no `widen`."""
     body: tuple[Instruction, ...]
     ordered: bool
-    """Whether a trip of some loop may touch bytes that an earlier trip of the same loop stored."""
+    """Whether a trip of some innermost loop may touch bytes that an earlier trip of the same loop stored."""
     results: tuple[Value, ...] = ()
 
 

@@ -6,6 +6,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from iron.codegen.vector.axes import Axis
+from iron.codegen.vector.blocks import Block, Sizes, Traffic, fastest_block, largest_block
 from iron.codegen.vector.frame import Frame, Place, moved
 from iron.codegen.vector.multipliers import (
     ACC,
@@ -20,14 +21,9 @@ from iron.codegen.vector.multipliers import (
     method_for,
 )
 from iron.ir.affine import Affine
-from iron.ir.dtypes import INT32, is_float
+from iron.ir.dtypes import INT32, DType, is_float
 from iron.ir.kernel import Buffer, MatMul, Ref
 from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
-
-_LONGEST_SIDE = 4
-"""Of a block. A longer one would need more registers for its factors than a pipelined loop can spare."""
-_LONGEST_STREAMED = 330
-"""The most loads and multiplies of a block that are written out. They take about 3 KiB of program memory."""
 
 
 class Blocking(NamedTuple):
@@ -60,45 +56,34 @@ def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -
     return Blocking(method, before, after)
 
 
-def _largest_divisor(size: int, most: int) -> int:
-    return next(n for n in range(most, 0, -1) if size % n == 0)
+def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragged: bool) -> Block:
+    frame, target = multiplier.frame, multiplier.frame.target
+    factors = (A, "mk"), (B, "kn")
+    is_plain = all(is_contiguous(multiplier.offsets(*each)) or multiplier.is_turned(*each) for each in factors)
+    if not (isinstance(multiplier, MatrixMultiplier) and is_plain):
+        return largest_block(sizes, target.blocking)
 
+    def accesses(reference: int, roles: str, dtype: DType) -> float:
+        nbytes = len(set(multiplier.offsets(reference, roles))) * dtype.itemsize
+        offset = frame.address(reference, frame.origin).offset
+        if offset % target.alignment == Affine():
+            return max(nbytes / target.alignment, 1)
+        return nbytes / CHUNK + int(offset % CHUNK != Affine())
 
-def _largest_block(most: tuple[int, int], down: int, across: int) -> tuple[int, int]:
-    """Its height and width in multiply shapes, which divide those of the result. The nearest to `most` is preferred."""
-    cells = prod(most)
-    heights = [height for height in range(1, min(cells, _LONGEST_SIDE) + 1) if down % height == 0]
-    blocks = [(height, _largest_divisor(across, min(cells // height, _LONGEST_SIDE))) for height in heights]
-    return max(blocks, key=lambda block: (prod(block), -abs(block[0] - most[0])))
-
-
-def _streamed_block(
-    target: Target, matmul: MatMul, shape: tuple[int, int, int], down: int, depth: int, across: int
-) -> tuple[int, int] | None:
-    """The block for a product that has no loop along K, if that is short enough.
-
-    The innermost loop then goes from block to block, and the back end overlaps one block's stores and the next one's
-    loads with multiplies. For that, a block takes only half of the accumulators.
-    """
-    rows, columns = target.blocking
-    if not is_float(matmul.wide):  # A float result takes half an accumulator anyway.
-        columns //= 2
-    if not columns or shape[0] * shape[1] * matmul.a.dtype.itemsize < CHUNK:
-        return None
-    height, width = _largest_block((rows, columns), down, across)
-    loads = (height * shape[0] + width * shape[2]) * shape[1] * matmul.a.dtype.itemsize // target.alignment
-    is_full = height * width == rows * columns and down * across > height * width and min(down, across) > 1
-    return (height, width) if is_full and depth * (loads + height * width) <= _LONGEST_STREAMED else None
-
-
-def _can_stream(multiplier: Multiplier) -> bool:
-    """Whether each tile is a plain load or store, with at most one shuffle."""
-    factors = ((A, "mk"), (B, "kn"))
-    return (
-        isinstance(multiplier, MatrixMultiplier)
-        and is_contiguous(multiplier.offsets(DEST, "mn"))
-        and all(is_contiguous(multiplier.offsets(*each)) or multiplier.is_turned(*each) for each in factors)
+    addend = accesses(ACC, "mn", matmul.acc.dtype) if matmul.acc else 0
+    left, right = accesses(A, "mk", matmul.a.dtype), accesses(B, "kn", matmul.b.dtype)
+    traffic = Traffic(left, right, addend, accesses(DEST, "mn", matmul.dtype))
+    looped = prod(target.blocking)
+    streamed = looped if is_float(matmul.wide) else looped // 2  # A float result takes half an accumulator anyway.
+    fills_chunks = len(multiplier.offsets(A, "mk")) * matmul.a.dtype.itemsize >= CHUNK
+    if is_ragged or not fills_chunks or not is_contiguous(multiplier.offsets(DEST, "mn")):
+        streamed = 0
+    is_in_place = (
+        matmul.acc is not None
+        and matmul.dtype == matmul.wide
+        and frame.address(ACC, frame.origin) == frame.address(DEST, frame.origin)
     )
+    return fastest_block(sizes, traffic, looped, streamed, is_in_place)
 
 
 def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: Blocking) -> None:
@@ -113,10 +98,11 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
         return found[0] if found else Axis(role, 1, (0,) * len(frame.origin))
 
     down, depth, across = outer("M"), outer("K"), outer("N")
-    streamed = None
-    if _can_stream(multiplier) and not (before or after):
-        streamed = _streamed_block(frame.target, matmul, shape, down.size, depth.size, across.size)
-    height, width = streamed or _largest_block(frame.target.blocking, down.size, across.size)
+    height, width, streamed, paired = _choose_block(
+        multiplier, matmul, Sizes(down.size, depth.size, across.size), is_ragged=bool(before or after)
+    )
+    if streamed:
+        passes, depth = depth.split(streamed)
     # Enough multiplies along K go into one trip for every load to keep its alignment.
     steps = CHUNK // gcd(CHUNK, *(depth.strides[n] * matmul.a.dtype.itemsize for n in (A, B)))
     # The multiplies at a ragged end are done outside the loop.
@@ -161,21 +147,32 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
             frame.store(row, places[n], [across._replace(size=together), *tile])
         return ()
 
-    nest = [down.split(height)[0], across.split(width)[0]]
+    def blocks(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+        for row, column in product(*map(range, paired)):
+            block(cell(place, row * height, column * width), ())
+        return ()
+
+    def one_pass(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+        _flat_loop(frame, place, nest[0], nest[1], blocks)
+        return ()
+
+    nest = [down.split(height * paired[0])[0], across.split(width * paired[1])[0]]
     if streamed:
-        _flat_loop(frame, nest[0], nest[1], block)
+        frame.loops([passes], frame.origin, one_pass)
     else:
         frame.loops(nest, frame.origin, block)
 
 
-def _flat_loop(frame: Frame, slow: Axis, fast: Axis, body: Callable[[Place, Sequence[Value]], object]) -> None:
+def _flat_loop(
+    frame: Frame, start: Place, slow: Axis, fast: Axis, body: Callable[[Place, Sequence[Value]], Sequence[Value]]
+) -> None:
     """One loop in place of a nest of two, so that a pipeline never drains between their trips."""
     builder = frame.builder
 
     def trip(counter: Affine, carried: Sequence[Value]) -> Sequence[Value]:
         (row,) = carried
         column = counter - Affine.of(row.name) * fast.size
-        body(moved(moved(frame.origin, slow.strides, Affine.of(row.name)), fast.strides, column), ())
+        body(moved(moved(start, slow.strides, Affine.of(row.name)), fast.strides, column), ())
         ends_row = builder.op("is_equal", INT32, 1, builder.index(column), fast.size - 1)
         return [builder.op("add", INT32, 1, row, ends_row)]
 

@@ -5,9 +5,10 @@ short body the exact search then goes down again while it can.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from iron.codegen.machine.scheduling.blocks import Direction, schedule_block, shifted
+from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
 from iron.codegen.machine.scheduling.dependences import Operation, Place
 from iron.codegen.machine.scheduling.modulo import (
     Body,
@@ -17,6 +18,7 @@ from iron.codegen.machine.scheduling.modulo import (
     from_zero,
     heights,
     iterative_schedule,
+    shaken,
     span,
 )
 from iron.codegen.machine.scheduling.search import Search
@@ -30,6 +32,8 @@ _STRIDE, _DENSE_STRIDE = 1.1, 1.03
 _STEPS_PER_PAIR, _STEPS_PER_TRIP, _MOST_STEPS = 1.25, 300, 3000
 """What the search may spend on one interval: for each pair of instructions, for each trip, and in all."""
 _SPARE_CYCLES = 4
+_DENSE_SHAKE = 8
+"""By how many places the order of a dense body is shuffled."""
 
 _GAPS = "the gaps that slots, ports and latencies leave"
 _REGISTERS = "the number of registers"
@@ -155,19 +159,24 @@ class _Finder(Generic[Registers]):
         ops, paths = version.body.ops, self._paths(version.body, ii)
         if paths is None:
             return None
-        # From the bottom up, values are made just in time; and in program order they are known to fit the registers.
-        ways: list[tuple[Sequence[float], Direction]] = [(range(len(ops)), -1)]
-        if self.is_short:
-            ways.insert(0, (heights(paths.T), -1))
-        if self.is_dense:
-            ways.append((range(len(ops), 0, -1), 1))
-        if self.is_short and ii <= self.bound.ii + 2:
-            ways += [(heights(paths), 1), (heights(paths.T, shake=ii / 2), -1)]
-        for priorities, direction in ways:
-            places = iterative_schedule(ops, ii, paths, priorities, direction)
+        for places in self._attempts(ops, ii, paths):
             if places and (found := self._usable(version, ii, places)):
                 return found
         return None
+
+    def _attempts(self, ops: Sequence[Operation], ii: int, paths: Matrix) -> Iterator[list[Place] | None]:
+        """The greedy schedule under one order of the operations after another."""
+        attempt, in_order = partial(iterative_schedule, ops, ii, paths), range(len(ops))
+        # From the bottom up, values are made just in time; and in program order they are known to fit the registers.
+        if self.is_short:
+            yield attempt(heights(paths.T), -1)
+        yield attempt(in_order, -1)
+        if self.is_dense:
+            yield attempt(in_order[::-1], 1)
+            yield attempt(shaken(in_order, _DENSE_SHAKE), -1)
+        if self.is_short and ii <= self.bound.ii + 2:
+            yield attempt(heights(paths), 1)
+            yield attempt(shaken(heights(paths.T), ii / 2), -1)
 
     def _paths(self, body: Body, ii: int) -> Matrix | None:
         """None if it is plain that the body has no schedule at this interval."""

@@ -115,10 +115,19 @@ class _Renaming:
             for read in code.reads:
                 if read.register in self.local and not read.register.carried:
                     sources = {writers[part] for part in read.parts if part in writers}
-                    since = (int(paths[i, j]) - max(access.cycle for access in ops[i].writes) for i in sources)
+                    since = (
+                        int(paths[i, self._needed_at(j)]) - max(access.cycle for access in ops[i].writes)
+                        for i in sources
+                    )
                     ages[j, read] = max(since, default=0) + 1
             writers.update((part, j) for written in code.writes for part in written.parts)
         return ages
+
+    def _needed_at(self, j: int) -> int:
+        """A pointer steps in place and can have no relays. So the move that starts it waits for its first use."""
+        if self.body[j].family.name != "mov" or (written := self.body[j].writes[0]).register.file != "p":
+            return j
+        return next((k for k in range(j + 1, len(self.body)) if written in self.body[k].reads), j)
 
     def _with_relays(self, ii: int) -> list[Code]:
         chains: dict[Slice, list[Slice]] = {}

@@ -151,10 +151,16 @@ def fits_itself(op: Operation, ii: int) -> bool:
     return all(len({(unit, cycle % ii) for unit, cycle in way.units}) == len(way.units) for way in op.choices)
 
 
-def heights(paths: Matrix, shake: float = 0) -> list[float]:
-    """The usual priorities: the longest path from each operation. Each is raised at random by up to `shake`."""
+def heights(paths: Matrix) -> list[int]:
+    """The usual priorities: the longest path from each operation."""
+    longest: list[int] = paths.max(axis=1).tolist()
+    return longest
+
+
+def shaken(priorities: Sequence[float], most: float) -> list[float]:
+    """Each raised at random by up to `most`."""
     random = Random(0)
-    return [height + random.uniform(0, shake) for height in paths.max(axis=1).tolist()]
+    return [priority + random.uniform(0, most) for priority in priorities]
 
 
 def iterative_schedule(
