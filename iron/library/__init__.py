@@ -18,6 +18,7 @@ from iron.library.example import Example, matmul_by_tiles
 from iron.library.images import average_pool2d, conv2d, depthwise_conv2d, max_pool2d
 from iron.library.products import matmul, matvec
 from iron.library.projection import linear
+from iron.library.quantised import pack_weights, quantize
 from iron.library.rows import map_rows
 from iron.library.streams import Stream, map_streams
 
@@ -40,6 +41,8 @@ __all__ = [
     "matmul_by_tiles",
     "matvec",
     "max_pool2d",
+    "pack_weights",
+    "quantize",
     "reduce",
     "rms_norm",
     "rope",

@@ -13,12 +13,14 @@ import numpy as np
 
 import iron
 from iron import Design, DesignError
-from iron.library.sizes import WORD, DType, itemsize
+from iron.library.sizes import WORD, DType, itemsize, refusal
 from iron.sim.timing import Costs
 
 Plan = TypeVar("Plan")
 MEMORY_TILE = 512 * 1024
 """Bytes."""
+CALL_CYCLES = 60
+"""For the locks and the call around one statement."""
 _MOST_PROFILED, _MOST_REFUSED = 3, 12
 _GOOD_ENOUGH = 1.2
 """A design that is within this factor of what the next might reach ends the search."""
@@ -37,6 +39,8 @@ class Demands(NamedTuple):
     """In all, with short runs counted as `Hardware.charged` does."""
     descriptors: int
     """That the control code writes."""
+    early_descriptors: int
+    """Those that are written before the last core can start."""
     lead_bytes: float = 0
     """On one stream, while no core can work: before the first result is begun, and after the last is done."""
 
@@ -49,6 +53,7 @@ class Hardware:
         self.columns, self.rows, self.core_memory = design.columns, design.rows, design.core_memory
         self.costs = Costs.of(design.target.generation)
         self.shapes = dict(design.target.generation.multiply_shapes)
+        self.descriptor_seconds = (self.costs.address_patch + 3 * self.costs.write) / 1e9
 
     def multiply_shape(self, dtype: DType) -> tuple[int, int, int] | None:
         """M x K x N of the matrix instruction for a type, if there is one."""
@@ -70,11 +75,12 @@ class Hardware:
         """The time on the array if the busiest part never waited. The others break ties."""
         costs = self.costs
         stream, lead = (size / WORD * costs.cycles_per_host_word for size in (demands.stream_bytes, demands.lead_bytes))
-        control = demands.descriptors * (costs.address_patch + 3 * costs.write) / 1e9
-        # The transfers that bring the first operands are started before any work is done.
-        before = min(control, 2 * self.columns * costs.address_patch / 1e9) / 2 + costs.seconds(lead)
-        times = costs.seconds(demands.core_cycles), costs.seconds(stream), demands.host_bytes / costs.bandwidth / 1e9
-        return max(max(times) + before, control) + (sum(times) + control) / 16
+        control = demands.descriptors * self.descriptor_seconds
+        before = demands.early_descriptors * self.descriptor_seconds
+        # Host memory is already at work while the later transfers are started.
+        host = demands.host_bytes / costs.bandwidth / 1e9 + before / 2
+        times = costs.seconds(demands.core_cycles) + before, costs.seconds(stream) + before, host
+        return max(max(times) + costs.seconds(lead), control) + (sum(times) + control) / 16
 
 
 def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]], hardware: Hardware) -> Design:
@@ -89,8 +95,8 @@ def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]]
         try:
             with warnings.catch_warnings(action="ignore", category=iron.UncheckedWarning):
                 seconds = iron.compile(design).profile().seconds
-        except DesignError as refusal:
-            refusals.append(refusal)
+        except DesignError as error:
+            refusals.append(error)
             continue
         profiled += 1
         if seconds < least:
@@ -98,5 +104,5 @@ def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]]
         if least < _SHORT * hardware.costs.dispatch / 1e9:
             break
     if best is None:
-        raise refusals[0]
+        raise refusals[0] if refusals else refusal("no tiling of this operator fits a core", "use smaller sizes")
     return best

@@ -19,7 +19,7 @@ from iron.library.sizes import itemsize, wide
 
 
 def convolve_on_array(
-    x: Tensor, w: Tensor, y: Tensor, vectors: list[Tensor], conv: Convolution, plan: ConvTiling
+    x: Tensor, w: Tensor, y: Tensor, vectors: dict[str, Tensor], conv: Convolution, plan: ConvTiling
 ) -> None:
     """`y = epilogue(conv(x, w))`."""
     down, across, strips, windows, team = plan.down, plan.across, plan.strips, conv.windows, Design.current().rows
@@ -45,7 +45,7 @@ def convolve_on_array(
         for group, panel in enumerate(panels):
             own = across.read(first, group)
             for _ in iron.range(strips.number * down.steps // plan.repeat):
-                conv.epilogue.send(panel, [each[own] for each in vectors], plan.depth * across.tile * itemsize(w.dtype))
+                conv.epilogue.send(panel, vectors, own, plan.depth * across.tile * itemsize(w.dtype))
                 panel.fill(w.reshape(kh, kw, chunks, plan.chunk, -1).transpose(2, 0, 1, 3, 4)[..., own])
         for strip, step in product(range(strips.number), range(down.steps)):
             for lane, fifo in enumerate(rows):
@@ -86,7 +86,7 @@ def _convolve(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: Con
 
     def one_tile(top: Index, strip: Index) -> None:
         channels = conv.epilogue.receive(weights, width)
-        sums[:, :width] = channels.get("bias", 0)
+        sums[:, :width] = 0
         for _ in iron.range(windows.channels // plan.chunk):
             lay_out(top, strip)
             for dy in iron.range(kh):
@@ -94,7 +94,7 @@ def _convolve(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: Con
                     if padded is not None:
                         padded[: plan.depth, :width] = w
                     left, right = taps[slot(dy) : slot(dy) + len(sums)], w if padded is None else padded
-                    sums[:] = iron.matmul(left, right, acc=sums, **conv.options)
+                    sums[:] = iron.matmul(left, right, acc=sums, precision=conv.precision)
         with out.produce() as z:
             for r in iron.range(down.tile):
                 finished: Tile = conv.epilogue.apply(sums[r * pitch : (r + 1) * pitch, :width], channels)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from iron.library.choice import MEMORY_TILE, Demands, Hardware
+from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware
 from iron.library.epilogue import Epilogue
-from iron.library.gemm_tiles import BLOCK, CALL_CYCLES, MOST_REPEATS, Precision
+from iron.library.gemm_tiles import BLOCK, MOST_REPEATS, Precision
 from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, per_word, rounded_up
 from iron.library.windows import Strips, Windows, strip_choices
 
@@ -21,10 +21,6 @@ class Convolution(NamedTuple):
     out_dtype: DType
     epilogue: Epilogue
     precision: Precision
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {} if self.precision == "exact" else {"precision": self.precision}
 
 
 class ConvTiling(NamedTuple):
@@ -162,5 +158,6 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
         stream_bytes=max(tiles * image, tiles // tiling.repeat * panel, tiles * leaving),
         host_bytes=host,
         descriptors=image_tasks + across.lanes * (weight_tasks + result_tasks),
+        early_descriptors=down.lanes + across.lanes,
         lead_bytes=2 * leaving + (panel if tiling.repeat > 1 else 0),
     )

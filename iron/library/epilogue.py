@@ -1,9 +1,10 @@
-"""What follows the sums of a product: a bias, a scale for each channel, and an activation.
+"""What follows the sums of a product: a bias, a scale for each channel, a residual, and an activation.
 
-A core that multiplies has no channel to spare, so the bias and the scales travel on the FIFO of its weights.
+A core that multiplies has no channel to spare, so the bias and the scales follow the weights on their FIFO. Coming
+last, their descriptors are written while the core works.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -11,59 +12,109 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, Tensor, Tile
-from iron.library.sizes import DType, itemsize, wide
+from iron.library import kernels
+from iron.library.sizes import DType, itemsize, refusal, wide
 
 T = TypeVar("T", bound=np.generic)
 Activation = Callable[..., Tile]
 """Applied in the core to each tile of sums, which are int32 or float32, before they are cast to the result.
 
-Where the design has a `scale`, the scales of the tile's channels are its second argument.
+Where the design has a `scale` or a `residual`, their parts for the tile are further arguments, in that order.
 """
 
 
 class Epilogue(NamedTuple):
-    """`activation(sums + bias, scale)`. The bias and the scale are given by their element types."""
+    """`activation(sums + bias, scale, residual)`. The bias and the scale are given by their element types."""
 
     bias: DType | None = None
     scale: DType | None = None
     activation: Activation | None = None
+    residual: bool = False
+    gated: bool = False
+    """Whether the sums come in pairs of a gate and a value, which give one result."""
 
     @property
     def vectors(self) -> dict[str, DType]:
-        """The types of the inputs that it needs, by name."""
+        """The types of the inputs that have an element for each channel, by name."""
         return {name: dtype for name, dtype in (("bias", self.bias), ("scale", self.scale)) if dtype is not None}
 
-    def inputs(self, channels: int, dtype: DType) -> list[Tensor]:
-        """Declare those inputs, for products of `dtype`."""
-        tensors: list[Tensor] = [Design.current().input(name, (channels,), each) for name, each in self.vectors.items()]
-        check_bias(None if self.bias is None else tensors[0], channels, dtype)
+    @property
+    def sums_per_result(self) -> int:
+        return 2 if self.gated else 1
+
+    @property
+    def only_adds(self) -> bool:
+        """Whether the result is the sums and perhaps a bias."""
+        return not (self.scale or self.activation or self.residual or self.gated)
+
+    def results(self, sums: int) -> int:
+        """How many results so many sums give."""
+        if sums % self.sums_per_result:
+            raise refusal(f"a gated product pairs its sums, so it cannot have {sums} in a row")
+        return sums // self.sums_per_result
+
+    def inputs(self, channels: int, result: Tensor, dtype: DType) -> dict[str, Tensor]:
+        """Declare what it needs, for products of `dtype`."""
+        design = Design.current()
+        if self.gated and self.residual:
+            raise design.error("a gated product cannot also take a residual", "add it in the product that follows")
+        tensors: dict[str, Tensor] = {name: design.input(name, (channels,), of) for name, of in self.vectors.items()}
+        check_bias(tensors.get("bias"), channels, dtype)
+        if self.residual:
+            tensors["residual"] = design.input("residual", result.shape, dtype)
         return tensors
 
     def fits(self, depth: int, dtype: DType) -> bool:
         """Whether an object with `depth` weights for each channel can hold the vectors."""
         return all(len(self.vectors) * itemsize(each) <= depth * itemsize(dtype) for each in self.vectors.values())
 
-    def send(self, fifo: ObjectFifo[T], vectors: list[Tensor], nbytes: int) -> None:
+    def send(self, fifo: ObjectFifo[T], tensors: Mapping[str, Tensor], channels: slice, nbytes: int) -> None:
         """In a runtime sequence: one object of `nbytes`, of which each vector has an equal part."""
-        for vector in vectors:
-            _fill_with_copies(fifo, vector, nbytes // len(vectors))
+        for name in self.vectors:
+            _fill_with_copies(fifo, tensors[name][channels], nbytes // len(self.vectors))
 
     def receive(self, fifo: ObjectFifo[T], channels: int) -> dict[str, Tile]:
         """In a core: what `send` sent."""
-        vectors: dict[str, Tile] = {name: iron.local((channels,), dtype) for name, dtype in self.vectors.items()}
-        if vectors:
+        vectors: dict[str, Tile] = {}
+        if self.vectors:
             with fifo.consume() as x:
-                for vector, part in zip(vectors.values(), x.reshape(len(vectors), -1), strict=True):
-                    vector[:] = part[: channels * itemsize(vector.dtype) // itemsize(x.dtype)].view(vector.dtype)
+                for (name, dtype), part in zip(self.vectors.items(), x.reshape(len(self.vectors), -1), strict=True):
+                    # The object may be stored in blocks. A copy is not, so it can be viewed with vector code.
+                    count = channels * itemsize(dtype) // itemsize(x.dtype)
+                    vectors[name] = iron.local(
+                        (channels,), dtype, iron.local((count,), x.dtype, part[:count]).view(dtype)
+                    )
         return vectors
 
-    def apply(self, sums: Tile, vectors: dict[str, Tile]) -> Tile:
-        """The result for sums that began as the bias."""
-        if "scale" not in vectors:
-            return self.activation(sums) if self.activation else sums
-        return (
-            self.activation(sums, vectors["scale"]) if self.activation else sums.astype(np.float32) * vectors["scale"]
-        )
+    def apply(self, sums: Tile, given: Mapping[str, Tile]) -> Tile:
+        """The results for a tile of sums. `given` has the matching parts of the other inputs."""
+        parts = {name: part.broadcast_to(sums.shape) for name, part in given.items()}
+        if "bias" in parts:
+            sums = sums + parts["bias"].astype(sums.dtype)
+        if self.activation and not self.gated:
+            return self.activation(sums, *(parts[name] for name in ("scale", "residual") if name in parts))
+        if "scale" in parts:
+            sums = sums.astype(np.float32) * parts["scale"]
+        if "residual" in parts:
+            sums = sums + parts["residual"].astype(sums.dtype)
+        if self.gated:
+            return (self.activation or _swiglu)(sums[..., 0::2], sums[..., 1::2])
+        return sums
+
+    def apply_to_last(self, count: int, sums: Tile, vectors: Mapping[str, Tile], residual: Tile | None = None) -> Tile:
+        """The results for the last `count` channels of some sums, which is all that a lane that is cut short gives."""
+        kept = slice(sums.shape[-1] - count, None)
+        given = {name: vector[kept] for name, vector in vectors.items()}
+        if residual is not None:
+            given["residual"] = residual
+        if count < sums.shape[-1]:
+            # The sums are stored in blocks, and vector code cannot start inside one.
+            sums = iron.local(sums.shape, sums.dtype, sums)[..., kept]
+        return self.apply(sums, given)
+
+
+def _swiglu(gate: Tile, up: Tile) -> Tile:
+    return kernels.swiglu(gate.astype(iron.bfloat16), up.astype(iron.bfloat16))
 
 
 def check_bias(bias: Tensor | ObjectFifo[T] | None, length: int, dtype: DType) -> None:

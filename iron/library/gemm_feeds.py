@@ -4,11 +4,40 @@ Where the sum does not divide into tiles, the last object is filled up with what
 that part out. Where the rows do not, a tile that would stick out moves back.
 """
 
+from collections.abc import Mapping
+from itertools import product as combinations
+from typing import NamedTuple
+
 import iron
 from iron import Design, Index, ObjectFifo, Tensor
 from iron.library.gemm_tiles import Product, Tiling
 from iron.library.replicas import Fifo
 from iron.library.sizes import Cover, itemsize
+
+
+class Part(NamedTuple):
+    """Some columns of a matrix, to be sent block by block from left to right."""
+
+    matrix: Tensor
+    first: Index | int
+    length: int
+
+    def fill(self, fifo: Fifo, row: Index | int, block: tuple[int, ...]) -> None:
+        """The rows from `row` on. The last block runs on into whatever follows."""
+        pitch, count = self.matrix.shape[1], -(-self.length // block[1])
+        fifo.fill(self.matrix.strided(row * pitch + self.first, (count, *block), (block[1], pitch, 1)))
+
+    def fill_last(self, fifo: Fifo, block: tuple[int, ...]) -> None:
+        """The same for the last rows of the matrix."""
+        (rows, pitch), (height, width), (matrix, first, length) = self.matrix.shape, block, self
+        whole = length - length % width
+        if whole:
+            fifo.fill(matrix[rows - height :, first : first + whole].tiles(block))
+        if whole < length:
+            if height > 1:
+                fifo.fill(matrix.strided((rows - height) * pitch + first + whole, (height - 1, width), (pitch, 1)))
+            fifo.fill(matrix[-1, first + whole : first + length])
+            fifo.fill(matrix[-1, : whole + width - length])
 
 
 def left_feeds(product: Product, tiling: Tiling) -> tuple[list[Fifo], list[Fifo]]:
@@ -17,7 +46,7 @@ def left_feeds(product: Product, tiling: Tiling) -> tuple[list[Fifo], list[Fifo]
     if tiling.splits:
         feed = ObjectFifo("a", (down.step, depth), product.dtype)
         return [feed], feed.split(down.lanes)
-    feeds = [ObjectFifo(f"a{row}", (down.tile, tiling.run * depth), product.dtype) for row in range(down.lanes)]
+    feeds = [ObjectFifo(f"a{row}", (down.tile, tiling.block), product.dtype) for row in range(down.lanes)]
     lefts = [
         feed.forward(
             view=lambda block: block.tiles((down.tile, depth)),
@@ -39,36 +68,43 @@ def right_feed(product: Product, tiling: Tiling, column: int) -> tuple[Fifo, Fif
     return panel, right
 
 
-def fill_rows(feeds: list[Fifo], a: Tensor, product: Product, tiling: Tiling) -> None:
-    """All of `a`, a tile of rows to each feed in turn."""
-    down = tiling.fed
+def fill_rows(feeds: list[Fifo], a: Tensor, residual: Part | None, product: Product, tiling: Tiling) -> None:
+    """All of `a`, a tile of rows to each feed in turn. The same rows of the residual follow each tile."""
+    down, parts = tiling.fed, [Part(a, 0, product.k)]
+    if residual:
+        parts.append(residual)
     if product.rows is not None:
         for i in product.steps(down):
-            for row, feed in enumerate(feeds):
-                feed.fill(a[down.lane(i, row)].tiles(feed.shape))
+            for (row, feed), part in combinations(enumerate(feeds), parts):
+                part.fill(feed, i + row * down.tile, feed.shape)
         return
     # The last row has nothing after it to fill up with.
-    regular = (down.size - min(1, tiling.inner.overlap)) // down.tile
+    runs_on = any(part.length % tiling.block for part in parts)
+    regular = (down.size - 1 if runs_on else down.size) // down.tile
     for row, feed in enumerate(feeds):
         for tile in iron.range(row, regular, down.lanes):
-            _fill_blocks(feed, a, tile * down.tile, feed.shape)
+            for part in parts:
+                part.fill(feed, tile * down.tile, feed.shape)
         for _ in range(row + len(range(row, regular, down.lanes)) * down.lanes, down.tiles, down.lanes):
-            _fill_last_blocks(feed, a, feed.shape)
+            for part in parts:
+                part.fill_last(feed, feed.shape)
 
 
-def fill_panel(panel: Fifo, b: Tensor, vectors: list[Tensor], columns: slice, product: Product, tiling: Tiling) -> None:
+def fill_panel(
+    panel: Fifo, b: Tensor, others: Mapping[str, Tensor], columns: slice, product: Product, tiling: Tiling
+) -> None:
     """Some columns of `b` with their bias and scales, as often as the memory tile needs them."""
     inner, width = tiling.inner, tiling.across.tile
     for _ in product.steps(tiling.down) if tiling.repeat == 1 else iron.range(tiling.down.steps // tiling.repeat):
-        product.epilogue.send(panel, [each[columns] for each in vectors], inner.tile * width * itemsize(b.dtype))
         if not product.transposed:
             panel.fill(b[:, columns])
             if inner.overlap:
                 panel.fill(b[: inner.overlap, columns])
         elif inner.overlap and panel.name == f"b{tiling.across.lanes - 1}":
-            _fill_last_blocks(panel, b[columns], (width, inner.tile))
+            Part(b[columns], 0, product.k).fill_last(panel, (width, inner.tile))
         else:
-            _fill_blocks(panel, b, columns.start, (width, inner.tile))
+            Part(b, 0, product.k).fill(panel, columns.start, (width, inner.tile))
+        product.epilogue.send(panel, others, columns, inner.tile * width * itemsize(b.dtype))
 
 
 def drain_tiles(result: Fifo, c: Tensor, product: Product, down: Cover) -> None:
@@ -81,22 +117,3 @@ def drain_tiles(result: Fifo, c: Tensor, product: Product, down: Cover) -> None:
     result.drain(c[: whole * down.tile])
     for _ in range(whole, down.tiles):
         result.drain(c[down.size - down.tile :])
-
-
-def _fill_blocks(fifo: Fifo, matrix: Tensor, first: Index | int, block: tuple[int, ...]) -> None:
-    """Some rows, block by block from left to right. The last block runs on into the rows below."""
-    length = matrix.shape[1]
-    fifo.fill(matrix.strided(first * length, (-(-length // block[1]), *block), (block[1], length, 1)))
-
-
-def _fill_last_blocks(fifo: Fifo, matrix: Tensor, block: tuple[int, ...]) -> None:
-    """The same for the last rows of a matrix."""
-    (rows, length), (height, width) = matrix.shape, block
-    whole = length - length % width
-    if whole:
-        fifo.fill(matrix[rows - height :, :whole].tiles(block))
-    if whole < length:
-        if height > 1:
-            fifo.fill(matrix.strided((rows - height) * length + whole, (height - 1, width), (length, 1)))
-        fifo.fill(matrix[-1, whole:])
-        fifo.fill(matrix[-1, : whole + width - length])

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import product as combinations
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import iron
 from iron import Design, Index
-from iron.library.choice import MEMORY_TILE, Demands, Hardware
+from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware
 from iron.library.epilogue import Epilogue
 from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, require_counts, wide
 
 Precision = Literal["exact", "block"]
 BLOCK = 8
 """Every shape of the hardware multiply divides 8 x 8 x 8."""
-CALL_CYCLES = 60
-"""For the locks and the call around one product of tiles."""
 MOST_REPEATS = 63
 """What a lock can count."""
 _LONGEST_SIDE, _DEEPEST = 160, 512
@@ -41,11 +39,7 @@ class Product(NamedTuple):
 
     @property
     def sums_in_result(self) -> bool:
-        return self.out_dtype is wide(self.dtype) and not self.epilogue.activation and not self.epilogue.scale
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {} if self.precision == "exact" else {"precision": self.precision}
+        return self.out_dtype is wide(self.dtype) and self.epilogue.only_adds
 
     def steps(self, down: Cover) -> Iterable[Index]:
         """A loop on the device over the first row of each step."""
@@ -76,6 +70,16 @@ class Tiling(NamedTuple):
         """The rows of the result, over the streams from the host."""
         return Cover(self.down.size, self.down.step) if self.splits else self.down
 
+    @property
+    def block(self) -> int:
+        """The width of what leaves the host at once."""
+        return self.run * self.inner.tile
+
+    @property
+    def residual_blocks(self) -> int:
+        """How many such blocks bring the residual of one step."""
+        return -(-sum(self.across.widths) // self.block)
+
 
 def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardware) -> Iterator[tuple[float, Tiling]]:
     """Those that seem to fit, with their least times. For each shape of the result's tiles, only the best is given."""
@@ -89,6 +93,8 @@ def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardw
     inners = _inners(product, tile and tile[1])
     for down, across in combinations(downs, acrosses):
         splits = down.lanes > hardware.columns
+        if product.epilogue.residual:
+            inners = _inners_for_residual(product, across)
         found = [
             tiling._replace(splits=True, run=1) if splits else tiling
             for strip in ([down.tile] if splits else _strips(down.tile))
@@ -98,7 +104,7 @@ def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardw
         ]
         if found:
             yield min((hardware.seconds(demands(product, each, hardware)), each) for each in found)
-        elif tile:
+        elif tile and inners:
             # The compiler knows the exact budget, and has the words for a refusal.
             yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1, splits)
 
@@ -137,6 +143,14 @@ def _inners(product: Product, pinned: int | None) -> list[Cover]:
     )
 
 
+def _inners_for_residual(product: Product, across: Cover) -> list[Cover]:
+    """A residual follows `a` in objects of the same shape, and each core's part must lie in one of them."""
+    length = sum(across.widths)
+    inners = [Cover(product.k, depth) for depth in range(across.tile, min(2 * length, _DEEPEST) + 1, across.tile)]
+    inners = [each for each in inners if each.tile <= 2 * product.k and product.epilogue.fits(each.tile, product.dtype)]
+    return [each for each in inners if product.rows is None or not (each.overlap or length % each.tile)]
+
+
 def _strips(height: int) -> list[int]:
     return sorted({height, *(largest_divisor(height, most, 2 * BLOCK) for most in (32, 16))}, reverse=True)
 
@@ -158,8 +172,10 @@ def _in_memory_tiles(
     """With `b` streaming through, and if there is room with its panel kept."""
     tile_bytes = inner.tile * itemsize(product.dtype)
     runs = [n for n in range(1, 17) if inner.steps % n == 0 and n * tile_bytes * down.tile <= _LONGEST_STAGE] or [1]
+    if product.epilogue.residual:
+        runs = [n for n in runs if n == 1 or sum(across.widths) % (n * inner.tile) == 0]
     run = next((n for n in runs if n * tile_bytes >= hardware.costs.shortest_run), runs[-1])
-    results = down.step * across.tile * itemsize(product.out_dtype)
+    results = down.step * across.tile * itemsize(product.out_dtype) // product.epilogue.sums_per_result
     room = MEMORY_TILE - 2 * run * tile_bytes * down.tile - results
     panel = (inner.steps + min(1, len(product.epilogue.vectors))) * tile_bytes * across.tile
     repeat = largest_divisor(down.steps, 2 * MOST_REPEATS if down.steps % 2 == 0 else MOST_REPEATS)
@@ -184,6 +200,8 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
         multiplying *= 1.25
     cycles = multiplying + inner.steps * (sums / 2 + down.tile // tiling.strip * CALL_CYCLES) + 2 * sums
     a_tile, b_tile = (side * inner.steps * inner.tile * operand for side in (down.tile, across.tile))
+    if product.epilogue.residual:
+        a_tile += down.tile * tiling.residual_blocks * tiling.block * operand
     b_tile += min(1, vectors) * inner.tile * across.tile * operand
     cycles = max(cycles, a_tile / costs.stream, b_tile / costs.stream)
     if product.sums_in_result and tiling.buffers == 1:
@@ -201,6 +219,8 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
     b_tasks = len(across.spans) if b_pieces == 1 and loads == passes else passes if b_pieces == 1 else loads * b_pieces
     ragged = down.tiles - down.size // down.tile
     a_tasks = down.lanes + (4 if inner.overlap else ragged)
+    if product.epilogue.residual:
+        a_tasks += passes * down.lanes
     c_tasks = passes * (1 + ragged) if ragged else len(across.spans)
     return Demands(
         core_cycles=tiles * cycles,
@@ -209,6 +229,7 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
         ),
         host_bytes=host,
         descriptors=across.lanes * (b_tasks + c_tasks) + a_tasks * product.batch,
+        early_descriptors=across.lanes + tiling.fed.lanes,
         lead_bytes=waits * loading + down.step * across.tile * result,
     )
 

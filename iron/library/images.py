@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 import iron
-from iron import Design, Tile
+from iron import Design, Tensor, Tile
 from iron.library.choice import Hardware, fastest
 from iron.library.conv_array import convolve_on_array
 from iron.library.conv_tiles import Convolution, ConvTiling, conv_tilings
@@ -47,7 +47,7 @@ def conv2d(
             w = design.input("w", (*windows.kernel, channels, out_channels), dtype)
             windows.check()
             y = design.output("y", (windows.out_height, windows.out_width, out_channels), out_dtype)
-            vectors = conv.epilogue.inputs(out_channels, dtype)
+            vectors = conv.epilogue.inputs(out_channels, y, dtype)
             if plan:
                 convolve_on_array(x, w, y, vectors, conv, plan)
         return design
@@ -130,12 +130,14 @@ def _by_channels(name: str, stencil: Stencil, device: str) -> Design:
     def build(plan: StencilTiling | None) -> Design:
         with Design(name, device=device) as design:
             x = design.input("x", (windows.height, windows.width, windows.channels), windows.dtype)
-            kernel = [design.input("w", (*windows.kernel, windows.channels), windows.dtype)] if stencil.weighted else []
+            others: dict[str, Tensor] = {}
+            if stencil.weighted:
+                others["w"] = design.input("w", (*windows.kernel, windows.channels), windows.dtype)
             windows.check()
             y = design.output("y", (windows.out_height, windows.out_width, windows.channels), stencil.out_dtype)
-            vectors = stencil.epilogue.inputs(windows.channels, windows.dtype)
+            others |= stencil.epilogue.inputs(windows.channels, y, windows.dtype)
             if plan:
-                stencil_on_array(x, y, [*kernel, *vectors], stencil, plan)
+                stencil_on_array(x, y, others, stencil, plan)
         return design
 
     build(None)

@@ -18,6 +18,26 @@ def _f32(x: Tile[np.generic, S]) -> Tile[np.float32, S]:
     return x.astype(np.float32)
 
 
+def scaled(x: Tile, factor: Tile) -> Tile[np.float32]:
+    """`x * factor` in float32, to 16 bits, for finite floats.
+
+    A core multiplies bfloat16, so each float32 is taken as the sum of two. That is ten times as fast as `*`.
+    """
+    (x_high, *x_low), (high, *low) = _halves(x), _halves(factor)
+    pairs = [(x_high, high), *((each, high) for each in x_low), *((x_high, each) for each in low)]
+    shape = np.broadcast_shapes(x.shape, factor.shape)
+    first, *others = (_f32(a.broadcast_to(shape)) * _f32(b.broadcast_to(shape)) for a, b in pairs)
+    return sum(others, first)
+
+
+def _halves(x: Tile) -> list[Tile]:
+    """One bfloat16 or two, whose sum is near `x`."""
+    if x.dtype is iron.bfloat16:
+        return [x]
+    high = x.astype(iron.bfloat16)
+    return [high, (_f32(x) - _f32(high)).astype(iron.bfloat16)]
+
+
 def relu(x: Tile[T, S]) -> Tile[T, S]:
     return iron.maximum(x, 0)
 

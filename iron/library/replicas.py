@@ -1,11 +1,14 @@
 """Filling the array with cores, of which only a few kinds are traced."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import iron
 from iron import Core, ObjectFifo, core
 
 Fifo = ObjectFifo[Any, Any]
+MOST_JOINED = 5
+"""A memory tile has six channels each way."""
 
 
 class Replicas:
@@ -24,3 +27,22 @@ class Replicas:
             first.replicate(dict(zip(theirs, fifos, strict=True)), tile=tile)
         else:
             self.traced[kind] = core(name=self.name, tile=tile)(lambda: program(*fifos)), fifos
+
+
+def joined(parts: Sequence[Fifo], name: str, axis: int = 0) -> Fifo:
+    """One FIFO with an object of each part side by side, however many parts there are."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts) <= MOST_JOINED:
+        return ObjectFifo.join(parts, axis, name=name)
+    size = -(-len(parts) // -(-len(parts) // MOST_JOINED))
+    groups = [joined(parts[at : at + size], f"{name}_{at}", axis) for at in range(0, len(parts), size)]
+    return joined(groups, name, axis)
+
+
+def skip(fifo: Fifo, count: int) -> None:
+    """In a core: let objects pass that are meant for other cores."""
+    if count:
+        for _ in iron.range(count):
+            with fifo.consume():
+                pass

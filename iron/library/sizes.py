@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import iron
-from iron import Design
+from iron import Design, DesignError
 
 WORD = 4
 """Bytes in the unit that a DMA moves."""
@@ -27,6 +27,11 @@ def per_word(*dtypes: DType) -> int:
 def wide(dtype: DType) -> DType:
     """The type in which sums of products are kept."""
     return np.float32 if dtype in (iron.bfloat16, np.float32) else np.int32
+
+
+def refusal(message: str, hint: str | None = None) -> DesignError:
+    """An error at the line that called into the library, whether or not a design is open."""
+    return Design("library").error(message, hint)
 
 
 def require_words(what: str, length: int, dtype: DType) -> None:
@@ -99,6 +104,10 @@ class Cover(NamedTuple):
     def widths(self) -> list[int]:
         """How many elements each lane has in a step."""
         return [min(self.tile, self.size - lane * self.tile) for lane in range(self.lanes)]
+
+    def in_units_of(self, unit: int) -> "Cover":
+        """The same cover, counted in groups of so many elements."""
+        return Cover(self.size // unit, self.tile // unit, self.lanes)
 
     def lane(self, start: iron.Index | int, lane: int = 0) -> slice:
         """A lane's part of the step that begins at `start`."""

@@ -4,16 +4,15 @@ They do little arithmetic, so each stream from the host feeds one core. A core t
 under the current row of results in a ring.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import iron
 from iron import ObjectFifo, Tensor, Tile, runtime_sequence
-from iron.library.choice import Demands, Hardware
+from iron.library.choice import CALL_CYCLES, Demands, Hardware
 from iron.library.epilogue import Epilogue
-from iron.library.gemm_tiles import CALL_CYCLES
 from iron.library.replicas import Fifo, Replicas
 from iron.library.sizes import WORD, DType, deal, divisors, itemsize, per_word
 from iron.library.windows import Strips, Windows, strip_choices
@@ -58,17 +57,17 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
             host = rows * hardware.charged(row_in, row_in if whole else chunk * operand)
             host += height * hardware.charged(row_out, row_out if whole else chunk * result)
             stream = max(rows * row_in, height * row_out)
-            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.number)
+            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.number, lanes)
             yield hardware.seconds(demands), StencilTiling(lanes, strips, chunk)
 
 
-def stencil_on_array(x: Tensor, y: Tensor, weights: list[Tensor], stencil: Stencil, plan: StencilTiling) -> None:
-    """`weights` are empty, or the kernel followed by the vectors of the epilogue."""
+def stencil_on_array(x: Tensor, y: Tensor, others: Mapping[str, Tensor], stencil: Stencil, plan: StencilTiling) -> None:
+    """`others` are the kernel `w`, if there is one, and the inputs of the epilogue."""
     windows, strips, chunk = stencil.windows, plan.strips, plan.chunk
     (kh, kw), cores, bands = windows.kernel, Replicas("stencil"), []
     # An object is at least as long as the vectors, which come first.
     length = max(kh * kw, 2 * WORD // itemsize(x.dtype))
-    shared = [ObjectFifo("w", (length, chunk), x.dtype, 1)] if weights else []
+    shared = [ObjectFifo("w", (length, chunk), x.dtype, 1)] if stencil.weighted else []
     for lane, (band,) in enumerate(deal(windows.out_height, 1, plan.lanes)):
         height = band.stop - band.start
         real = windows.real_rows(band.start, height)
@@ -83,8 +82,8 @@ def stencil_on_array(x: Tensor, y: Tensor, weights: list[Tensor], stencil: Stenc
         for first in iron.range(0, windows.channels, chunk):
             own = slice(first, first + chunk)
             for fifo in shared:
-                kernel, *vectors = (each[..., own] for each in weights)
-                stencil.epilogue.send(fifo, vectors, length * chunk * itemsize(x.dtype))
+                kernel = others["w"][..., own]
+                stencil.epilogue.send(fifo, others, own, length * chunk * itemsize(x.dtype))
                 fifo.fill(kernel)
                 if length > kh * kw:
                     fifo.fill(kernel[0, 0].broadcast_to((length - kh * kw, chunk)))
@@ -104,7 +103,7 @@ def _slide(
     kernel = iron.local((kh, kw, chunk), windows.dtype) if shared else None
 
     def one_row(top: iron.Index, channels: dict[str, Tile]) -> None:
-        total[:] = channels.get("bias", stencil.empty)
+        total[:] = stencil.empty
         for dy in iron.range(kh):
             line = lines[(top + dy) % kh]
             partial_sum: Tile = total

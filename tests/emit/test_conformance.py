@@ -161,9 +161,8 @@ def test_random_transfers(tmp_path, seed):
 
 
 def test_every_design_of_the_library_is_listed():
-    designs = {
-        name for name in library.__all__ if getattr(getattr(library, name), "__module__", "").endswith("designs")
-    }
+    returned = {name: getattr(getattr(library, name), "__annotations__", {}).get("return") for name in library.__all__}
+    designs = {name for name, kind in returned.items() if kind is Design}
     assert designs == {design.func.__name__ for design in LIBRARY.values()}
 
 
@@ -173,7 +172,9 @@ def object_fifos(program):
 
 @both_devices
 def test_a_matmul_is_all_object_fifos(device):
-    program = iron.compile(iron.library.matmul(512, 512, 512, dtype=np.int8, out_dtype=np.int32, device=device))
+    program = iron.compile(
+        Example.load(Path(__file__).parents[2] / "programming_examples/matmul_whole_array.py").design(device=device)
+    )
     assert len(object_fifos(program)) == len(program.design.graph.fifos)
     assert not re.search(r"aie\.(lock|flow|switchbox|mem|memtile_dma)\(|npu\.", program.logical_mlir)
 
