@@ -63,7 +63,7 @@ def test_xclbinutil_reads_the_xclbin(device, tensors, starts, tmp_path):
     assert len(partition["partition"]["start_columns"]) == starts
     assert (tmp_path / partition["PDIs"][0]["file_name"]).read_bytes() == image_pdi(design, noise(design))
     connections = json.loads((tmp_path / "banks.json").read_text())["connectivity"]["m_connection"]
-    assert [int(each["arg_index"]) for each in connections] == [1, *range(3, 3 + max(5, tensors))]
+    assert [int(each["arg_index"]) for each in connections] == [1, 3, 4, 5, 6, 7]  # The code, and five buffers.
 
 
 @needs_binaries

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 from containers import needs_binaries
-from emitted import assert_only_listed_forms, formats_in, forms
+from emitted import assert_only_listed_forms, formats_in
 from evidence import ARCHITECTURES, published, real_programs
 
 import iron
+from iron.codegen.machine.forms import forms
 from iron.codegen.machine.target import target_of
 from iron.device.isa import Instruction, instruction_set
 from iron.emit.machine_code import linked_programs

@@ -19,6 +19,8 @@ BF16_4X8X4 = 28
 
 
 def golden(name):
+    if not (GOLDENS / f"{name}.json").is_file():
+        pytest.skip(f"IRON_GOLDENS names no folder with {name}.json")
     return json.loads((GOLDENS / f"{name}.json").read_text())
 
 
