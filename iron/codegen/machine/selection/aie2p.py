@@ -8,12 +8,11 @@ from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Slice
 from iron.codegen.machine.selection.builder import Chunks, chunks_of
 from iron.codegen.machine.selection.vectors import VectorSelector, lane_bits, lane_type, sign_letter
 from iron.codegen.vector.controls import multiply_control
+from iron.device.isa.configuration import WIDE_FLOAT_SUM
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import CHUNK
 
-_FLOAT_SUM = 60
-"""The configuration word that Peano gives the float adder."""
 _UNPACK_BYTES = 1
 """In crunpacksize, where 0 is for nibbles."""
 _ACCUMULATOR_MODES = {4: 0, 8: 1}
@@ -48,7 +47,7 @@ class Aie2pSelector(VectorSelector):
 
     def float_sum(self, op: ir.Op) -> Chunks:
         terms = [self._in_accumulator(arg) for arg in op.args]
-        return self._accumulate("vadd.f" if op.name == "add" else "vsub.f", op.result, terms, _FLOAT_SUM)
+        return self._accumulate("vadd.f" if op.name == "add" else "vsub.f", op.result, terms, WIDE_FLOAT_SUM)
 
     def multiply(self, step: ir.Multiply) -> Chunks:
         operands = [self.scope.in_vector(step.a), self.scope.in_vector(step.b)]
