@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 else:
     from iron.dsl.spellings import no_export
     from iron.dsl.traced import NUMPY_FUNCTIONS
+    from iron.ir.diagnostics import ends_at_users_line
 
     # The compiler and the simulator load on first use, which keeps `import iron` quick.
     _LAZY = {
@@ -62,7 +63,8 @@ else:
         if name in ("library", "sim"):
             return import_module(f"iron.{name}")
         if name not in _LAZY:
-            raise no_export(name, NUMPY_FUNCTIONS)
+            with ends_at_users_line():
+                raise no_export(name, NUMPY_FUNCTIONS)
         return getattr(import_module(_LAZY[name]), name)
 
 

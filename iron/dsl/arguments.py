@@ -1,10 +1,8 @@
 """Checks of the plain Python values that declarations take."""
 
-import inspect
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,36 +10,10 @@ from iron.device.tiles import CORE, KIND_OF_ROW, ROWS, Coord, Device, TileKind
 from iron.ir.diagnostics import DesignError, here
 from iron.ir.dtypes import COMPUTED, STREAMED, DType, int4, uint4
 
-Function = TypeVar("Function", bound=Callable[..., object])
-
 
 def refuse(message: str, hint: str | None = None) -> DesignError:
     """An error at the user's running line."""
     return DesignError(message, here(), hint=hint)
-
-
-def call(what: str, function: Callable[..., Any], args: Sequence[object], options: Mapping[str, object]) -> Any:
-    """Call a function that has only some of the arguments of NumPy's, and refuse any others."""
-    try:
-        return function(*args, **options)
-    except TypeError:
-        signature = inspect.signature(function)
-        try:
-            signature.bind(*args, **options)
-        except TypeError as error:
-            takes = ", ".join(name for name in signature.parameters if name != "self")
-            raise refuse(f"{what} on a traced value: {error}", f"here it takes ({takes})") from None
-        raise
-
-
-def numpy_method(method: Function) -> Function:
-    """Marks a method that has only some of the arguments of an array's, so that it refuses any others."""
-
-    @wraps(method)
-    def checked(*args: object, **options: object) -> object:
-        return call(f".{method.__name__}()", method, args, options)
-
-    return cast(Function, checked)
 
 
 def as_int(value: Any, what: str, least: int | None = None) -> int:

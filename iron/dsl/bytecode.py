@@ -54,6 +54,7 @@ class Listing:
         self.accesses = [self._accesses(position) for position in range(len(self.ops))]
         """For each position: "LOAD" or "STORE", and the variable, in the order that they happen."""
         self._reads_first: dict[tuple[str, int, int | None], bool] = {}
+        self._rebindings: dict[int, list[tuple[str, int]]] = {}
 
     def _accesses(self, position: int) -> list[tuple[str, str]]:
         op = self.ops[position]
@@ -171,16 +172,30 @@ class Listing:
                 pending += self.successors(position) + self._catchers(position)
         return False
 
-    def rebinding(self, entry: int) -> tuple[str, Loc] | None:
-        """The variable after the `as` of the `with` that starts here, and a line in its block that assigns it again."""
-        if entry >= len(self.ops) - 1 or self._own_handler(entry) is None:
-            return None
+    def rebindings(self, entry: int) -> list[tuple[str, int]]:
+        """The variable after the `as` of the `with` that starts here, with each position in its block that sets it."""
+        if entry not in self._rebindings:
+            self._rebindings[entry] = self._find_rebindings(entry)
+        return self._rebindings[entry]
+
+    def _find_rebindings(self, entry: int) -> list[tuple[str, int]]:
+        handler = self._own_handler(entry) if entry < len(self.ops) - 1 else None
+        if handler is None:
+            return []
         target = self.after(entry)
-        for kind, name in self.accesses[target][:1]:
-            for position in sorted(self.body_of(entry) - {target}):
-                if kind == "STORE" and (kind, name) in self.accesses[position]:
-                    return name, self.loc(position)
-        return None
+        if not self.accesses[target] or self.accesses[target][0][0] != "STORE":
+            return []
+        store = self.accesses[target][0]
+        others = [at for at, accesses in enumerate(self.accesses) if at != target and store in accesses]
+        return [(store[1], at) for at in others if handler in self.handlers(at)]
+
+    def is_never_read(self, name: str, store: int) -> bool:
+        """Whether nothing reads what the plain assignment at a position gives to a variable. `+=` is not one."""
+        is_private = name in self.code.co_varnames and name not in self.code.co_cellvars
+        if not is_private or ("LOAD", name) in self.accesses[store]:
+            return False
+        is_in_place = self.ops[store - 1].opname == "BINARY_OP" and self.ops[store - 1].argrepr.endswith("=")
+        return not is_in_place and not self.reads_first(name, store + 1)
 
     def endless_loop_around(self, position: int) -> Loc | None:
         """The line of a `for _ in range(sys.maxsize)`, or of its like with a number, that a position is in."""

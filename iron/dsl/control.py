@@ -5,15 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from types import FrameType, TracebackType
-from typing import SupportsIndex
+from typing import NoReturn, SupportsIndex
 
 from iron.dsl.arguments import as_int, refuse
-from iron.dsl.bytecode import listing_of, position_of
+from iron.dsl.bytecode import listing_of, position_of, result_is_dropped
 from iron.dsl.core_tracer import CoreTracer, in_core
 from iron.dsl.elementwise import as_value, cast
 from iron.dsl.index import Index
 from iron.dsl.reductions import reshape
 from iron.dsl.sequence import SequenceTracer
+from iron.dsl.spellings import explains_arguments
 from iron.dsl.tile import Operand
 from iron.dsl.traced import Integer, as_integer, distance
 from iron.dsl.tracer import NO_ENDLESS_LOOP, Block, active
@@ -118,12 +119,18 @@ class _Trips:
 class when:
     """A branch on the device: `with iron.when(condition):`."""
 
+    @explains_arguments
     def __init__(self, condition: Operand) -> None:
         self._tracer = in_core("iron.when")
+        if result_is_dropped(caller_frame()):
+            raise _needs_with()
         test = as_value(condition)
         if any(size != 1 for size in test.shape):
             raise refuse(f"a condition must be one value, not {test.shape}", "use iron.where(), .any() or .all()")
         self._condition = cast(define((reshape(test, ()) if test.shape else test).expr(()), ()).expr(()), BOOL)
+
+    def __bool__(self) -> NoReturn:
+        raise _needs_with()
 
     def __enter__(self) -> None:
         frame = _block_frame("iron.when")
@@ -150,3 +157,7 @@ class when:
             )
         watch.check(end, repeats=False, always_runs=False)
         self._tracer.emit(When(self._condition, body, self._block.loc))
+
+
+def _needs_with() -> DesignError:
+    return refuse("iron.when guards only the block of a `with`", "write `with iron.when(condition):`")

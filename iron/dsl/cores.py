@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Protocol, overload
+from typing import Never, NoReturn, Protocol, overload
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from iron.device.tiles import CORE
 from iron.dsl.arguments import as_coord, as_int, refuse
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.declarations import Declarations
+from iron.dsl.spellings import explains_arguments
 from iron.dsl.tile import Condition, Tile
 from iron.dsl.tracer import Tracer, active, require_open, tracing
 from iron.dsl.values import named
@@ -42,6 +43,9 @@ class Core(Struct, frozen=True, eq=False):
 
     def __repr__(self) -> str:
         return f"<core {self.name!r}>"
+
+    def __call__(self, *args: Never) -> NoReturn:
+        raise refuse(f"core {self.name!r} cannot be called", "@core has added it, and every launch runs it")
 
     def replicate(self, fifos: Mapping[AnyFifo, AnyFifo], *, tile: tuple[int, int] | None = None) -> Core:
         """Another core with this program, which is not traced again. `fifos` says which FIFOs it uses instead."""
@@ -76,6 +80,7 @@ def core(
     stack: int | None = None,
     loop: bool | None = None,
 ) -> Callable[[Callable[[], object]], Core]: ...
+@explains_arguments
 def core(
     function: Callable[[], object] | None = None,
     /,
@@ -95,6 +100,8 @@ def core(
     stack_bytes = None if stack is None else as_int(stack, "a stack size", least=1)
 
     def trace(body: Callable[[], object]) -> Core:
+        if not callable(body):
+            raise refuse(f"@core takes a function, not {body!r}", "give its options by name: @core(tile=(0, 2))")
         try:
             inspect.signature(body).bind()
         except TypeError:

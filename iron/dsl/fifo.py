@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, Generic, Literal, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, get_args, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -21,7 +21,7 @@ from iron.dsl.cores import Core
 from iron.dsl.declarations import Declarations
 from iron.dsl.held import HeldObjects
 from iron.dsl.sequence import Transfer, in_sequence
-from iron.dsl.spellings import FifoSpellings
+from iron.dsl.spellings import FifoSpellings, NotATile, explains_arguments
 from iron.dsl.tensor import Tensor, not_writable
 from iron.dsl.tile import Tile
 from iron.dsl.tracer import active, require_open
@@ -31,6 +31,7 @@ from iron.ir import sequence
 from iron.ir.access import Access, concatenated
 from iron.ir.diagnostics import DesignError, caller_frame, here
 from iron.ir.graph import HOST, Depth, End, Fifo, Link, Via
+from iron.ir.kernel import Role
 from iron.ir.layout import Tiled
 
 T = TypeVar("T", bound="np.generic[object]")
@@ -52,6 +53,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
     `via` forces "dma" between neighbours, or asks for the "cascade" or "packet" switching.
     """
 
+    @explains_arguments
     def __init__(
         self,
         name: str,
@@ -93,14 +95,17 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
 
     # In a core.
 
+    @explains_arguments
     def consume(self) -> Hold[T, S]:
         """`with fifo.consume() as x:` holds the next object."""
         return Hold(self, produces=False)
 
+    @explains_arguments
     def produce(self) -> Hold[T, S]:
         """`with fifo.produce() as y:` holds an empty object, which must be written whole."""
         return Hold(self, produces=True)
 
+    @explains_arguments
     def acquire(self, count: int) -> list[Tile[T, S]]:
         """Top the held objects up to `count`, and return them, oldest first."""
         tracer, port = self._window_port("acquire")
@@ -134,6 +139,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
 
     # In a runtime sequence.
 
+    @explains_arguments
     def fill(self, view: Tensor[T]) -> Transfer:
         """Send a view of a host tensor into the FIFO."""
         return self._transfer(view, "fill")
@@ -142,6 +148,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         """Send a view of any element type as it is, for a core to take apart with `.view()`."""
         return self._transfer(view, "fill_bytes")
 
+    @explains_arguments
     def drain(self, view: Tensor[T]) -> Transfer:
         """Write what comes out of the FIFO to a view of a host tensor."""
         return self._transfer(view, "drain")
@@ -219,6 +226,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         axes: Sequence[int] | None = ...,
         name: str | None = ...,
     ) -> ObjectFifo[T, S]: ...
+    @explains_arguments
     def forward(
         self,
         repeat: int = 1,
@@ -249,6 +257,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         links.add_link(design, link, {self.name: Access.whole(link.size)}, {result.name: access}, tile)
         return result
 
+    @explains_arguments
     def split(
         self,
         parts: int | Sequence[int],
@@ -271,6 +280,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         return results
 
     @staticmethod
+    @explains_arguments
     def join(
         fifos: Sequence[ObjectFifo[T, S]],
         axis: int = 0,
@@ -282,6 +292,8 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
     ) -> ObjectFifo[T, S]:
         """Concatenate one object of each FIFO along an axis."""
         parts = list(fifos)
+        if not all(isinstance(part, ObjectFifo) for part in parts):
+            raise refuse("join() takes the FIFOs to be joined", "write whole = ObjectFifo.join(parts)")
         if not parts or len({fifo.name for fifo in parts}) != len(parts):
             raise refuse("join() needs one or more FIFOs, each only once")
         design, first = _declarations(parts), parts[0]
@@ -336,7 +348,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         raise refuse(f"FIFO {self.name!r} has no end at {end!r}", "pin an end after the code that uses it")
 
 
-class Hold(Generic[T, S]):
+class Hold(NotATile, Generic[T, S]):
     """One object of a FIFO, for the length of a `with` block."""
 
     def __init__(self, fifo: ObjectFifo[T, S], produces: bool) -> None:
@@ -359,7 +371,7 @@ class Hold(Generic[T, S]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         port = self._port
         port.nesting -= 1
-        if not error and port.produces and self._object not in self._tracer.written:
+        if not error and port.produces:
             self._refuse_rebinding()
         # Objects leave in order, so those of nested blocks go with the outermost one.
         if not error and not port.nesting:
@@ -367,18 +379,37 @@ class Hold(Generic[T, S]):
             port.entered.clear()
 
     def _refuse_rebinding(self) -> None:
-        """Nothing was written to a produced object. Say so now if that is because of `y = ...` for `y[:] = ...`."""
+        """Refuse `y = ...` for `y[:] = ...`, where it leaves the object unwritten or its value is never used."""
         frame = caller_frame()
-        if frame.f_globals.get("__name__") != "contextlib" and (
-            found := listing_of(frame.f_code).rebinding(self._entry)
-        ):
-            name, loc = found
+        if frame.f_globals.get("__name__") == "contextlib":
+            return
+        listing = listing_of(frame.f_code)
+        for name, position in listing.rebindings(self._entry):
+            if self._object not in self._tracer.written:
+                outcome = f"leaves the object of {self._fifo.name!r} unwritten"
+            elif listing.is_never_read(name, position) and self._is_computed(frame.f_locals.get(name)):
+                outcome = f"the object of {self._fifo.name!r} never gets that value"
+            else:
+                continue
             raise DesignError(
-                f"this gives the name {name!r} to a new value, and leaves the object of {self._fifo.name!r} unwritten",
-                loc,
+                f"this gives the name {name!r} to a new value, and {outcome}",
+                listing.loc(position),
                 [(self._loc, "the object is produced here")],
                 f"write into it: {name}[:] = ...",
             )
+
+    def _is_computed(self, value: object) -> bool:
+        """Whether a value is the result of tile arithmetic."""
+        if not isinstance(value, Tile):
+            return False
+        return not isinstance(value._value, Stored) or self._tracer.buffers[value._value.buffer].role is Role.TEMPORARY
+
+    def _not_a_tile(self) -> DesignError:
+        method = "produce" if self._port.produces else "consume"
+        return refuse(f"{method}() gives its tile only to a `with`", f"write `with fifo.{method}() as x:`")
+
+    if not TYPE_CHECKING:
+        __getitem__ = __setitem__ = NotATile._refuse_arithmetic
 
 
 def _not_whole_words(fifo: Fifo, unit: int, mover: str) -> DesignError:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from types import TracebackType
+from typing import ClassVar
 
 from iron.dsl.arguments import as_name, refuse
 from iron.dsl.declarations import Declarations
+from iron.dsl.spellings import WithHints, explains_arguments
 from iron.dsl.tracer import Block, Tracer, active, tracing
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import here
@@ -35,8 +38,13 @@ def in_sequence(what: str) -> SequenceTracer:
     return tracer
 
 
-class Transfer:
+class Transfer(WithHints):
     """A fill or a drain that has been started."""
+
+    _instead: ClassVar[Mapping[str, str]] = {
+        "await_": "write .wait(), or leave it out: the compiler adds the waits that are needed",
+        "free": "leave it out: the compiler reuses descriptors",
+    }
 
     def __init__(self, number: int, sequence: Block) -> None:
         self._number, self._block = number, sequence
@@ -51,6 +59,7 @@ class Transfer:
 class runtime_sequence:
     """What the host does in a launch. A design may have several, with different names."""
 
+    @explains_arguments
     def __init__(self, name: str = DEFAULT_SEQUENCE) -> None:
         self._name = as_name(name, "a runtime sequence")
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import permutations
 from math import prod
 from operator import mul
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeAlias, overload
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from typing_extensions import TypeVar
 from iron.dsl.addressing import Indices, Term, gather, with_strides
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.declarations import Declarations
+from iron.dsl.spellings import NotATile, WithHints
 from iron.dsl.traced import IndexLike, Integer, Traced, as_integer, innermost
 from iron.dsl.tracer import active, require_open
 from iron.dsl.window import Key, Subscript, Window
@@ -33,21 +34,29 @@ else:
     Element = np.generic
 
 _MOST_TRACED_SIZES = 4
+_COMPUTE_IN_A_CORE = "send it to a core with fifo.fill(view), and compute there"
 _S = TypeVar("_S", bound=tuple[int, ...])
 T_co = TypeVar("T_co", bound=np.generic, covariant=True, default=Element)
 S_co = TypeVar("S_co", bound=tuple[int, ...], covariant=True, default=tuple[int, ...])
 
 
-class Tensor(Generic[T_co, S_co]):
+class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
     """A tensor in host memory, or a view of one. It moves in row-major order."""
 
     __slots__ = ("_decl", "_design", "_terms", "_window")
+    _instead: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("astype", "view", "sum", "max", "min", "mean"), _COMPUTE_IN_A_CORE),
+        **dict.fromkeys(("flatten", "ravel", "copy"), "send the view as it is: it moves in row-major order"),
+    }
 
     def __init__(
         self, design: Declarations, decl: TensorDecl, window: Window | None = None, terms: Sequence[Term] = ()
     ) -> None:
         self._design, self._decl, self._terms = design, decl, tuple(terms)
         self._window = window or Window.whole(repr(decl.name), decl.shape)
+
+    def _not_a_tile(self) -> DesignError:
+        return refuse(f"host tensor {self.name!r} has no arithmetic: it can only be moved", _COMPUTE_IN_A_CORE)
 
     def _view(self, change: Callable[[Window], Window]) -> Tensor[T_co, Any]:
         window = change(self._window)

@@ -20,8 +20,9 @@ import numpy.typing as npt
 from typing_extensions import TypeVar
 
 from iron.dsl import conversions, elementwise, reductions, values
-from iron.dsl.arguments import as_value_dtype, numpy_method, refuse
+from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.reductions import Axis
+from iron.dsl.spellings import explains_arguments
 from iron.dsl.tensor import Element, S_co, T_co
 from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger, call_numpy_function
 from iron.dsl.values import Immediate, Stored, TracedValue
@@ -335,7 +336,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def __delitem__(self, key: Never) -> NoReturn:
         raise refuse("elements cannot be deleted from a tile", "take a slice of those to keep")
 
-    @numpy_method
+    @explains_arguments
     def fill(self, value: Operand) -> None:
         """Set every element."""
         self[...] = value
@@ -350,19 +351,19 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def reshape(self, planes: int, rows: int, columns: int, /) -> Tile[T_co, tuple[int, int, int]]: ...
     @overload
     def reshape(self, *shape: int | Sequence[int]) -> Unranked[T_co]: ...
-    @numpy_method
+    @explains_arguments
     def reshape(self, *shape: int | Sequence[int]) -> Tile[T_co]:
         """The elements in another shape: a view where NumPy gives one, and otherwise a copy."""
         source = values.stored(self._value)
         return Tile(reductions.reshape(source, source.window.target_shape(shape)))
 
-    @numpy_method
+    @explains_arguments
     def ravel(self) -> Tile[T_co, tuple[int]]:
         """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
         flat = self.reshape(-1)
         return flat if values.stored(flat._value).window.strides == (1,) else flat.copy()
 
-    @numpy_method
+    @explains_arguments
     def flatten(self) -> Tile[T_co, tuple[int]]:
         """A copy of the elements along one axis."""
         return self.copy().reshape(-1)
@@ -380,7 +381,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
-    @numpy_method
+    @explains_arguments
     def squeeze(self, axis: Axis = None) -> Unranked[T_co]:
         """A view without the axes of size 1, or without those named."""
         return self._call("squeeze", axis)
@@ -397,7 +398,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         """A view cut into tiles of that shape: the axes of the grid first, then those of a tile."""
         return self._viewed(lambda window: window.tiles(shape))
 
-    @numpy_method
+    @explains_arguments
     def copy(self) -> Tile[T_co, S_co]:
         """The values as they are now."""
         return Tile(elementwise.convert(self._value, self._value.dtype))
@@ -407,7 +408,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def __deepcopy__(self, memo: object) -> Tile[T_co, S_co]:
         return self.copy()
 
-    @numpy_method
+    @explains_arguments
     def astype(
         self, dtype: type[_T], *, copy: bool = True, rounding: Literal["nearest", "floor"] = "nearest"
     ) -> Tile[_T, S_co]:
@@ -430,7 +431,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def view(self, dtype: type[uint4]) -> Tile[np.uint8, S_co]: ...
     @overload
     def view(self, dtype: type[_T]) -> Tile[_T, S_co]: ...
-    @numpy_method
+    @explains_arguments
     def view(self, dtype: object) -> object:
         """The same bytes as another type. As in NumPy, the last axis grows or shrinks to suit.
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from iron.dsl.arguments import as_int, call, refuse
-from iron.dsl.spellings import no_attribute, no_numpy_function
+from iron.dsl.arguments import as_int, refuse
+from iron.dsl.spellings import call, no_attribute, no_numpy_function
 from iron.dsl.tracer import Block, active
 from iron.ir.affine import Affine
 from iron.ir.dtypes import BOOL, DType, limits_of

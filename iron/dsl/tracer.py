@@ -68,7 +68,8 @@ class Tracer:
         if self._statements > limits.STATEMENTS:
             raise refuse(
                 f"this {self.blocks[0].what} has over {limits.STATEMENTS} operations",
-                "Python's range() and `while` copy their body for every trip; iron.range() keeps it a loop",
+                "Python's range() and `while` copy their body for every trip; iron.range(n) keeps it a loop, "
+                "and an endless one is never needed: the body runs once in each launch",
             )
         self.block.stmts.append(stmt)
 

@@ -113,7 +113,7 @@ class Window(Struct, frozen=True, dict=True):
     def transpose(self, axes: Sequence[Any]) -> Self:
         """The axes in that order, or reversed if none are given."""
         rank = len(self.sizes)
-        order = as_axes(_unpacked(axes), rank) if axes else tuple(reversed(range(rank)))
+        order = as_axes(_unpacked(axes), rank) if axes and axes[0] is not None else tuple(reversed(range(rank)))
         if len(order) != rank:
             raise refuse(f"{order} is not an order of the {rank} axes of {self.name}")
         return replace(self, sizes=tuple(self.sizes[a] for a in order), strides=tuple(self.strides[a] for a in order))

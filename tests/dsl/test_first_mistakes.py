@@ -77,6 +77,11 @@ def test_assigning_to_the_name_of_an_object():
         lambda x, y: x.sum(),  # here
         lambda x, y: iron.exp(x),  # here
         lambda x, y: y.fill(x + x),  # here
+        lambda x, y: 5 % x,  # here
+        lambda x, y: x == 0,  # here
+        lambda x, y: x.__iadd__(1),  # here
+        lambda x, y: x[y[0]],  # here
+        lambda x, y: np.maximum(x, 0),  # here
     ],
 )
 def test_the_list_from_acquire_as_a_tile(use):
@@ -86,6 +91,60 @@ def test_the_list_from_acquire_as_a_tile(use):
 
     with refused("(x,) = fifo.acquire(1)"):
         compile_with(body)
+
+
+def test_assigning_to_the_name_of_an_object_that_is_already_written():
+    def lost(xs, ys):
+        with xs.consume() as x, ys.produce() as y:
+            y[:] = 0
+            y = y + x  # here
+
+    def used(xs, ys):
+        with xs.consume() as x, ys.produce() as y:
+            y[:], whole = 0, y
+            y = y + x
+            whole[:] = y
+
+    with refused("never gets that value", "y[:] = ..."):
+        compile_with(lost)
+    assert compile_with(used).run(xs=np.ones((1, 8), I32))["ys"].tolist() == [[1] * 8]
+
+
+def test_a_branch_without_its_with():
+    def tested(xs, ys):
+        if iron.when(xs.acquire(1)[0][0] > 0):  # here
+            pass
+
+    def dropped(xs, ys):
+        iron.when(xs.acquire(1)[0][0] > 0)  # here
+
+    for body in (tested, dropped):
+        with refused("with iron.when(condition):"):
+            compile_with(body)
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda xs, a: xs.drain(a, wait=True), "the compiler adds the waits"),  # here
+        (lambda xs, a: xs.fill(a, tap=None), ".strided()"),  # here
+        (lambda xs, a: xs.fill(a).await_(), ".wait()"),  # here
+        (lambda xs, a: xs.forward(placement=(0, 1)), "tile=(column, row)"),  # here
+        (lambda xs, a: xs.join([0, 4]), "ObjectFifo.join(parts)"),  # here
+        (lambda xs, a: xs.consume(2), "too many"),  # here
+        (lambda xs, a: xs.fill(a + 1), "compute there"),  # here
+        (lambda xs, a: list(xs), "iron.range(n)"),  # here
+        (lambda xs, a: core(print, fn_args=[xs]), "by closure"),  # here
+    ],
+)
+def test_arguments_and_methods_that_differ_from_upstreams(use, words):
+    with refused(words), Design("d") as design, runtime_sequence():
+        use(ObjectFifo("xs", (8,), I32), design.inout("a", (8,), I32))
+
+
+def test_an_object_without_its_with():
+    with refused("with fifo.consume() as x:"):
+        compile_with(lambda xs, ys: xs.consume() + 1)  # here
 
 
 def test_acquire_by_a_producer():

@@ -104,7 +104,7 @@ def irons_attributes(kind: type) -> frozenset[str]:
     for base in kind.__mro__:
         if base.__module__.startswith(_LANGUAGE):
             own.update(vars(base).get("__slots__", ()))
-            own.update(*(usage_of(method.__code__).stored_attributes for _, method in _methods(base)))
+            own.update(*(usage_of(inspect.unwrap(method).__code__).stored_attributes for _, method in _methods(base)))
     return frozenset(own)
 
 
