@@ -127,7 +127,8 @@ def test_a_cut_off_binary_is_refused(iron):
 
 def test_the_bytes_do_not_depend_on_the_process(tmp_path):
     script = "import iron, random_designs as r; print(iron.compile(r.random_design(21, 'npu1').design).files())"
-    path = os.pathsep.join(map(str, Path(__file__).parents[1:3]))
+    root = Path(__file__).parents[2]
+    path = os.pathsep.join([str(root), str(root / "tests" / "helpers")])
     environments = [os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": path} for seed in "12"]
     first, second = (subprocess.check_output([sys.executable, "-c", script], env=env) for env in environments)
     assert first == second
