@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations
-from iron.dsl.traced import innermost
+from iron.dsl.traced import Integer, innermost
+from iron.dsl.tracer import active
 from iron.dsl.window import Window
-from iron.ir.affine import Affine
+from iron.ir.affine import Affine, Nonlinear
 from iron.ir.graph import TensorDecl
 from iron.ir.sequence import Lookup
 
@@ -57,6 +58,44 @@ def addresses_of(design: Declarations, window: Window, terms: Sequence[Term]) ->
             tensor = list(design.tensors).index(term.indices.name)
             lookups.append(Lookup(tensor, term.window.offset, term.window.strides, term.length, term.step))
     return Addresses(offset, tuple(strides), tuple(lookups))
+
+
+def with_step(
+    window: Window, terms: Sequence[Term], axis: int, item: slice, step: Integer
+) -> tuple[Window, list[Term]]:
+    """Slice an axis along which no term moves, with a positive step that is only known at launch."""
+    size, stride = window.sizes[axis], window.strides[axis]
+    if size.terms:
+        raise refuse(f"axis {axis} of this view of {window.name} has a run-time size, so it cannot be indexed")
+    start, stop = window.position(axis, item.start, 0), window.position(axis, item.stop, size.const)
+    span = stop.affine - start.affine
+    if (steps := _exact_quotient(span, step.affine)) is not None:
+        reach = (steps - 1) * step.affine + 1
+    else:
+        steps, reach = (span + step.affine - 1).apply("floordiv", step.affine), span
+    active("a view").require(start.affine, reach, size.const, f"axis {axis} of {window.name}")
+    sizes = (*window.sizes[:axis], steps, *window.sizes[axis + 1 :])
+    along_axis = tuple(stride if other == axis else 0 for other in range(len(sizes)))
+    sliced = replace(
+        window,
+        offset=window.offset + start.affine * stride,
+        sizes=sizes,
+        strides=(*window.strides[:axis], 0, *window.strides[axis + 1 :]),
+        block=innermost(window.block, start.block, stop.block, step.block),
+    )
+    resized = [replace(term, window=replace(term.window, sizes=sizes)) for term in terms]
+    return sliced, [*resized, Scaled(replace(sliced, offset=Affine(), strides=along_axis), step.affine)]
+
+
+def _exact_quotient(span: Affine, step: Affine) -> Affine | None:
+    """The `n` of a span that was written as `n * step`."""
+    for term, coefficient in span.terms:
+        factors = (term.left, term.right) if isinstance(term, Nonlinear) else ()
+        scale = coefficient // step.terms[0][1] if step.terms else 0
+        for steps in (Affine(scale), *(factor * coefficient for factor in factors)):
+            if span in (steps * step, step * steps):
+                return steps
+    return None
 
 
 def with_strides(base: Window, sizes: Sequence[Affine], strides: Sequence[Affine]) -> tuple[Window, list[Term]]:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
-from iron.dsl.addressing import Indices, Term, gather, with_strides
+from iron.dsl.addressing import Indices, Term, gather, with_step, with_strides
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.spellings import NotATile, WithHints
@@ -89,6 +89,11 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
         from iron.dsl.index import Index
 
         total = reduce(mul, self._window.sizes, Affine(1))
+        if any(size.has_run_time_divisor for size in self._window.sizes):
+            raise refuse(
+                f"the size of this view of {self.name!r} is a quotient of parameters, which no core can count on",
+                "give the number of steps, as in x[first : first + n * step : step]",
+            )
         return Index(Integer(total, self._window.block)) if total.terms else total.const
 
     def __len__(self) -> int:
@@ -111,10 +116,31 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
     def __getitem__(self, key: HostKey) -> Tensor[T_co]:
         """NumPy's indexing. An input tensor of integers may stand for an array, and is read at each launch."""
         items = key if isinstance(key, tuple) else (key,)
+        for at, item in enumerate(items):
+            if isinstance(item, slice) and isinstance(item.step, Traced):
+                return self._stepped(items, at, item)
         if not any(isinstance(item, Tensor) for item in items):
             return self._view(lambda window: window[key])
         subscript = [item._as_indices(self) if isinstance(item, Tensor) else item for item in items]
         return Tensor(self._design, self._decl, *gather(self._window, self._terms, subscript))
+
+    def _stepped(self, items: tuple[Any, ...], at: int, item: slice) -> Tensor[T_co]:
+        """Indexing in which one slice has a step that is only known at launch."""
+        step = as_integer(item.step, "the step of a slice")
+        self._design.require_bounds(step.affine, "a stride", here())
+        if active("a view").bounds(step.affine)[0] < 1:
+            raise refuse("a step that is only known at launch must be at least 1", "raise its bound, or use strided()")
+        whole = self[(*items[:at], slice(None), *items[at + 1 :])]
+        # The axes of the result are counted from whichever end has no ellipsis.
+        before, after = (
+            sum(each is None or isinstance(each, slice) for each in part) for part in (items[:at], items[at + 1 :])
+        )
+        axis = whole.ndim - 1 - after if any(each is ... for each in items[:at]) else before
+        if any(isinstance(each, Tensor) for each in items) or any(term.window.strides[axis] for term in whole._terms):
+            raise refuse(
+                "a step that is only known at launch cannot go with an index tensor, or with another such step"
+            )
+        return Tensor(self._design, self._decl, *with_step(whole._window, whole._terms, axis, item, step))
 
     def _as_indices(self, table: Tensor[Any, Any]) -> Indices:
         require_open(self._design, f"tensor {self.name!r}")

@@ -73,6 +73,14 @@ class Window(Struct, frozen=True, dict=True):
         sizes, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
         return replace(self, offset=offset, sizes=sizes, strides=strides, block=block)
 
+    def position(self, axis: int, value: object, default: int) -> Integer:
+        """An index or a bound of a slice, on an axis of known size. A negative number counts from the end."""
+        if value is None:
+            return Integer(Affine(default))
+        index, size = as_integer(value, f"an index into {self.name}"), self.sizes[axis]
+        from_the_end = not index.affine.terms and -size.const <= index.affine.const < 0
+        return Integer(index.affine + size) if from_the_end else index
+
     def _select(self, axis: int, item: Any) -> tuple[Affine, Affine, int, Block | None]:
         """The first index, the length and the step. Unlike NumPy's, a slice past the end is an error."""
         size = self.sizes[axis]
@@ -80,14 +88,6 @@ class Window(Struct, frozen=True, dict=True):
             return Affine(), size, 1, None
         if size.terms:
             raise refuse(f"axis {axis} of this view of {self.name} has a run-time size, so it cannot be indexed")
-
-        def position(value: object, default: int) -> Integer:
-            if value is None:
-                return Integer(Affine(default))
-            index = as_integer(value, f"an index into {self.name}")
-            from_the_end = not index.affine.terms and -size.const <= index.affine.const < 0
-            return Integer(index.affine + size) if from_the_end else index
-
         if isinstance(item, bool):
             raise refuse(f"an index into {self.name} must be an integer, not {item}, which NumPy takes as a mask")
 
@@ -95,13 +95,13 @@ class Window(Struct, frozen=True, dict=True):
             step = 1 if item.step is None else as_int(item.step, "the step of a slice")
             if step == 0:
                 raise refuse("the step of a slice cannot be 0")
-            start = position(item.start, 0 if step > 0 else size.const - 1)
-            stop = position(item.stop, size.const if step > 0 else -1)
+            start = self.position(axis, item.start, 0 if step > 0 else size.const - 1)
+            stop = self.position(axis, item.stop, size.const if step > 0 else -1)
             reachable = (0, size.const + step - 1) if step > 0 else (step, size.const)
             span = distance(start, stop, reachable) * (1 if step > 0 else -1)
             length, block = (span + (abs(step) - 1)) // abs(step), innermost(start.block, stop.block)
         else:
-            start, step, span, length = position(item, 0), 1, _ONE, _ONE
+            start, step, span, length = self.position(axis, item, 0), 1, _ONE, _ONE
             block = start.block
         if not length.terms and length.const <= 0:
             raise refuse(f"this slice of {self.name} is empty: axis {axis} has size {size.const}")

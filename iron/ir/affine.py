@@ -28,7 +28,10 @@ PARAMETER = "$"
 
 
 class Nonlinear(Struct, frozen=True):
-    """A term that analyses treat as a variable of its own. Divisors are positive constants."""
+    """A term that analyses treat as a variable of its own. Divisors are positive.
+
+    They are constants too, except in the size of a host view whose step is a parameter.
+    """
 
     op: NonlinearOp
     left: Affine
@@ -136,6 +139,10 @@ class Affine(Struct, frozen=True):
         """How many terms it has, at all depths."""
         return sum(1 if isinstance(term, str) else 1 + term.left.size + term.right.size for term, _ in self.terms)
 
+    @property
+    def has_run_time_divisor(self) -> bool:
+        return any(isinstance(term, Nonlinear) and term.op == "floordiv" and term.right.terms for term, _ in self.terms)
+
     def bounds(self, ranges: Ranges) -> tuple[int, int]:
         """Inclusive bounds: exact for linear expressions, and otherwise never too narrow."""
         inner: dict[Nonlinear, tuple[int, int]] = {}
@@ -175,6 +182,8 @@ class Affine(Struct, frozen=True):
 
     def _without_quotients_of(self, variable: str) -> Affine | None:
         """An expression that is never less, with `d * (a // d)` replaced by a bound in terms of `a`, if it has one."""
+        if self.has_run_time_divisor:
+            return None
         result = self
         for term, coefficient in self.terms:
             if isinstance(term, Nonlinear) and term.op == "floordiv" and term.left.coefficient(variable):

@@ -172,6 +172,31 @@ def test_a_packed_matrix_of_any_size_is_transposed(view, device):
         np.testing.assert_array_equal(program.run(x=x, r=r, c=c)["y"][: r * c], x[: r * c].reshape(r, c).T.ravel())
 
 
+STEPS = {
+    "to the end": lambda x, n, step: x[::step],
+    "between constants": lambda x, n, step: x[2, 1:-2:step],
+    "so many steps": lambda x, n, step: x[1 : 1 + n * step : step],
+    "last axis": lambda x, n, step: x[None, ..., : 3 * step : step].transpose(2, 0, 1),
+    "two axes": lambda x, n, step: x[::step, 3::n],
+}
+
+
+@pytest.mark.parametrize("view", STEPS.values(), ids=STEPS)
+def test_the_step_of_a_slice_may_be_a_parameter(view):
+    x = np.arange(120, dtype=I32).reshape(10, 12)
+    with Design("stepping") as design:
+        n, step = Parameter("n", I32, bounds=(1, 3)), Parameter("step", I32, bounds=(1, 4))
+        xs, copy = ObjectFifo("xs", (1,), I32), design.output("y", x.shape, I32)
+        with runtime_sequence():
+            xs.fill(view(design.input("x", x.shape, I32), n, step))
+            xs.drain(view(copy, n, step))
+    program = iron.compile(design)
+    for n, step in ((1, 1), (3, 4), (2, 3)):
+        expected = np.zeros_like(x)
+        view(expected, n, step)[...] = view(x, n, step)
+        np.testing.assert_array_equal(program.run(x=x, n=n, step=step)["y"], expected)
+
+
 def test_a_stride_of_either_sign_is_checked_at_each_launch():
     with Design("step") as design:
         step, xs = Parameter("step", I32, bounds=(-4, 9)), ObjectFifo("xs", (3,), I32)
