@@ -46,7 +46,7 @@ def convolve(
     if min(above, below, side) < 0:
         raise design.error(f"padding cannot be negative, as in {padding}")
     height, uneven = divmod(rows.count, weights.count)
-    if inputs != channels or uneven:
+    if inputs != channels or (isinstance(uneven, int) and uneven):
         raise design.error(f"{weights!r} cannot be applied to {rows!r}", "they must agree in their input channels")
     check_bias(None if bias is None else bias.fifo, outputs, rows.dtype)
     out_height = output_length(height + above + below, kh, stride)

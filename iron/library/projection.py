@@ -68,7 +68,7 @@ def linear(
     k, n = (weight.T if transposed else weight).shape
     width = n if width is None else width
     require_counts(width=width)
-    if k % depth or x.count % (k // depth) or n % width:
+    if k % depth or (isinstance(x.count, int) and x.count % (k // depth)) or n % width:
         raise design.error(
             f"{x.count} tiles of {x.shape} are not whole rows of the {k} inputs of {weight.name!r}"
             if n % width == 0
@@ -80,7 +80,7 @@ def linear(
     run, widest = SHORTEST_RUN // itemsize(x.dtype), _BLOCK_BYTES // (itemsize(wide(x.dtype)) * height)
     tn = _block(width, min(widest, elements // run if transposed else run), 1 if transposed else unit)
     tk = _block(depth, elements // tn, unit if transposed else 1)
-    bands, pieces, sum_type = x.count * depth // k, k // depth, wide(x.dtype)
+    bands, pieces, sum_type = x.count // (k // depth), k // depth, wide(x.dtype)
     weights = ObjectFifo(weight.name, (tn, tk) if transposed else (tk, tn), weight.dtype)
     results = ObjectFifo(f"times {weight.name}", (height, width), out_dtype or x.dtype)
     # A core keeps either the band's inputs or its sums, whichever is smaller, and the other passes through.
@@ -132,7 +132,7 @@ def linear(
             send_bias(weights, bias)
         for _ in iron.range(bands):
             weights.fill(blocks.transpose(0, 3, 1, *((4, 2) if transposed else (2, 4))))
-    return Stream(results, bands * n // width)
+    return Stream(results, bands * (n // width))
 
 
 def _block(size: int, most: int, unit: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import iron
-from iron import Design, DesignError
+from iron import Design, DesignError, Index
 
 WORD = 4
 """Bytes in the unit that a DMA moves."""
@@ -140,8 +140,8 @@ def largest_divisor(size: int, most: int, unit: int = 1) -> int:
 def output_length(padded: int, kernel: int, stride: int) -> int:
     """How many windows fit along one side of a padded image."""
     require_counts(kernel=kernel, stride=stride)
-    if padded < kernel:
-        raise Design.current().error(f"a kernel of {kernel} is larger than the padded image's {padded}")
+    if (least := padded.bounds[0] if isinstance(padded, Index) else padded) < kernel:
+        raise Design.current().error(f"a kernel of {kernel} is larger than the padded image's {least}")
     return (padded - kernel) // stride + 1
 
 

@@ -6,7 +6,7 @@ from support import I32
 
 import iron
 from iron import Design, Parameter
-from iron.library import Stream
+from iron.library import Stream, convolve, linear
 
 IMAGE = np.random.default_rng(0).integers(-99, 99, (24, 32), I32)
 
@@ -42,3 +42,15 @@ def test_a_length_must_make_whole_objects_though_neither_bound_does():
     np.testing.assert_array_equal(program.run(x=samples, length=128)["y"][:128], samples[:128] + 1)
     with pytest.raises(iron.LaunchError, match="1 object and 36 left over"):
         program.run(x=samples, length=100)
+
+
+def test_a_product_and_a_convolution_follow_a_run_time_height():
+    image, weights = IMAGE.astype(np.int8).reshape(24, 4, 8), np.arange(-96, 96, dtype=np.int8).reshape(3, 1, 8, 8)
+    with Design("filters") as design:
+        height = Parameter("height", I32, bounds=(3, 24))
+        rows, w = Stream.load(design.input("x", image.shape, np.int8)[:height], (4, 8)), design.constant("w", weights)
+        linear(rows, w[0, 0], out_dtype=I32).store(design.output("product", image.shape, I32)[:height])
+        convolve(rows, Stream.whole(w), out_dtype=I32).store(design.output("filtered", image.shape, I32)[: height - 2])
+    results, taps = iron.compile(design).run(x=image, height=9), image.astype(I32) @ weights
+    np.testing.assert_array_equal(results["product"][:9], taps[0, :9])
+    np.testing.assert_array_equal(results["filtered"][:7], taps[0, :7] + taps[1, 1:8] + taps[2, 2:9])
