@@ -42,6 +42,13 @@ def poke(address, data):
     ctypes.memmove(address, data, len(data))
 
 
+def position_of(descriptor):
+    try:
+        return os.lseek(descriptor, 0, os.SEEK_CUR)
+    except OSError:
+        return None
+
+
 class Buffer:
     def __init__(self, driver, kind, size, offset):
         self.kind, self.size, self.offset = kind, size, offset
@@ -158,11 +165,15 @@ class Driver:
         assert not (ext or ext_flags or umq or log or memory) and peek("<6I", qos) == (0,) * 6 and operations == 2048
         assert self.host_address(self.heaps[client]) % HEAP == 0
         # The kernel destroys a context when the file that made it is closed.
-        self.contexts = {n: c for n, c in self.contexts.items() if os.path.exists(f"/proc/self/fd/{c.client}")}
+        self.contexts = {n: c for n, c in self.contexts.items() if position_of(c.client) == c.file}
         if not 0 < tiles // 4 <= self.columns or len(self.contexts) >= self.most_contexts:
             refuse(errno.EINVAL)
         self.made += 1
-        self.contexts[self.made] = SimpleNamespace(client=client, columns=tiles // 4, image=None, running=(), points=0)
+        # Descriptors' numbers are used again, so an open file is known by a position that only it has.
+        file = position_of(client) or os.lseek(client, self.made, os.SEEK_SET)
+        self.contexts[self.made] = SimpleNamespace(
+            client=client, file=file, columns=tiles // 4, image=None, running=(), points=0
+        )
         return self.made, 1000 + self.made
 
     def config_hwctx(self, client, handle, kind, pointer, size, pad):
