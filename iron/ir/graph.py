@@ -149,6 +149,8 @@ class Link(Struct, frozen=True):
     tile: Coord | None = None
     contents: tuple[bytes, ...] = ()
     """For a link without inputs: what its buffers hold for good. It sends them in turn, without end."""
+    segment_words: int | None = None
+    """For a buffer that is larger than a memory tile: the size of its pieces, once that has been chosen."""
 
     @property
     def size(self) -> Elements:

@@ -20,6 +20,7 @@ def prepare(design: Balanced, plan: ParameterPlan, optimize: bool) -> Prepared:
     """Choose depths at which no launch hangs, find room for them, and give the cores their parameters."""
     graph = links.isolate_host(design.graph)
     graph = links.fuse_gathers(graph)
+    graph = patterns.cut_large_objects(graph)
     graph = patterns.split_broadcasts(graph)
     graph = patterns.lighten_rings(graph)
     graph = tighten_windows(graph)

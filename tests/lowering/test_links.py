@@ -120,6 +120,8 @@ LARGE = {
     "two tiles, by rows": ((384, 512), I32, None, (512,), {"count": 2}),
     "three tiles, by columns": ((768, 1024), np.int16, lambda v: v.tiles((768, 32)), (32, 32), {"count": 2}),
     "two tiles, in tiles, twice": ((512, 512), I32, lambda v: v.tiles((64, 64)), (64, 64), {"count": 1, "repeat": 2}),
+    "two tiles, by narrow columns": ((400, 512), I32, lambda v: v.tiles((400, 8)), (400, 8), {"count": 1}),
+    "three tiles, in odd tiles": ((1500, 1000), np.int8, lambda v: v.tiles((100, 100)), (100, 100), {"count": 1}),
     "gathered into two tiles": ((1024,), I32, None, (200, 1024), {"count": 400}),
 }
 

@@ -8,7 +8,7 @@ it is too large for one memory tile. `rings.py` then folds the loads into few de
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -29,7 +29,9 @@ _LIMITS = LIMITS[MEM]
 _MOST_LOADS = _LIMITS.iterations * CHANNEL_DESCRIPTORS
 _TILE_WORDS = MEM.memory // WORD
 _SEGMENT_WORDS = _TILE_WORDS // 2
-"""At most. Any two segments then fit one tile, so little is lost in packing them."""
+"""Any two segments of this size fit one tile, so little is lost in packing them."""
+_REACH = 3
+"""The memory tiles that a DMA reaches: its own, and one on each side."""
 
 
 class Load(Struct, frozen=True):
@@ -78,14 +80,24 @@ def segments(graph: Graph, link: str) -> tuple[range, ...]:
     words = graph.links[link].words
     if words <= _TILE_WORDS:
         return (range(words),)
-    count, lanes = -(-words // _SEGMENT_WORDS), per_word(graph.links[link].dtype)
-    strides = {axis.stride // lanes for end in graph.ends_of(link) for axis in graph.access(end).axes}
-    # A cut between two steps of an outer axis leaves the inner ones whole.
-    for unit in sorted({1} | {stride for stride in strides if stride > 0}, reverse=True):
-        size = -(-words // (count * unit)) * unit
-        if size <= _SEGMENT_WORDS:
-            break
+    size = graph.links[link].segment_words or segment_sizes(graph, link)[0]
     return tuple(range(start, min(start + size, words)) for start in range(0, words, size))
+
+
+def segment_sizes(graph: Graph, link: str) -> list[int]:
+    """Sizes for the pieces of a buffer that is larger than a memory tile, those that pack most easily first."""
+    words, lanes = graph.links[link].words, per_word(graph.links[link].dtype)
+    if words <= _TILE_WORDS:
+        return []
+    strides = {axis.stride // lanes for end in graph.ends_of(link) for axis in graph.access(end).axes}
+    sizes = []
+    for most in (_SEGMENT_WORDS, _TILE_WORDS):
+        # A cut between two steps of an outer axis leaves the inner ones whole.
+        for unit in sorted({1} | {stride for stride in strides if 0 < stride <= most}, reverse=True):
+            steps = ceil(words / unit)
+            sizes.append(ceil(steps / ceil(steps / (most // unit))) * unit)
+    packable = [size for size in dict.fromkeys(sizes) if words <= _REACH * (_TILE_WORDS // size) * size]
+    return packable or sizes
 
 
 def loads_of(graph: Graph, end: End) -> Loads | Obstacle:
@@ -199,6 +211,9 @@ def _with_locks(run: list[Load], takes: int | None, gives: int | None) -> list[L
 def _steps(access: Access, segments: Sequence[range]) -> list[list[Load]] | Obstacle:
     """For each step of the axes that a descriptor cannot walk, the loads of those that it can."""
     outer, inner = _divide_axes(access.axes)
+    # A column of a matrix that spans tiles takes a load in each, so the columns are steps of their own.
+    while len(inner) > 1 and Access(0, inner[1:]).stop > len(segments[0]):
+        outer, inner = (*outer, inner[0]), inner[1:]
     if obstacle := _padding_obstacle(outer, inner):
         return obstacle
     if prod(axis.size for axis in outer) > _MOST_LOADS:

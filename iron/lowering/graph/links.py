@@ -35,6 +35,8 @@ def divide(graph: Graph, output: End, first: Access, size: int, held: int, secon
     name = unique(f"{old.name}.staged", graph.fifos)
     fifo = Fifo(name, (size,), old.dtype, old.loc, stands_for=old.origin)
     link = Link(link_name(graph, before.name), before.loc, (held,), old.dtype, pad_word=before.pad_word)
+    if held == before.size:
+        link = replace(link, segment_words=before.segment_words)
     ends = [replace(end, fifo=name, access=first) if end == output else end for end in graph.ends]
     ends += [link.end(name, False, Access.whole(held)), link.end(old.name, True, second)]
     return _with_link(graph, link, fifo, ends, Depth(depth))

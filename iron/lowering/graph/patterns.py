@@ -13,7 +13,7 @@ from iron.ir.access import Access
 from iron.ir.diagnostics import DesignError, raise_together
 from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Graph
 from iron.ir.units import per_word
-from iron.lowering.fit.loads import CHANNEL_DESCRIPTORS, TOO_MANY_DESCRIPTORS, Obstacle, split_words
+from iron.lowering.fit.loads import CHANNEL_DESCRIPTORS, TOO_MANY_DESCRIPTORS, Obstacle, segment_sizes, split_words
 from iron.lowering.fit.rings import descriptor_count, refusal
 from iron.lowering.graph.links import divide, gather_objects, stage, without_idle_layouts
 
@@ -70,6 +70,16 @@ def _forwards(graph: Graph) -> Iterator[str]:
     for name, link in graph.links.items():
         if graph.part_count(name) == 1 and graph.access(graph.outputs(name)[0]) != Access.whole(link.size):
             yield name
+
+
+def cut_large_objects(graph: Graph) -> Graph:
+    """A buffer that spans memory tiles is cut into the first size of piece that is cheap, or else the cheapest."""
+    for name, link in list(graph.links.items()):
+        sizes = segment_sizes(graph, name)
+        if options := [replace(graph, links={**graph.links, name: replace(link, segment_words=n)}) for n in sizes]:
+            costs = [max(_CHEAP, *(_cost_at(option, end, 1) for end in graph.ends_of(name))) for option in options]
+            graph = options[costs.index(min(costs))]
+    return graph
 
 
 def split_broadcasts(graph: Graph) -> Graph:
