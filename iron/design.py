@@ -47,10 +47,10 @@ class Design(Declarations):
     def __repr__(self) -> str:
         return f"<design {self.name!r} for {self.device}>"
 
-    def _repr_svg_(self) -> str:
+    def _repr_svg_(self) -> str | None:
         from iron.report.dataflow import dataflow_svg  # Slow to import, and only a notebook asks.
 
-        return dataflow_svg(self.graph())
+        return None if self.needs_steps else dataflow_svg(self.graph())
 
     @staticmethod
     def current() -> Design:
@@ -110,15 +110,16 @@ class Design(Declarations):
         contents = Contents(array.copy() if array.flags.writeable else array)
         return self._tensor(name, "constant", array.shape, array.dtype.newbyteorder("="), contents)
 
-    def call(self, other: Design, /, **arguments: object) -> dict[str, Tensor[Any, Any]]:
+    def call(self, other: Design, /, **arguments: object) -> dict[str, Tensor]:
         """Run another design as a step that has the array to itself, and return its results by name.
 
         Its tensors are bound by name to views of this design's, and outputs that are left out become temporaries.
         A parameter takes a number or an expression in this design's; left out, it is this design's of that name.
+        An argument that is None counts as left out.
         """
         if not isinstance(other, Design):
             raise refuse(f"design.call() takes a Design, not {other!r}", "call the function that returns it")
-        return calls.call(self, other, arguments)
+        return calls.call(self, other, {name: value for name, value in arguments.items() if value is not None})
 
     @contextmanager
     def step(self) -> Iterator[None]:

@@ -15,12 +15,13 @@ from iron.check.causality import Causality
 from iron.check.launch import LiveLaunch, shaping_parameters
 from iron.check.network import Meaning
 from iron.check.static import in_context
-from iron.ir.diagnostics import DesignError, Loc, Note
-from iron.ir.graph import Graph
+from iron.ir.diagnostics import DesignError, Loc
+from iron.ir.graph import Graph, TensorDecl
 from iron.ir.kernel import Acquire, Kernel, Loop, Release, externals
 from iron.ir.sequence import Transfer, walk_host
 from iron.lowering.graph.receipts import confirm_ends
 from iron.lowering.pipeline import Lowered, Options, lower
+from iron.steps.constants import send_constants
 
 
 class Part(Struct, frozen=True, eq=False):
@@ -29,12 +30,19 @@ class Part(Struct, frozen=True, eq=False):
     name: str
     """Its design's, numbered if several have the same."""
     lowered: Lowered
+    given_tensors: int
+    """How many tensors the design declares. The compiler's own follow them."""
     reporting: Set[str]
     """The cores that send the host a receipt when they have finished."""
     shaping: Mapping[str, Sequence[str]]
     """For each runtime sequence, the variables that its control code is derived from."""
     moved: Mapping[str, Set[int]]
     """For each runtime sequence, the tensors that it transfers. The host only reads the others, as indices."""
+
+    @property
+    def added_tensors(self) -> dict[int, TensorDecl]:
+        """Its constant FIFOs and its receipts, by number."""
+        return dict(list(enumerate(self.lowered.design.graph.tensors))[self.given_tensors :])
 
     def require_rest(self, live: LiveLaunch) -> None:
         """For a launch with other sizes than those that it was lowered for."""
@@ -49,10 +57,12 @@ class Part(Struct, frozen=True, eq=False):
 def lower_part(name: str, graph: Graph, options: Options) -> Part:
     """Lower a design, and again with receipts if its outputs do not show that all its cores are done."""
     _require_linked_code(graph)
+    given_tensors = len(graph.tensors)
     moved = {
         each.name: {stmt.tensor for stmt in walk_host(each.body) if isinstance(stmt, Transfer)}
         for each in graph.sequences
     }
+    graph = send_constants(name, graph, options.optimize)
     graph = graph.with_kernels(lambda core: replace(core.kernel, is_gated=_runs_ahead(core.kernel)))
     graph = replace(graph, cores={each: replace(core, loops=True) for each, core in graph.cores.items()})
     lowered = lower(graph, options)
@@ -62,7 +72,7 @@ def lower_part(name: str, graph: Graph, options: Options) -> Part:
         lowered = lower(confirm_ends(graph, sorted(busy)), options)
     graph = lowered.design.graph
     shaping = {each: shaping_parameters(graph, live.launch.shape.sequence) for each, live in lowered.launches.items()}
-    return Part(name, lowered, busy, shaping, moved)
+    return Part(name, lowered, given_tensors, busy, shaping, moved)
 
 
 def _require_linked_code(graph: Graph) -> None:
@@ -76,14 +86,12 @@ def _require_linked_code(graph: Graph) -> None:
 
 
 def _require_no_state(lowered: Lowered) -> None:
-    graph = lowered.design.graph
-    holders: list[Note] = list(lowered.state.holders) if lowered.state else []
-    holders += [(link.loc, f"the {link.name} sends without end") for link in graph.links.values() if link.contents]
-    if holders:
+    if lowered.state:
         raise DesignError(
-            f"design {graph.name!r} cannot be a step, because it keeps state on the array, which other steps overwrite",
-            holders[0][0],
-            holders,
+            f"design {lowered.design.graph.name!r} cannot be a step, because it keeps state on the array, "
+            "which other steps overwrite",
+            lowered.state.holders[0][0],
+            lowered.state.holders,
             "keep what changes in a design.scratch(), and what does not in a design.constant()",
         )
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from iron.formats.txn import Op
 from iron.ir import pattern
 from iron.ir.affine import PARAMETER, Affine
-from iron.ir.arguments import RECEIPTS
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import Graph, ParameterDecl, unique
 from iron.ir.model import Model, Step
@@ -138,8 +137,8 @@ def _bind(step: Step, part: Part, setup: Setup, layout: HostLayout, slots: SlotT
             starts[number] = home, slots.of_offset(lowest + start, layout.tensors[home].nbytes, step.loc)
         else:
             starts[number] = home, Sum(lowest.const + start)
-    if graph.arguments.receipts is not None:
-        starts[graph.arguments.receipts] = layout.homes[RECEIPTS][0], Sum(0)
+    for number, tensor in part.added_tensors.items():
+        starts[number] = layout.homes[tensor.name][0], Sum(0)
     sizes: dict[str, ParameterDecl | int] = {}
     for variable in part.shaping[step.sequence]:
         value = step.value_of(graph.parameters[variable.removeprefix(PARAMETER)])

@@ -56,9 +56,11 @@ def lay_out(model: Model, parts: Mapping[str, Sequence[Part]]) -> HostLayout:
         tensors.append(TensorDecl(TEMPORARIES, "temporary", (nbytes // WORD,), INT32, model.host.loc, is_added=True))
     # The last of these share the fifth argument, so those that a launch clears come first.
     tensors += sorted((tensor for tensor in apart if tensor.is_added), key=lambda tensor: tensor.role != "output")
-    graphs = [part.lowered.design.graph for order in parts.values() for part in order]
-    if receipts := [graph.tensors[-1] for graph in graphs if graph.tensors and graph.tensors[-1].name == RECEIPTS]:
-        tensors.append(max(receipts, key=lambda tensor: tensor.nbytes))
+    added = [each for order in parts.values() for part in dict.fromkeys(order) for each in part.added_tensors.values()]
+    # All parts share one tensor of receipts, which is the largest of theirs.
+    tensors += {
+        each.name: each for each in sorted(added, key=lambda each: (each.name == RECEIPTS, each.nbytes))
+    }.values()
     return HostLayout(tuple(tensors), homes | {tensor.name: (number, 0) for number, tensor in enumerate(tensors)})
 
 

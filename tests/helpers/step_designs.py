@@ -56,8 +56,8 @@ def random_model(seed, device, designs=3, steps=6, storage=False):
     while len(cases) < designs:
         case = random_design(rng.randrange(1 << 30), device, storage=storage)
         with suppress(iron.DesignError):
-            if not any(link.contents for link in iron.compile(case.design).design.graph.links.values()):
-                cases.append(case)
+            iron.compile(case.design)
+            cases.append(case)
     launches = {"first": ({}, {}), "second": ({}, {})}
     with Design("random model", device=device) as model:
         for number in range(steps):

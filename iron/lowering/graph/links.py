@@ -67,11 +67,19 @@ def without_idle_layouts(graph: Graph) -> Graph:
 # What the user wrote, as links that each move whole objects.
 
 
+def is_constant(graph: Graph, fifo: Fifo) -> bool:
+    """Whether a FIFO has initial objects and no producer, and only links consume it."""
+    consumers = graph.consumers(fifo.name)
+    return (
+        bool(fifo.init and consumers) and not graph.producers(fifo.name) and all(end.kind is MEM for end in consumers)
+    )
+
+
 def hold_constants(graph: Graph) -> Graph:
-    """A FIFO with initial objects and no producer, that only links consume, becomes the contents of a link."""
+    """Each constant FIFO becomes the contents of a link."""
     for name, fifo in list(graph.fifos.items()):
         consumers = graph.consumers(name)
-        if not fifo.init or graph.producers(name) or not consumers or any(end.kind is not MEM for end in consumers):
+        if not is_constant(graph, fifo):
             continue
         depth = Depth(len(fifo.init), pinned=True)
         if any(len(graph.inputs(end.owner)) > 1 for end in consumers):
