@@ -24,18 +24,21 @@ class Line(NamedTuple):
     known: bool = True
 
 
-def likely_architecture(code: bytes) -> Architecture:
+def likely_architecture(code: bytes, expected: Architecture | None = None) -> Architecture:
     """The instruction set in which more of a program's first bundles make sense, for an image that does not say.
 
-    Start-up code begins with a call, whose bundle in either set is none in the other.
+    Start-up code begins with a call, whose bundle in either set is none in the other. So if the first bundle is one of
+    the `expected` set, that settles it.
     """
 
     def sense(architecture: Architecture) -> int:
         first = islice(_lines(instruction_set(architecture), code), _TELLING_BUNDLES)
         return len(list(takewhile(lambda line: line.known, first)))
 
+    if expected and next(_lines(instruction_set(expected), code), Line(0, "")).known:
+        return expected
     architectures: tuple[Architecture, ...] = get_args(Architecture)
-    return max(architectures, key=sense)
+    return max(architectures, key=lambda architecture: (sense(architecture), architecture == expected))
 
 
 def core_listing(

@@ -24,6 +24,8 @@ STREAM_WORDS = 6
 """What a stream holds when nothing receives: the FIFO of one switch port."""
 _TURN = 8
 """The descriptors of one chain that a sender may run before others have their turn."""
+_MOST_PIECES = 32
+"""Of one descriptor, likewise. Receivers that take no lock are always ready, and would never end a turn."""
 
 
 class LoadedDescriptor:
@@ -302,8 +304,12 @@ class Sender(DmaChannel):
             if not arbiter.claim(self):
                 self.obstacle = arbiter.owner
                 return False
+        pieces = 0
         while left := payload.length - burst.position:
-            words = left
+            if pieces == _MOST_PIECES:
+                scheduler.wake(self)
+                return False
+            words, pieces = left, pieces + 1
             for receiver in receivers:
                 room = receiver.payload.length - receiver.position if receiver.moving and receiver.payload else 0
                 if not room:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from iron.sim.vliw.actor import CascadeLink, CoreActor
 
 MOST_CYCLES = 1_000_000_000
-"""What all the cores together may run in one launch, unless the caller says otherwise."""
+"""By default, what all the cores together may run in one launch; and the words that the host's channels may move."""
 _IDLING_CYCLES, _STRICT_IDLING_CYCLES = 200_000, 200_000_000
 """How long a core runs on while nothing waits for it. Other compilers' cores may well spin for ever."""
 _CORE_STATUS, _CORE_DONE = 0x32004, 1 << 20
@@ -149,9 +149,16 @@ class ImageMachine(Machine):
             self.array.tile(actor.tile).registers[_CORE_STATUS] = _CORE_DONE
         elif not actor.core.is_waiting:
             self._paused.append(actor)
-        if self._most_cycles is not None and self._spent > self._most_cycles:
+        self._limit(self._spent, "cycles of all its cores together")
+
+    def _count_words(self, words: int) -> None:
+        super()._count_words(words)
+        self._limit(words, "words to and from the host")
+
+    def _limit(self, count: int, what: str) -> None:
+        if self._most_cycles is not None and count > self._most_cycles:
             raise Hang(
-                f"the launch has not finished after {self._most_cycles:,} cycles of all its cores together",
+                f"the launch has not finished after {self._most_cycles:,} {what}",
                 notes=self._core_notes(),
                 hint="if it needs more, raise the limit with most_cycles= or --most-cycles",
             )

@@ -25,8 +25,8 @@ Progress = Callable[[int], object]
 """Told now and then how many words the host has exchanged with the array in this launch."""
 
 _BATCH = 2_000
-_IDLE_BATCHES = 100
-"""With no word to or from the host and no core running, the DMAs must be going round in circles."""
+_IDLE_STEPS = 400_000
+"""After so many turns and copies with no word for the host and no core running, the DMAs must be going in circles."""
 LONGEST_TAPE = 1 << 21
 
 
@@ -122,15 +122,20 @@ class Machine:
 
     def _run_until(self, done: Callable[[], object]) -> bool:
         scheduler, idle = self.array.scheduler, 0
-        while not done() and scheduler.ready and idle < _IDLE_BATCHES:
-            before = scheduler.host_words, scheduler.core_steps
+        while not done() and scheduler.ready and idle < _IDLE_STEPS:
+            before, copies = (scheduler.host_words, scheduler.core_steps), scheduler.copies
             scheduler.run(_BATCH, done)
-            idle = idle + 1 if before == (scheduler.host_words, scheduler.core_steps) else 0
+            is_idle = before == (scheduler.host_words, scheduler.core_steps)
+            idle = idle + _BATCH + scheduler.copies - copies if is_idle else 0
             if scheduler.tape and len(scheduler.tape) > LONGEST_TAPE:
                 scheduler.tape = None
-            if self.progress:
-                self.progress(scheduler.host_words)
+            self._count_words(scheduler.host_words)
         return bool(done())
+
+    def _count_words(self, words: int) -> None:
+        """Told now and then how many the host has exchanged with the array in this launch."""
+        if self.progress:
+            self.progress(words)
 
     def wait_until(self, done: Callable[[], object], what: str) -> None:
         """Run the array just as far as a wait of the control code needs."""

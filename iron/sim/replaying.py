@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from iron.device.registers import BD, QUEUE, register_address, split_address
-from iron.device.tiles import SHIM, TRANSLATED_ARGUMENTS, WORD, Coord
+from iron.device.tiles import SHIM, TRANSLATED_ARGUMENTS, WORD, Coord, Generation
+from iron.emit.core_listing import likely_architecture
 from iron.formats import elf_file, image, txn
 from iron.formats.image import GENERATIONS, Image
 from iron.ir.arguments import ALIGNMENT, aligned
@@ -43,7 +44,8 @@ def replay(
 
     `image` is a TXN configuration, a PDI, an xclbin or a full ELF. `control_code` is a TXN stream or an instruction
     ELF, or None for the code that a full ELF holds. A seed runs cores and channels in a random order. `scratchpad` is
-    the words of the host's table of parameters. All cores together may run for `most_cycles`.
+    the words of the host's table of parameters. All cores together may run for `most_cycles`, and the host's
+    channels may move as many words.
 
     The room for receipts, which iron adds to the arguments of some designs, may be left out.
     """
@@ -57,6 +59,7 @@ def replay(
     generation = loaded.generation or GENERATIONS.get(stream.generation)
     if generation is None:
         raise LaunchError(f"the control code is for device generation {stream.generation}, not for npu1 or npu2")
+    _require_same_device(loaded, generation, stream)
     if loaded.kind != "TXN":
         loaded = loaded._replace(columns=max(loaded.columns, stream.columns))
     usable = _with_receipts([np.require(buffer, requirements=["C", "W"]) for buffer in buffers], stream)
@@ -68,6 +71,22 @@ def replay(
     if machine.running:
         machine.settle()
     return Replay(machine.cycles)
+
+
+def _require_same_device(loaded: Image, generation: Generation, stream: txn.Stream) -> None:
+    """Most images do not say which device they are for, but the first instruction of a core does."""
+    if loaded.generation is None:
+        ops = (op for commands in loaded.configurations.values() for op in commands.ops)
+        first = next((op for op in ops if (place := image.program_place(op)) and place[1] == 0), None)
+        if isinstance(first, txn.BlockWrite):
+            architecture = likely_architecture(np.array(first.data, "<u4").tobytes(), generation.architecture)
+            generation = next(each for each in GENERATIONS.values() if each.architecture == architecture)
+    if generation.code != stream.generation:
+        other = GENERATIONS[stream.generation].name if stream.generation in GENERATIONS else "another device"
+        raise LaunchError(
+            f"the image is for {generation.name}, and the control code is for {other}",
+            hint="give the control code that was built together with the image",
+        )
 
 
 def _with_receipts(buffers: Sequence[Array], stream: txn.Stream) -> list[Array]:

@@ -33,6 +33,7 @@ class Scheduler:
         """While there is one, every change to memory is also appended to it."""
         self.host_words = 0
         self.core_steps = 0
+        self.copies = 0
 
     def wake(self, actor: Actor) -> None:
         if not actor.queued:
@@ -46,8 +47,9 @@ class Scheduler:
             self.tape.append((function, args))
 
     def perform(self, action: Action) -> None:
-        """Like `do`, for a change that is made many times, so that the tape holds it only once."""
+        """Like `do`, for a copy that is made many times, so that the tape holds it only once."""
         action[0](*action[1])
+        self.copies += 1
         if self.tape is not None:
             self.tape.append(action)
 

@@ -5,10 +5,12 @@ import struct
 import numpy as np
 import pytest
 from assembling import assemble, gap
+from hardware_designs import many_arguments
 
 import iron
 from iron.cli import main
 from iron.device import registers, switch
+from iron.device.descriptor import Descriptor
 from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
 from iron.device.switch import Port
 from iron.device.tiles import DEVICES, NPU1, Coord
@@ -170,6 +172,30 @@ def doubler(tmp_path):
     (tmp_path / "insts.bin").write_bytes(txn.encode(DEVICE, [*control, is_done(LOWER)]))
     np.save(tmp_path / "x.npy", np.arange(8, dtype=np.int32))
     return ["replay", str(tmp_path / "an image.pdi"), str(tmp_path / "insts.bin")]
+
+
+def test_channels_that_go_round_for_ever_are_stopped_too(tmp_path, capsys):
+    ops = [txn.Write(register_address(SHIM, "mux"), registers.MUX.word(south3=1))]
+    ops += [txn.Write(register_address(SHIM, "demux"), registers.DEMUX.word(south2=1))]
+    control = []
+    for number, queue in enumerate(("mm2s_queue", "s2mm_queue")):
+        descriptor = register_address(SHIM, "bd", number)
+        endless = Descriptor(0, 64, next=number).encode(SHIM.kind, NPU1)
+        control += [txn.BlockWrite(descriptor, tuple(endless)), txn.AddressPatch(descriptor + 4, 0, 0)]
+        control.append(txn.Write(register_address(SHIM, queue), number))
+    (tmp_path / "image").write_bytes(txn.encode(DEVICE, ops + connect(SHIM, Port("South", 3), Port("South", 2))))
+    (tmp_path / "code").write_bytes(txn.encode(DEVICE, control))
+    files = [str(tmp_path / name) for name in ("image", "code")]
+    assert main(["replay", *files, "-b", "zeros:int32:64", "--most-cycles", "100000"]) == 1
+    assert "has not finished after 100,000 words to and from the host" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("devices", [("npu1", "npu2"), ("npu2_4col", "npu1"), ("npu2", "npu1")])
+def test_control_code_for_the_other_device_is_one_error(devices):
+    first, second = (iron.compile(many_arguments(device, 2)) for device in devices)
+    words = f"the image is for {devices[0][:4]}, and the control code is for {devices[1]}"
+    with pytest.raises(iron.LaunchError, match=words):
+        iron.sim.replay(first.xclbin, second.control_code, first.arguments.pack())
 
 
 @pytest.mark.filterwarnings("ignore::iron.sim.RaceWarning")

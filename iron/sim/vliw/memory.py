@@ -76,7 +76,7 @@ def check_aligned(stage: Stage, address: Lanes, nbytes: int) -> None:
 
 
 def _split(address: Lanes) -> tuple[Lanes, Lanes]:
-    wide = address.astype(np.int64)
+    wide = (address & ADDRESS_MASK).astype(np.int64)
     return wide >> WINDOW.bit_length() - 1, wide & WINDOW - 1
 
 
