@@ -107,7 +107,9 @@ class _Linker:
             number = self.numbers[kernel.object_file or b""]
             entry = definition(self.files[number], kernel.name)
             assert entry
-            self.labels[kernel.name] = self._place(_Piece(number, entry.section)) + entry.value
+            if not self._section(piece := _Piece(number, entry.section)).executable:
+                raise NotLinkable(kernel, "its function lies in a section that holds no code")
+            self.labels[kernel.name] = self._place_within(piece, entry.value)
         in_code: list[Relocation] = []
         in_data: list[Relocation] = []
         while self.pending:
@@ -134,6 +136,14 @@ class _Linker:
             self.offsets[piece] = self._add_code(section) if section.executable else self._add_data(section)
             self.pending.append(piece)
         return self.offsets[piece]
+
+    def _place_within(self, piece: _Piece, offset: int) -> int:
+        """The offset of a place in a section. The constant part of an address in data may lie outside it."""
+        section = self._section(piece)
+        margin = 0 if section.executable else CORE.memory
+        if not -margin <= offset < section.size + margin:
+            raise NotLinkable(self.owners[piece.file], f"its object points to byte {offset} of section {section.name}")
+        return self._place(piece) + offset
 
     def _add_code(self, section: elf_file.Section) -> int:
         start = len(self.code)
@@ -184,15 +194,15 @@ class _Linker:
         for number, found in candidates:
             if found:
                 piece = _Piece(number, found.section)
-                offset = self._place(piece) + found.value + addend
+                offset = self._place_within(piece, found.value + addend)
                 if not self._section(piece).executable:
                     return Symbol("buffer", STATICS, offset)
                 self.labels[f"{offset:#x}"] = offset
                 return Symbol("label", f"{offset:#x}")
-        if symbol.name not in C_RUNTIME:
+        if symbol.name not in C_RUNTIME or addend:
             raise NotLinkable(self.owners[file], f"it uses {symbol.name}, which is in none of the core's objects")
         self.runtime[symbol.name] = None
-        return Symbol("function", symbol.name, addend)
+        return Symbol("function", symbol.name)
 
     def _long_operand(self, code: bytes, offset: int, owner: External) -> tuple[int, str, tuple[tuple[int, int], ...]]:
         """The size of a bundle, and the slot and the bits of its one operand that is wide enough for an address."""
