@@ -1,71 +1,104 @@
-"""What the vectoriser makes of common kernels.
+"""The cycles that a core spends on common kernels, read from their machine code.
 
-python benchmarks/vectoriser.py
+python benchmarks/vectoriser.py [part of a name]
 """
 
+import sys
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
-from iron.codegen.vector.vectorise import work
+from iron.library import kernels
 
 Spec = tuple[tuple[int, ...], Any]
-N, SQUARE = 1024, (64, 64)
+N = 2048
+SHORT: Spec = ((N,), bfloat16)
+SINGLE: Spec = ((N,), np.float32)
+BYTES: Spec = ((N,), np.uint8)
+HALVES: Spec = ((N,), np.int16)
+WORDS: Spec = ((N,), np.int32)
 
 
-def _fir(x: Any) -> Any:
-    return sum(x[k : k + N].astype(np.int32) * (k + 2) for k in range(8)) >> 6
+class Kernel(NamedTuple):
+    function: Callable[..., Any]
+    result: Spec
+    operands: list[Spec]
+
+    @property
+    def elements(self) -> int:
+        """Of the result, or of the first operand if that is larger. A pixel counts once."""
+        return max(prod(size for size in shape if size > 4) for shape, _ in (self.result, self.operands[0]))
 
 
-# A function, its result and its operands.
-KERNELS: dict[str, tuple[Callable[..., Any], Spec, list[Spec]]] = {
-    "add, int16": (lambda a, b: a + b, ((N,), np.int16), [((N,), np.int16)] * 2),
-    "multiply, int32": (lambda a, b: a * b, ((N,), np.int32), [((N,), np.int32)] * 2),
-    "multiply, bfloat16": (lambda a, b: a * b, ((N,), bfloat16), [((N,), bfloat16)] * 2),
-    "multiply, float32": (lambda a, b: a * b, ((N,), np.float32), [((N,), np.float32)] * 2),
-    "requantise": (lambda x: iron.saturate(iron.round_shift(x, 9), np.int8), ((N,), np.int8), [((N,), np.int32)]),
-    "8-tap filter, int16": (_fir, ((N,), np.int16), [((N + 8,), np.int16)]),
-    "exp, bfloat16": (iron.exp, ((N,), bfloat16), [((N,), bfloat16)]),
-    "exp, float32": (iron.exp, ((N,), np.float32), [((N,), np.float32)]),
-    "64 x 64 x 64 product, int8": (iron.matmul, (SQUARE, np.int32), [(SQUARE, np.int8)] * 2),
-    "64 x 64 x 64 product, bfloat16": (iron.matmul, (SQUARE, np.float32), [(SQUARE, bfloat16)] * 2),
+def _fir(x: Any, step: int) -> Any:
+    return sum(x[k : k + N * step : step].astype(np.int32) * (k + 2) for k in range(8)) >> 6
+
+
+def _luma(red: Any, green: Any, blue: Any) -> Any:
+    return (77 * red.astype(np.uint16) + 150 * green.astype(np.uint16) + 29 * blue.astype(np.uint16)) >> 8
+
+
+KERNELS = {
+    "Add, int16": Kernel(np.add, HALVES, [HALVES] * 2),
+    "Multiply, int32": Kernel(np.multiply, WORDS, [WORDS] * 2),
+    "Multiply, bfloat16": Kernel(np.multiply, SHORT, [SHORT] * 2),
+    "Multiply, float32": Kernel(np.multiply, SINGLE, [SINGLE] * 2),
+    "Divide, bfloat16": Kernel(np.divide, SHORT, [SHORT] * 2),
+    "Requantise int32 to int8": Kernel(lambda x: kernels.requantize(x, 9, np.int8), ((N,), np.int8), [WORDS]),
+    "exp, float32": Kernel(iron.exp, SINGLE, [SINGLE]),
+    "exp, bfloat16": Kernel(iron.exp, SHORT, [SHORT]),
+    "sigmoid, bfloat16": Kernel(iron.sigmoid, SHORT, [SHORT]),
+    "tanh, bfloat16": Kernel(iron.tanh, SHORT, [SHORT]),
+    "silu, bfloat16": Kernel(iron.silu, SHORT, [SHORT]),
+    "gelu, bfloat16": Kernel(iron.gelu, SHORT, [SHORT]),
+    "Softmax of rows of 1024, bfloat16": Kernel(kernels.softmax, ((8, 1024), bfloat16), [((8, 1024), bfloat16)]),
+    "Maxima of rows of 64, bfloat16": Kernel(lambda x: x.max(1), ((64,), bfloat16), [((64, 64), bfloat16)]),
+    "Sums of rows of 64, bfloat16": Kernel(lambda x: x.sum(1), ((64,), np.float32), [((64, 64), bfloat16)]),
+    "8-tap filter, int16": Kernel(lambda x: _fir(x, 1), HALVES, [((N + 8,), np.int16)]),
+    "Luma from planes, uint8": Kernel(lambda x: _luma(*x), BYTES, [((3, N), np.uint8)]),
+    "Luma from RGBA": Kernel(lambda x: _luma(*x.T[:3]), BYTES, [((N, 4), np.uint8)]),
+    "Luma from RGB": Kernel(lambda x: _luma(*x.T), BYTES, [((N, 3), np.uint8)]),
+    "Two planes to pairs, int16": Kernel(lambda x: x.T, ((N, 2), np.int16), [((2, N), np.int16)]),
+    "Three planes to RGB, uint8": Kernel(lambda x: x.T, ((N, 3), np.uint8), [((3, N), np.uint8)]),
+    "Reversal, int16": Kernel(lambda x: x[::-1], HALVES, [HALVES]),
 }
 
 
-def one_core(function: Callable[..., Any], result: Spec, operands: list[Spec], device: str) -> Design:
+def one_core(kernel: Kernel, device: str) -> Design:
     with Design("kernel", device=device) as design:
-        sources: list[Any] = [ObjectFifo(f"in{n}", *spec, depth=1) for n, spec in enumerate(operands)]
-        sink: Any = ObjectFifo("out", *result, depth=1)
+        sources: list[Any] = [ObjectFifo(f"in{n}", *spec, depth=1) for n, spec in enumerate(kernel.operands)]
+        sink: Any = ObjectFifo("out", *kernel.result, depth=1)
 
         @core
         def compute() -> None:
             with sink.produce() as y:
-                y[:] = function(*(source.acquire(1)[0] for source in sources))
+                y[:] = kernel.function(*(source.acquire(1)[0] for source in sources))
             for source in sources:
                 source.release(1)
 
         with runtime_sequence():
-            for source, spec in zip(sources, operands, strict=True):
+            for source, spec in zip(sources, kernel.operands, strict=True):
                 source.fill(design.input(source.name, *spec))
-            sink.drain(design.output("out", *result))
+            sink.drain(design.output("out", *kernel.result))
     return design
 
 
-def instructions(design: Design) -> int:
-    (compiled,) = iron.compile(design).lowered.cores.values()
-    return sum(work(call.function.body) for call in compiled.program.plan.calls.values())
+def cycles(kernel: Kernel, device: str) -> int:
+    """With calls, locks and bank conflicts."""
+    (time,) = iron.compile(one_core(kernel, device)).profile().cores
+    return time.cycles
 
 
-def main() -> None:
-    print(f"{'Instructions for 32 results':32} {'npu1':>6} {'npu2':>6}")
-    for name, (function, result, operands) in KERNELS.items():
-        counts = [instructions(one_core(function, result, operands, device)) for device in ("npu1", "npu2")]
-        print(f"{name:32}", *(f"{32 * count / prod(result[0]):6.1f}" for count in counts))
+def main(wanted: str = "") -> None:
+    print(f"{'Cycles for each element':40} {'npu1':>6} {'npu2':>6}")
+    for name, kernel in KERNELS.items():
+        if wanted in name:
+            print(f"{name:40}", *(f"{cycles(kernel, device) / kernel.elements:6.2f}" for device in ("npu1", "npu2")))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -2,7 +2,7 @@
 
 from iron.codegen.terms import FORMATS, Term
 from iron.ir.arithmetic import COMPARISONS
-from iron.ir.dtypes import F32
+from iron.ir.dtypes import F32, DType
 
 WHOLE = 2.0**23
 """From here on floats are integers, so adding it rounds, and leaves the integer in the fraction."""
@@ -27,6 +27,25 @@ def rint(x: Term) -> Term:
 def _rank(x: Term) -> Term:
     """Integers in the order of the floats, with both zeros alike."""
     return x.bits.unless(x.bits < 0, -magnitude(x))
+
+
+def _ordered(bits: Term, dtype: DType) -> Term:
+    """Between the bits of floats and integers in their order, in either direction."""
+    return bits.unless(bits < 0, FORMATS[dtype].magnitude - bits)
+
+
+def _turn(op: str, dtype: DType) -> int:
+    """It wraps the NaNs at the losing end of that order round to the winning end."""
+    return FORMATS[dtype].fraction if op == "minimum" else -FORMATS[dtype].fraction
+
+
+def to_key(x: Term, op: str) -> Term:
+    """An integer whose "minimum" or "maximum" with others stands for that of the floats."""
+    return _ordered(x.bits, x.dtype) + _turn(op, x.dtype)
+
+
+def from_key(key: Term, op: str, dtype: DType) -> Term:
+    return _ordered(key - _turn(op, dtype), dtype).view(dtype)
 
 
 def maximum(a: Term, b: Term, both_negative: bool = True) -> Term:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import apply, assign, convert, select
-from iron.dsl.values import Stored, Value, allocate, define
+from iron.dsl.values import Stored, Value, allocate, define, temporary
 from iron.ir.dtypes import BF16, BOOL, INT64, UINT32, DType, int4, uint4
 from iron.ir.kernel import Apply, Role
 
@@ -58,12 +58,9 @@ def _every(x: Stored, first: int, step: int) -> Stored:
 
 def _joined(x: Stored, dtype: DType) -> Stored:
     old, new = x.dtype.itemsize, dtype.itemsize
-    joined = None
-    for i in range(new // old):
-        piece = convert(_same_width(_every(x, i, new // old), _BITS[old]), _BITS[new])
-        joined = piece if joined is None else apply("bitwise_or", joined, apply("left_shift", piece, 8 * old * i))
-    assert isinstance(joined, Stored)
-    return replace(joined, dtype=dtype)
+    shape = (*x.shape[:-1], x.shape[-1] * old // new)
+    parts = tuple(_same_width(_every(x, i, new // old), _BITS[old]).expr(shape) for i in range(new // old))
+    return replace(temporary(Apply("join_bits", parts, _BITS[new]), shape), dtype=dtype)
 
 
 def _split(x: Stored, dtype: DType) -> Stored:

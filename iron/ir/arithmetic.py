@@ -75,6 +75,18 @@ def _gated(x: Array, slope: float, cubic: float) -> Array:
     return result
 
 
+def _interleave(*parts: Array) -> Array:
+    turns, result = np.arange(len(parts)), parts[0]
+    for turn, part in enumerate(parts):
+        result = np.where(turns == turn, part, result)
+    return result
+
+
+def _join_bits(*parts: Array, dtype: DType) -> Array:
+    joined: Array = np.stack(np.broadcast_arrays(*parts), axis=-1).view(dtype)[..., 0]
+    return joined
+
+
 _ROWS = (
     Operation("less", np.less, Takes.ANY, Gives.BOOLEAN, "<"),
     Operation("less_equal", np.less_equal, Takes.ANY, Gives.BOOLEAN, "<="),
@@ -112,6 +124,8 @@ _ROWS = (
     Operation("where", np.where, Takes.ANY),  # Its first operand is a boolean, whatever the other two are.
     Operation("cast", lambda x, dtype: x.astype(dtype), Takes.ANY, Gives.CHOSEN),
     Operation("bitcast", lambda x, dtype: x.view(dtype), Takes.NUMBERS, Gives.CHOSEN),
+    Operation("join_bits", _join_bits, Takes.INTEGERS, Gives.CHOSEN),  # Of unsigned parts, the lowest first.
+    Operation("interleave", _interleave, Takes.ANY),  # Only ever a whole `Store` value: see `iron.ir.interleaving`.
 )
 OPERATIONS: Mapping[str, Operation] = {row.name: row for row in _ROWS}
 

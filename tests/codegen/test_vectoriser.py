@@ -12,6 +12,7 @@ from kernels import (
     assigning,
     design_of,
     random_design,
+    random_interleaving,
     sample,
     scalar_statements,
 )
@@ -39,6 +40,11 @@ def instructions(loop):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_statements_give_numpys_result(seed):
     assert check_statements(*random_design(seed, DEVICES[seed % 2]))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_random_interleavings_give_numpys_result(seed):
+    assert check_statements(*random_interleaving(seed, DEVICES[seed % 2]))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -122,13 +122,15 @@ def _step(rng, x, y):
 def _window(rng, x, rows, columns, shift):
     """Some view of the given shape. `shift` is a loop variable from 0 to 2."""
     height, width = x.shape
-    top, step = rng.randint(0, height - rows), rng.choice([1, 1, 1, 1, 2, 3, 4])
+    top, step = rng.randint(0, height - rows), rng.choice([1, 1, 1, 1, 2, 3, 4, 5, 6, 8])
     step = step if columns * step + 2 <= width else 1
     left = rng.choice([0, rng.randint(0, width - columns * step - 2), shift])
     if rng.random() < 0.15 and max(rows, columns) <= min(height, width):
         return x[:columns, :rows].T
     view = x[top : top + rows, left : left + columns * step][:, ::step]
-    return rng.choice([view, view, view, view, view[:1], view[:, :1], view[::-1]]).broadcast_to((rows, columns))
+    return rng.choice([view, view, view, view, view[:1], view[:, :1], view[::-1], view[:, ::-1]]).broadcast_to(
+        (rows, columns)
+    )
 
 
 def random_design(seed, device="npu2", objects=1):
@@ -158,6 +160,53 @@ def random_design(seed, device="npu2", objects=1):
 
     data = np.random.default_rng(seed)
     inputs = {f"x{n}": sample(data, (objects, *shape), dtype) for n, (shape, dtype) in enumerate(specs[1:])}
+    return design_of(body, *specs, device=device, objects=objects), inputs
+
+
+def random_interleaving(seed, device="npu2", objects=1):
+    """Phases of one tile go to phases of another, spelled in one of the ways that users have."""
+    rng = random.Random(seed)
+    rows, columns = rng.choice([1, 1, 3]), rng.choice([3, 8, 32, 64, 96, rng.randint(4, 100)])
+    apart, together = rng.choice([1, 2, 3, 3, 4, 5, 6, 8]), rng.choice([1, 2, 2, 3, 3, 4, 6])
+    margins = [rng.choice([0, 0, 4, 32]) for _ in "yx"]
+    types = [rng.choice(INTEGERS + FLOATS)] * 2 if rng.random() < 0.5 else rng.choices(INTEGERS, k=2)
+    widths = [-(-columns * n // 4) * 4 + margin for n, margin in zip((together, apart), margins, strict=True)]
+    specs = [((rows, width), dtype) for width, dtype in zip(widths, types, strict=True)]
+
+    def body(y, x):
+        y[...] = 1
+        for shift in iron.range(3):
+            rng = random.Random(~seed)
+
+            def start(margin):
+                return rng.choice([0, rng.randint(0, margin), shift]) if margin else 0
+
+            def phases(tile, count, first):
+                return tile[:, first : first + columns * count].reshape(rows, columns, count)
+
+            source = phases(x, apart, start(margins[1]))
+            target = phases(y, together, start(margins[0]))[:, :: rng.choice([1, 1, 1, -1])]
+            later = phases(x, apart, rng.randint(0, margins[1]))
+            parts = [source[:, :: rng.choice([1, 1, -1]), rng.randrange(apart)] for _ in range(together)]
+            parts = [rng.choice([part, iron.maximum(part, later[..., 0])]) for part in parts]
+            match rng.choice(["slices", "some", "stack", "planes", "fold", "flip"]):
+                case "slices":
+                    for turn in rng.sample(range(together), together):
+                        target[..., turn] = parts[turn]
+                case "some":
+                    target[..., rng.randrange(together)] = parts[0]
+                case "stack":
+                    target[...] = iron.stack(parts, -1)
+                case "planes":
+                    planes = iron.local((together, rows, columns), y.dtype)
+                    planes[...] = source[..., : together if together <= apart else 1].transpose(2, 0, 1)
+                    target[...] = planes.transpose(1, 2, 0)
+                case "fold":
+                    target[..., 0] = rng.choice([source.max, source.min])(-1)
+                case "flip":
+                    target[..., ::-1] = iron.stack(parts, -1)
+
+    inputs = {"x0": sample(np.random.default_rng(seed), (objects, *specs[1][0]), types[1])}
     return design_of(body, *specs, device=device, objects=objects), inputs
 
 

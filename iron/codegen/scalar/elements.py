@@ -13,6 +13,7 @@ from iron.ir import program as ir
 from iron.ir.affine import Affine
 from iron.ir.arithmetic import identity
 from iron.ir.dtypes import INT32, INT64, UINT32, DType, bits_of
+from iron.ir.interleaving import apart
 from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, MatMul, Reduce, Ref, Scalar, Store, nodes
 
 Position = Sequence[Word]
@@ -68,6 +69,11 @@ class ElementWriter(ABC):
                 assert_never(expr)
 
     def assign(self, stmt: Store) -> None:
+        if parts := apart(stmt):
+            for part in parts:
+                self.assign(part)
+            return
+
         def one_element(at: Position, carried: Sequence[Word]) -> Sequence[Word]:
             self._store(stmt.dest, at, self.value(stmt.value, at))
             return carried

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iron.ir.affine import Affine
-from iron.ir.kernel import Buffer
+from iron.ir.kernel import Buffer, Ref
 from iron.ir.pattern import addresses
 from iron.ir.program import Unsupported
 
@@ -68,6 +68,14 @@ def in_storage_order(
         unit = gcd(boundaries[-1], *(places - places[0]).tolist())
         offsets[n] = _stored(buffer, offsets[n]) // unit * unit + int(places[0]) % unit
     return axes, offsets
+
+
+def stays_in_blocks(ref: Ref, buffer: Buffer, run: int) -> bool:
+    """Whether `run` elements from each one of a reference on are sure to be stored side by side."""
+    if not buffer.layout:
+        return True
+    steps = [*(stride for size, stride in ref.dims if size > 1), *(factor for _, factor in ref.offset.terms)]
+    return gcd(buffer.layout.cols, ref.offset.const, *steps) >= run
 
 
 def _boundaries(buffer: Buffer) -> tuple[int, int, int]:

@@ -92,9 +92,14 @@ class Frame:
         place: Place,
         body: Callable[[Place, Sequence[Value]], Sequence[Value]],
         carried: Sequence[Value] = (),
+        unrolled: bool = False,
     ) -> Sequence[Value]:
         if not axes:
             return body(place, carried)
+        if unrolled:
+            for trip in range(axes[0].size):
+                carried = self.loops(axes[1:], moved(place, axes[0].strides, trip), body, carried, unrolled)
+            return carried
 
         def inner(counter: Affine, values: Sequence[Value]) -> Sequence[Value]:
             return self.loops(axes[1:], moved(place, axes[0].strides, counter), body, values)
@@ -115,14 +120,33 @@ class Frame:
             words = self.memory.gather(address, [2 * at + n for at in offsets for n in (0, 1)], UINT32, 2 * lanes)
             return self.term(Long(builder.unzip(words, 0), builder.view(builder.unzip(words, 1), INT32)), dtype)
         stored = UINT8 if dtype == BOOL else dtype
-        return self.term(self.memory.gather(address, offsets, stored, lanes), stored).astype(dtype)
+        value = self.memory.gather(address, offsets, stored, lanes, self._neighbours(reference, place, within))
+        return self.term(value, stored).astype(dtype)
+
+    def _neighbours(self, reference: int, place: Place, within: Sequence[Axis]) -> list[int]:
+        """How many elements away from a reference the others are that step through the same memory alike."""
+        own, distances = self.address(reference, place), []
+        for other in range(len(self._starts)):
+            address = self.address(other, place)
+            is_alike = all(axis.strides[other] == axis.strides[reference] for axis in within)
+            if is_alike and (address.pointer, address.offset.terms) == (own.pointer, own.offset.terms):
+                distances.append((address.offset.const - own.offset.const) // self._dtypes[reference].itemsize)
+        return distances
 
     def store(self, term: Term, place: Place, within: Sequence[Axis]) -> None:
-        value, offsets = (term.astype(UINT8) if term.dtype == BOOL else term).value, pattern(within, 0)
-        if isinstance(value, Long):
-            value = self.builder.zip(value.low, self.builder.view(value.high, UINT32))
-            offsets = [2 * at + n for at in offsets for n in (0, 1)]
-        self.memory.scatter(value, self.address(0, place), offsets)
+        self.store_in_turns([term], place, within)
+
+    def store_in_turns(self, terms: Sequence[Term], place: Place, within: Sequence[Axis]) -> None:
+        """The first term goes to the destination, and each of the others to the elements after the one before."""
+        values = [(term.astype(UINT8) if term.dtype == BOOL else term).value for term in terms]
+        address, offsets = self.address(0, place), pattern(within, 0)
+        if terms[0].dtype == INT64:
+            values = [word for value in values for word in (value.low, self.builder.view(value.high, UINT32))]
+            offsets = [2 * at for at in offsets]
+        if len(values) == 1:
+            self.memory.scatter(values[0], address, offsets)
+        else:
+            self.memory.scatter_in_turns(values, address, offsets)
 
     # Expressions.
 

@@ -10,7 +10,7 @@ import numpy as np
 from iron.codegen import fixed_point
 from iron.codegen.expansions import EXPANSIONS, LONG
 from iron.codegen.terms import Term
-from iron.codegen.vector import longs
+from iron.codegen.vector import longs, shuffles
 from iron.codegen.vector.builder import Builder
 from iron.codegen.vector.floats import Floats
 from iron.codegen.vector.integers import Integers, Mask
@@ -60,6 +60,9 @@ class VectorArithmetic:
                 raise Unsupported("integer products need 32 lanes")
             pieces = zip(*(self.builder.pieces(arg, lanes_for(op, source, self.target)) for arg in args), strict=True)
             return self.builder.join(*(self.builder.call(shared_name(op, source), each, each[0]) for each in pieces))
+        if op == "join_bits" and result != INT64:
+            run = shuffles.interleave(self.builder, args, self.integers.lanes)
+            return self.builder.assemble([self.builder.view(register, result) for register in run], self.integers.lanes)
         if op in EXPANSIONS:
             return EXPANSIONS[op](*(Term(self, arg, source) for arg in args)).value
         if INT64 in (source, result):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from iron.codegen.terms import UINT8, unsigned
+from iron.codegen.vector import shuffles
 from iron.codegen.vector.builder import Builder
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, as_int32
@@ -14,6 +15,10 @@ from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Value
 
 _MOST_RUNS = 8
 """Pieces that are worth merging into one chunk whatever is done with it."""
+_LONGEST_STEP = 32
+"""In elements. Up to here, a load with a step reads all that lies between, and shuffles."""
+_LONGEST_STORED_STEP = 8
+_MASK_LANES = 32
 
 
 def _after(address: Address, nbytes: Affine | int) -> Address:
@@ -43,6 +48,18 @@ def _is_woven(offsets: Sequence[int]) -> bool:
     return any(all(len(list(_runs(offsets[n::period], (0, 1)))) == 1 for n in range(period)) for period in periods)
 
 
+def _cluster(distances: Sequence[int], reach: int) -> tuple[int, int]:
+    """Sorted distances fall into groups that each span at most `reach`. The ends of the group that has 0."""
+    first = last = min([0, *distances])
+    for distance in sorted({0, *distances}):
+        if distance - first > reach:
+            if distance > 0:
+                break
+            first = distance
+        last = distance
+    return first, last
+
+
 class Memory:
     def __init__(self, builder: Builder, target: Target) -> None:
         self.builder, self.alignment = builder, target.alignment
@@ -50,17 +67,25 @@ class Memory:
         self.piecemeal = False
         """Whether some vector moves more or less an element at a time."""
 
-    def gather(self, address: Address, offsets: Sequence[int], dtype: DType, lanes: int) -> Value:
-        """`offsets` count elements from the address. Lanes past their end are undefined."""
+    def gather(
+        self, address: Address, offsets: Sequence[int], dtype: DType, lanes: int, neighbours: Sequence[int] = ()
+    ) -> Value:
+        """`offsets` count elements from the address. Lanes past their end are undefined.
+
+        `neighbours` says how many elements away the same pattern is read too, so that shuffles can be shared.
+        """
         builder, size = self.builder, dtype.itemsize
         steps = {b - a for a, b in pairwise(offsets)}
         if steps <= {0}:
             return builder.splat(builder.load(_after(address, offsets[0] * size), dtype, 1), dtype, lanes)
         if steps == {1}:
             return self._read(_after(address, offsets[0] * size), len(offsets) * size, dtype, lanes)
-        if steps in ({2}, {4}):
-            filled = range(offsets[0], offsets[-1] + 1, steps.pop() // 2)
-            return builder.unzip(self.gather(address, filled, dtype, 2 * lanes), 0)
+        if len(steps) == 1 and abs(step := steps.pop()) <= _LONGEST_STEP and len(offsets) > 2:
+            if step < 0:
+                forwards = self.gather(address, offsets[::-1], dtype, lanes, neighbours)
+                return shuffles.reverse(builder, forwards, len(offsets))
+            phase = self._read_phase(_after(address, offsets[0] * size), len(offsets), step, dtype, neighbours)
+            return shuffles.as_vector(builder, phase, lanes)
         if _is_woven(offsets):
             halves = [self.gather(address, offsets[n::2], dtype, max(lanes // 2, CHUNK // size)) for n in (0, 1)]
             return builder.part(builder.zip(*halves), 0, lanes)
@@ -69,7 +94,9 @@ class Memory:
             halves = [self.gather(address, part, dtype, lanes // 2) for part in parts if part]
             return builder.join(*halves) if len(halves) == 2 else builder.pad(halves[0])
         runs, merged = list(_runs(offsets, (0, 1))), None
-        self.piecemeal |= len(runs) > _MOST_RUNS or all(length == 1 for _, length in runs)
+        # What does not move with a loop is read once, before it.
+        if address.offset.terms or not builder.is_in_loop:
+            self.piecemeal |= len(runs) > _MOST_RUNS or all(length == 1 for _, length in runs)
         for start, length in runs:
             run = offsets[start : start + length]
             piece = builder.pad(self.gather(address, run, dtype, lanes))
@@ -78,8 +105,66 @@ class Memory:
         assert merged
         return builder.part(merged, 0, lanes)
 
+    def _read_phase(
+        self, address: Address, count: int, step: int, dtype: DType, neighbours: Sequence[int]
+    ) -> list[Value]:
+        """The registers of `count` elements that are `step` apart.
+
+        All neighbours take their phase from the same run, and then shift it by whole steps.
+        """
+        size, per_register = dtype.itemsize, REGISTER // dtype.itemsize
+        first, last = _cluster(neighbours, count * step // 2)
+        _, skew = self._chunks(_after(address, first * size), size)
+        # Starting at the chunk saves a shift of every register, unless the last phase would then need one.
+        if isinstance(skew, int) and (last - first >= step or last - first + skew // size < step):
+            first -= skew // size
+        total = last - first + (count - 1) * step + 1
+
+        def source(n: int) -> Value:
+            elements = min(total - n * per_register, per_register)
+            return self._read(_after(address, first * size + n * REGISTER), elements * size, dtype, per_register)
+
+        shift, phase = divmod(-first, step)
+        registers = range(-(-(shift + count) // per_register))
+        run = [shuffles.take_apart(self.builder, source, total, step, n)[phase] for n in registers]
+        return [shuffles.from_byte(self.builder, run, shift * size + at) for at in range(0, count * size, REGISTER)]
+
+    def scatter_in_turns(self, parts: Sequence[Value], address: Address, offsets: Sequence[int]) -> None:
+        """Each lane of the first part goes to its offset, and those of the others follow it."""
+        everywhere = [offset + turn for offset in offsets for turn in range(len(parts))]
+        for n, register in enumerate(shuffles.interleave(self.builder, parts, len(offsets))):
+            self.scatter(register, address, everywhere[n * register.lanes :][: register.lanes])
+
+    def _write_phase(self, value: Value, address: Address, count: int, step: int) -> None:
+        """`count` lanes to places that are `step` apart. What lies between is read and put back."""
+        builder, size = self.builder, value.dtype.itemsize
+        _, skew = self._chunks(address, size)
+        phase = skew // size if isinstance(skew, int) and skew // size < step else 0
+        address, nbytes = _after(address, -phase * size), (phase + (count - 1) * step + 1) * size
+        places = range(phase, count * step, step)
+        if skew == phase * size:
+            nbytes += -nbytes % CHUNK
+        self.ordered |= any(abs(stride) < nbytes for _, stride in address.offset.terms)
+        spread = shuffles.interleave(builder, [value] * step, count)
+        width = min(REGISTER // size, _MASK_LANES)
+        for n, new in enumerate(piece for register in spread for piece in builder.pieces(register, width)):
+            if (length := min(nbytes - n * new.nbytes, new.nbytes)) <= 0:
+                break
+            at, mask = (
+                _after(address, n * new.nbytes),
+                sum(1 << lane for lane in range(width) if n * width + lane in places),
+            )
+            both = (builder.registers(x)[0] for x in (new, self._read(at, length, value.dtype, width)))
+            sides = [builder.view(x, unsigned(value.dtype)) for x in both]
+            merged = builder.op("select", sides[0].dtype, sides[0].lanes, as_int32(mask), *sides)
+            self._write(builder.part(builder.view(merged, value.dtype), 0, width), 0, at, length)
+
     def scatter(self, value: Value, address: Address, offsets: Sequence[int]) -> None:
         size, lanes = value.dtype.itemsize, sorted(range(len(offsets)), key=offsets.__getitem__)
+        steps = {b - a for a, b in pairwise(offsets)}
+        if len(steps) == 1 and 1 < (step := steps.pop()) <= _LONGEST_STORED_STEP and len(offsets) > 2:
+            self._write_phase(value, _after(address, offsets[0] * size), len(offsets), step)
+            return
         runs = [lanes[start : start + length] for start, length in _runs(sorted(offsets), (1,))]
         self.piecemeal |= 1 < len(runs) == len(offsets)
         for run in runs:

@@ -2,31 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import NamedTuple
 
-from iron.codegen.terms import Term
+from iron.codegen import float_bits
+from iron.codegen.terms import Term, signed
 from iron.codegen.vector.axes import Axis, Sweep, merged, sweeps
+from iron.codegen.vector.builder import Builder
+from iron.codegen.vector.folds import Fold
 from iron.codegen.vector.frame import Frame, Place, moved
 from iron.codegen.vector.integers import Mask
 from iron.codegen.vector.longs import Long
 from iron.ir.arithmetic import identity
-from iron.ir.dtypes import BOOL, F32, INT64, DType, bits_of
-from iron.ir.kernel import Apply, Expr, Ref
-from iron.ir.program import REGISTER, Value
+from iron.ir.dtypes import BOOL, F32, INT64, DType, bits_of, is_float
+from iron.ir.kernel import Apply, Expr
+from iron.ir.program import REGISTER, Unsupported, Value
 
 KEPT, FOLDED = "kept", "folded"
-
-
-class Nest(NamedTuple):
-    """`dest = cast(fold(op, term, initial))` over the folded axes, at each point of the kept ones."""
-
-    axes: Sequence[Axis]
-    numbers: dict[Ref, int]
-    """Which of the axes' strides belong to each reference."""
-    term: Expr
-    op: str | None
-    initial: Expr | None
-    dtype: DType
+_SHORT_LOOP = 16
+"""A loop with fewer trips spends much of its time filling and draining its pipeline."""
+_MOST_UNROLLED = 9
 
 
 def _vectors(term: Term) -> list[Value]:
@@ -34,34 +27,59 @@ def _vectors(term: Term) -> list[Value]:
 
 
 class NestWriter:
-    def __init__(self, frame: Frame, nest: Nest) -> None:
-        self.frame, self.nest = frame, nest
-        self.kept = merged([axis for axis in nest.axes if axis.role == KEPT], by=0)
-        folded = [axis for axis in nest.axes if axis.role == FOLDED]
+    def __init__(self, frame: Frame, fold: Fold, axes: Sequence[Axis], dtype: DType) -> None:
+        """The axes have a stride for each of the fold's references. `dtype` is that of the destination."""
+        self.frame, self.fold, self.dtype = frame, fold, dtype
+        self.numbers = {ref: n for n, ref in enumerate(fold.refs)}
+        self.kept = merged([axis for axis in axes if axis.role == KEPT], by=0)
+        folded = [axis for axis in axes if axis.role == FOLDED]
         # The reference that moves along the most folded axes sets their order.
         by = max(range(len(frame.origin)), key=lambda n: sum(axis.strides[n] != 0 for axis in folded))
         self.folded = merged(folded, by)
+        self.op, self.term_type = str(fold.op), fold.terms[0].dtype
+        self.is_ranked = fold.op in ("minimum", "maximum") and is_float(self.term_type)
+        """Whether totals are integers that stand for floats, since those take one instruction to compare."""
 
     def _evaluate(self, expr: Expr, place: Place, within: Sequence[Axis]) -> Term:
-        return self.frame.evaluate(expr, lambda ref: self.frame.load(self.nest.numbers[ref], place, within))
+        return self.frame.evaluate(expr, lambda ref: self.frame.load(self.numbers[ref], place, within))
 
-    def _terms(self, vectors: Sequence[Value]) -> list[Term]:
-        dtype = self.nest.term.dtype
+    # Totals.
+
+    def _as_total(self, term: Term) -> Term:
+        return float_bits.to_key(term, self.op) if self.is_ranked else term
+
+    def _result(self, total: Term) -> Term:
+        term = float_bits.from_key(total, self.op, self.term_type) if self.is_ranked else total
+        return term.astype(self.dtype)
+
+    def _totals(self, vectors: Sequence[Value]) -> list[Term]:
+        dtype = signed(self.term_type) if self.is_ranked else self.term_type
         values = map(Long, vectors[::2], vectors[1::2]) if dtype == INT64 else vectors
         return [self.frame.term(value, dtype) for value in values]
 
     def _identity(self) -> Term:
-        dtype = self.nest.term.dtype
-        bits = bits_of(identity(str(self.nest.op), dtype), dtype)
-        return self.frame.term(self.frame.arithmetic.constant(bits, dtype), dtype)
+        dtype = self.term_type
+        bits = bits_of(identity(self.op, dtype), dtype)
+        return self._as_total(self.frame.term(self.frame.arithmetic.constant(bits, dtype), dtype))
 
-    def _fold(self, total: Term, place: Place, within: Sequence[Axis]) -> Term:
-        expr, floats = self.nest.term, self.frame.arithmetic.floats
-        if self.nest.op == "add" and expr.dtype == F32 and isinstance(expr, Apply) and expr.op == "multiply":
+    def _initial(self, place: Place, within: Sequence[Axis]) -> Term:
+        initial = self.fold.initial
+        return self._as_total(self._evaluate(initial, place, within)) if initial else self._identity()
+
+    def _with_terms(self, total: Term, place: Place, within: Sequence[Axis]) -> Term:
+        for expr in self.fold.terms:
+            total = self._with_term(total, expr, place, within)
+        return total
+
+    def _with_term(self, total: Term, expr: Expr, place: Place, within: Sequence[Axis]) -> Term:
+        floats = self.frame.arithmetic.floats
+        if self.op == "add" and expr.dtype == F32 and isinstance(expr, Apply) and expr.op == "multiply":
             a, b = (floats.as_bfloat16(self._evaluate(arg, place, within).value) for arg in expr.args)
             if a and b:
                 return self.frame.term(floats.multiply_add(total.value, a, b), F32)
-        return total.apply(str(self.nest.op), self._evaluate(expr, place, within))
+        return total.apply(self.op, self._as_total(self._evaluate(expr, place, within)))
+
+    # Loops.
 
     def _sweep(
         self,
@@ -69,38 +87,65 @@ class NestWriter:
         place: Place,
         body: Callable[[Place, Sequence[Value]], Sequence[Value]],
         carried: Sequence[Value] = (),
+        unrolled: bool = False,
     ) -> Sequence[Value]:
-        return self.frame.loops([sweep.loop] if sweep.loop else [], moved(place, sweep.start), body, carried)
+        return self.frame.loops([sweep.loop] if sweep.loop else [], moved(place, sweep.start), body, carried, unrolled)
 
-    def across(self, copies: int = 1) -> None:
+    def _kept_sweeps(self) -> tuple[list[Axis], list[Sweep]]:
+        return sweeps(self.kept, self.frame.lanes, self.frame.lead(self.kept) if self.kept else 0)
+
+    def element_wise(self, by_columns: bool) -> None:
+        """With `by_columns`, the innermost loop goes from row to row, which suits short rows."""
+        frame, (outer, inner) = self.frame, self._kept_sweeps()
+        rows = [outer.pop()] if by_columns and outer else []
+        trips = max((sweep.loop.size for sweep in inner if sweep.loop), default=0)
+        if by_columns and not (rows and 1 < trips < min(_SHORT_LOOP, rows[0].size)):
+            raise Unsupported("its rows are not short")
+
+        def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+            for sweep in inner:
+
+                def write(at: Place, _: Sequence[Value]) -> Sequence[Value]:
+                    self._store_terms(at, sweep.lanes)
+                    return ()
+
+                frame.loops([sweep.loop, *rows] if sweep.loop else rows, moved(place, sweep.start), write)
+            return ()
+
+        frame.loops(outer, frame.origin, body)
+
+    def _store_terms(self, place: Place, within: Sequence[Axis]) -> None:
+        parts = [self._evaluate(term, place, within).astype(self.dtype) for term in self.fold.terms]
+        if self.fold.spacing == 1:
+            self.frame.store_in_turns(parts, place, within)
+            return
+        for turn, part in enumerate(parts):
+            self.frame.store(part, (place[0] + turn * self.fold.spacing, *place[1:]), within)
+
+    def across(self, copies: int, unrolled: bool) -> None:
         """A lane for each result. `copies` rows are folded together, to share loads and hide latency."""
-        frame, nest = self.frame, self.nest
-        outer, inner = sweeps(self.kept, frame.lanes, frame.lead(self.kept) if self.kept else 0)
+        frame, (outer, inner) = self.frame, self._kept_sweeps()
+        if unrolled:
+            _require_few(prod(axis.size for axis in self.folded))
         rows: list[Sequence[int] | None] = [None]
         if outer and (copies := next(n for n in range(copies, 0, -1) if outer[-1].size % n == 0)) > 1:
             outer[-1], row = outer[-1].split(copies)
             rows = [[n * stride for stride in row.strides] for n in range(copies)]
 
         def compute(place: Place, within: Sequence[Axis]) -> list[Term]:
-            if not nest.op:
-                return [self._evaluate(nest.term, place, within)]
-
             def step(at: Place, vectors: Sequence[Value]) -> list[Value]:
-                pairs = zip(self._terms(vectors), rows, strict=True)
-                return [v for total, row in pairs for v in _vectors(self._fold(total, moved(at, row), within))]
+                pairs = zip(self._totals(vectors), rows, strict=True)
+                return [v for total, row in pairs for v in _vectors(self._with_terms(total, moved(at, row), within))]
 
-            firsts = [
-                self._evaluate(nest.initial, moved(place, row), within) if nest.initial else self._identity()
-                for row in rows
-            ]
-            return self._terms(frame.loops(self.folded, place, step, [v for t in firsts for v in _vectors(t)]))
+            firsts = [vector for row in rows for vector in _vectors(self._initial(moved(place, row), within))]
+            return self._totals(frame.loops(self.folded, place, step, firsts, unrolled))
 
         def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
             for sweep in inner:
 
                 def write(at: Place, _: Sequence[Value]) -> Sequence[Value]:
-                    for result, row in zip(compute(at, sweep.lanes), rows, strict=True):
-                        frame.store(result.astype(nest.dtype), moved(at, row), sweep.lanes)
+                    for total, row in zip(compute(at, sweep.lanes), rows, strict=True):
+                        frame.store(self._result(total), moved(at, row), sweep.lanes)
                     return ()
 
                 self._sweep(sweep, place, write)
@@ -108,11 +153,15 @@ class NestWriter:
 
         frame.loops(outer, frame.origin, body)
 
-    def along(self) -> None:
+    def along(self, unrolled: bool) -> None:
         """The lanes share the terms of one result, and are folded together at the end."""
-        frame, nest = self.frame, self.nest
+        frame = self.frame
         outer, inner = sweeps(self.folded, frame.lanes)
         width = prod(axis.size for axis in inner[0].lanes)
+        if unrolled:
+            _require_few(
+                prod(axis.size for axis in outer) * max(sweep.loop.size if sweep.loop else 1 for sweep in inner)
+            )
 
         def only(count: int, new: Term, old: Term) -> Term:
             return old.unless(frame.term(Mask(((1 << count) - 1,)), BOOL), new)
@@ -121,21 +170,22 @@ class NestWriter:
             for sweep in inner:
 
                 def step(at: Place, carried: Sequence[Value]) -> list[Value]:
-                    (total,), count = self._terms(carried), prod(axis.size for axis in sweep.lanes)
-                    folded = self._fold(total, at, sweep.lanes)
+                    (total,), count = self._totals(carried), prod(axis.size for axis in sweep.lanes)
+                    folded = self._with_terms(total, at, sweep.lanes)
                     return _vectors(folded if count == width else only(count, folded, total))
 
-                vectors = self._sweep(sweep, place, step, vectors)
+                vectors = self._sweep(sweep, place, step, vectors, unrolled)
             return vectors
 
         def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
-            (total,) = self._terms(frame.loops(outer, place, accumulate, _vectors(self._identity())))
+            (total,) = self._totals(frame.loops(outer, place, accumulate, _vectors(self._identity()), unrolled))
             total = total if width.bit_count() == 1 else only(width, total, self._identity())
             for distance in (1 << n for n in reversed(range((width - 1).bit_length()))):
-                (other,) = self._terms([self._slide(vector, distance) for vector in _vectors(total)])
-                total = total.apply(str(nest.op), other)
-            total = total.apply(str(nest.op), self._evaluate(nest.initial, place, ())) if nest.initial else total
-            frame.store(total.astype(nest.dtype), place, ())
+                (other,) = self._totals([self._slide(vector, distance) for vector in _vectors(total)])
+                total = total.apply(self.op, other)
+            if self.fold.initial:
+                total = total.apply(self.op, self._initial(place, ()))
+            frame.store(self._result(total), place, ())
             return ()
 
         frame.loops(self.kept, frame.origin, body)
@@ -145,6 +195,14 @@ class NestWriter:
         builder = self.frame.builder
         registers = builder.registers(vector)
         number, skew = divmod(distance * vector.dtype.itemsize, REGISTER)
-        return builder.assemble(
-            [builder.window(registers[number], registers[number], skew)] * len(registers), vector.lanes
-        )
+        slid = builder.window(registers[number], registers[number], skew)
+        return slid if slid.lanes == vector.lanes else _resized(builder, slid, vector.lanes)
+
+
+def _resized(builder: Builder, register: Value, lanes: int) -> Value:
+    return builder.pad(register) if lanes > register.lanes else builder.part(register, 0, lanes)
+
+
+def _require_few(trips: int) -> None:
+    if not 1 < trips <= _MOST_UNROLLED:
+        raise Unsupported("it is not worth unrolling")

@@ -1,6 +1,7 @@
 """From a statement of a core to a vector function."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from math import prod
 
@@ -8,20 +9,18 @@ from msgspec.structs import replace
 
 from iron.codegen.expansions import LONG
 from iron.codegen.fixed_point import in_fixed_point
-from iron.codegen.terms import UINT8, span_of_type
-from iron.codegen.vector.axes import Axis, in_storage_order, whole_blocks_first
+from iron.codegen.vector.axes import Axis, in_storage_order, stays_in_blocks, whole_blocks_first
+from iron.codegen.vector.folds import Fold, cast, fold_of, unrolled_forms
 from iron.codegen.vector.frame import Frame
-from iron.codegen.vector.idioms import choose_mode, with_short_functions
-from iron.codegen.vector.integers import holds
-from iron.codegen.vector.lifting import accumulation
+from iron.codegen.vector.idioms import choose_mode
 from iron.codegen.vector.multipliers import BlockFloatMultiplier
-from iron.codegen.vector.nests import FOLDED, KEPT, Nest, NestWriter
+from iron.codegen.vector.nests import FOLDED, KEPT, NestWriter
 from iron.codegen.vector.products import Blocking, choose_blocking, write_product
 from iron.device.tiles import NPU1, NPU2, Generation
 from iron.ir import program as ir
 from iron.ir.affine import Affine
-from iron.ir.dtypes import BOOL, INT32, INT64, DType, is_float
-from iron.ir.kernel import Apply, Buffer, Expr, Load, MatMul, Reduce, Ref, Store, nodes
+from iron.ir.dtypes import is_float
+from iron.ir.kernel import Apply, Buffer, Load, MatMul, Ref, Store, nodes
 from iron.ir.program import CHUNK, REGISTER, Invocation, Target, Unsupported
 
 TARGETS: Mapping[Generation, Target] = {
@@ -32,6 +31,7 @@ FEWEST_ELEMENTS = 4
 _MOST_INSTRUCTIONS = 1500
 """About half of a core's program memory."""
 _ROWS_TOGETHER = 4
+_LOOP_ENTRY, _LONGEST_PIPELINED = 40, 330
 
 
 def vectorise(
@@ -47,7 +47,7 @@ def vectorise(
     `compact` asks for the shortest code in place of the fastest.
     """
     floats = any(is_float(node.dtype) and not isinstance(node, Load) for node in nodes(store.value))
-    candidates, refusal = [], Unsupported("it has too few elements")
+    candidates, refusals = [], []
     if compact:
         target = target._replace(blocking=(1, 1))
     for write in _Statement(store, buffers, target, trips or {}, compact).ways():
@@ -59,32 +59,31 @@ def vectorise(
             if size(invocation.function) > _MOST_INSTRUCTIONS:
                 raise Unsupported("its vector code would be too long")
         except Unsupported as error:
-            refusal = error
+            refusals.append(error)
         else:
             candidates.append(invocation)
     if not candidates:
-        raise refusal
-    return min(candidates, key=lambda each: size(each.function) if compact else work(each.function.body))
+        raise refusals[0] if refusals else Unsupported("it has too few elements")
+    return min(candidates, key=lambda each: size(each.function) if compact else _cost(each.function.body))
 
 
 def size(function: ir.Function) -> int:
     return sum(not ir.is_renaming(step) for step in ir.walk(function.body))
 
 
-def work(body: Sequence[ir.Instruction]) -> int:
-    """How many instructions are executed."""
-    total = 0
+def _cost(body: Sequence[ir.Instruction]) -> float:
+    """A guess at the time, in instructions. An innermost loop also has a pipeline to fill, unless it is too long."""
+    total = 0.0
     for step in body:
         if isinstance(step, ir.Loop):
             assert isinstance(step.trips, int)
-            total += step.trips * work(step.body)
+            trip = _cost(step.body)
+            total += step.trips * trip
+            if not any(isinstance(inner, ir.Loop) for inner in step.body):
+                total += _LOOP_ENTRY + (trip if trip <= _LONGEST_PIPELINED else trip * step.trips)
         elif not ir.is_renaming(step):
             total += 1
     return total
-
-
-def _cast(expr: Expr, dtype: DType) -> Expr:
-    return expr if expr.dtype == dtype else Apply("cast", (expr,), dtype)
 
 
 class _Statement:
@@ -95,19 +94,10 @@ class _Statement:
         self.mode = choose_mode([store.value])
 
     def ways(self) -> Iterator[Callable[[], Frame]]:
-        dest, value = self.store.dest, self.store.value
-        if isinstance(value, MatMul):
-            yield from self._products(value)
-        elif isinstance(value, Reduce):
-            kept = iter(dest.strides)
-            strides = tuple(0 if axis in value.axes else next(kept) for axis in range(len(value.shape)))
-            spread = replace(dest, shape=value.shape, strides=strides)
-            yield from self._nests(spread, value.axes, _summand(value), value.op, None)
-        elif fold := accumulation(self.store):
-            folded = [axis for axis, stride in enumerate(dest.strides) if not stride]
-            yield from self._nests(dest, folded, fold[1], fold[0], Load(dest, value.dtype))
+        if isinstance(self.store.value, MatMul):
+            yield from self._products(self.store.value)
         else:
-            yield from self._nests(dest, (), value, None, None)
+            yield from self._folds(fold_of(self.store))
 
     def _products(self, matmul: MatMul) -> Iterator[Callable[[], Frame]]:
         sizes = (*matmul.a.ref.shape, matmul.b.ref.shape[1])
@@ -123,8 +113,9 @@ class _Statement:
             is_tiled = all(self.buffers[load.ref.buffer].layout for load in loads[:2])
             if is_tiled or blocking.method.multiplier is BlockFloatMultiplier:
                 return
-        a, b, *acc = (_cast(load, matmul.wide) for load in loads)
-        yield from self._nests(dest, (1,), Apply("multiply", (a, b), matmul.wide), "add", acc[0] if acc else None)
+        a, b, *acc = (cast(load, matmul.wide) for load in loads)
+        term = Apply("multiply", (a, b), matmul.wide)
+        yield from self._nests(Fold(dest, (term,), (1,), "add", acc[0] if acc else None))
 
     def _frame(self, refs: Sequence[Ref], offsets: Sequence[Affine], lanes: int) -> Frame:
         stored = [replace(ref, offset=offset) for ref, offset in zip(refs, offsets, strict=True)]
@@ -143,62 +134,65 @@ class _Statement:
         write_product(frame, axes, matmul, blocking)
         return frame
 
-    def _nests(
-        self, dest: Ref, folded: Sequence[int], term: Expr, op: str | None, initial: Expr | None
-    ) -> Iterator[Callable[[], Frame]]:
-        term = with_short_functions(term)
-        everything = [node for expr in (term, initial) if expr for node in nodes(expr)]
-        refs = list(dict.fromkeys([dest, *(node.ref for node in everything if isinstance(node, Load))]))
-        axes = [
-            Axis(FOLDED if n in folded else KEPT, extent, tuple(ref.strides[n] for ref in refs))
-            for n, extent in enumerate(dest.shape)
-        ]
-        applied = [node for node in everything if isinstance(node, Apply)]
+    def _folds(self, fold: Fold) -> Iterator[Callable[[], Frame]]:
+        yield from self._nests(fold)
+        for form in unrolled_forms(fold):
+            yield from self._nests(form)
+
+    def _nests(self, fold: Fold) -> Iterator[Callable[[], Frame]]:
+        applied = [node for node in fold.nodes if isinstance(node, Apply)]
         long = [node for node in applied if node.op in LONG]
-        is_long, is_fixed = bool(long), any(in_fixed_point(node.op, node.dtype) for node in long)
-        is_short = len(applied) <= 3 and all(n.dtype.itemsize <= 2 for n in nodes(term) if isinstance(n, Load))
-        copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if op and is_short and not self.compact else 1
-        if prod(dest.shape) < (2 if is_long else FEWEST_ELEMENTS):
+        if prod(fold.dest.shape) * len(fold.terms) < (2 if long else FEWEST_ELEMENTS):
             return
+        # A long body takes half the program memory at 16 lanes, where the float unit has no more.
+        is_narrow = bool(long) and not any(in_fixed_point(node.op, node.dtype) for node in long)
 
-        def write(along: bool, lanes: int) -> Frame:
-            held, numbers = [self.buffers[ref.buffer] for ref in refs], {ref: n for n, ref in enumerate(refs)}
-            pieces = [
-                in_storage_order(part, held, [ref.offset + at for ref, at in zip(refs, start, strict=True)], self.trips)
-                for part, start in whole_blocks_first(axes, held, KEPT)
-            ]
-            frame = self._frame(refs, pieces[0][1], lanes)
-            for stored, offsets in pieces:
-                frame.origin = tuple(offset - first for offset, first in zip(offsets, pieces[0][1], strict=True))
-                if any(distance.terms for distance in frame.origin):
-                    raise Unsupported("a window straddles the blocks of a tiled buffer")
-                writer = NestWriter(frame, Nest(stored, numbers, term, op, initial, self.store.value.dtype))
-                if along:
-                    writer.along()
-                else:
-                    writer.across(copies)
-            return frame
+        def write(order: Callable[[NestWriter], None]) -> Frame:
+            if is_narrow:
+                with suppress(Unsupported):
+                    return self._nest(fold, order, self.target.float_lanes)
+            return self._nest(fold, order, 32)
 
-        def write_compactly(along: bool) -> Frame:
-            """A long body takes half the program memory at 16 lanes, where the float unit has no more."""
-            try:
-                return write(along, self.target.float_lanes if is_long and not is_fixed else 32)
-            except Unsupported:
-                return write(along, 32)
+        for order in self._orders(fold, len(applied)):
+            yield partial(write, order)
 
-        if prod(axis.size for axis in axes if axis.role == KEPT) > 1:
-            yield partial(write_compactly, False)
-        if prod(axis.size for axis in axes if axis.role == FOLDED) > 1:
-            yield partial(write_compactly, True)
+    def _orders(self, fold: Fold, operations: int) -> Iterator[Callable[[NestWriter], None]]:
+        """The ways to arrange the loops. The plainest comes first."""
+        if not fold.op:
+            yield partial(NestWriter.element_wise, by_columns=False)
+            if len(fold.dest.shape) > 1:
+                yield partial(NestWriter.element_wise, by_columns=True)
+            return
+        terms = prod(fold.dest.shape[axis] for axis in fold.folded)
+        results = prod(fold.dest.shape) // terms
+        loads = [node for term in fold.terms for node in nodes(term) if isinstance(node, Load)]
+        is_short = operations <= 3 and all(load.dtype.itemsize <= 2 for load in loads) and not self.compact
+        if results > 1:
+            copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if is_short and terms > 1 else 1
+            yield partial(NestWriter.across, copies=copies, unrolled=False)
+        if terms > 1:
+            yield partial(NestWriter.along, unrolled=False)
+        if results > 1 and terms > 1 and not self.compact:
+            yield partial(NestWriter.across, copies=1, unrolled=True)
+            yield partial(NestWriter.along, unrolled=True)
 
-
-def _summand(reduce: Reduce) -> Expr:
-    """The term of a reduction, in the cheapest type that gives the same result."""
-    arg = reduce.arg
-    if arg.dtype == BOOL:
-        return _cast(arg, UINT8)
-    if arg.dtype == INT64 and isinstance(arg, Apply) and arg.op == "cast" and not is_float(arg.args[0].dtype):
-        count, (low, high) = prod(reduce.shape[axis] for axis in reduce.axes), span_of_type(arg.args[0].dtype)
-        if holds(INT32, (low * count, high * count)):
-            return _cast(arg.args[0], INT32)
-    return arg
+    def _nest(self, fold: Fold, order: Callable[[NestWriter], None], lanes: int) -> Frame:
+        refs = fold.refs
+        held = [self.buffers[ref.buffer] for ref in refs]
+        if not fold.op and not stays_in_blocks(fold.dest, held[0], (len(fold.terms) - 1) * fold.spacing + 1):
+            raise Unsupported("a window straddles the blocks of a tiled buffer")
+        axes = [
+            Axis(FOLDED if n in fold.folded else KEPT, extent, tuple(ref.strides[n] for ref in refs))
+            for n, extent in enumerate(fold.dest.shape)
+        ]
+        pieces = [
+            in_storage_order(part, held, [ref.offset + at for ref, at in zip(refs, start, strict=True)], self.trips)
+            for part, start in whole_blocks_first(axes, held, KEPT)
+        ]
+        frame = self._frame(refs, pieces[0][1], lanes)
+        for stored, offsets in pieces:
+            frame.origin = tuple(offset - first for offset, first in zip(offsets, pieces[0][1], strict=True))
+            if any(distance.terms for distance in frame.origin):
+                raise Unsupported("a window straddles the blocks of a tiled buffer")
+            order(NestWriter(frame, fold, stored, self.store.value.dtype))
+        return frame

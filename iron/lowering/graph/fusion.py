@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from iron.ir import pattern
+from iron.ir.interleaving import is_interleaving
 from iron.ir.kernel import (
     Apply,
     Call,
     Expr,
     Kernel,
+    Let,
     Load,
     Loop,
     MatMul,
     Reduce,
     Ref,
-    Release,
     Role,
     Stmt,
     Store,
@@ -24,64 +26,108 @@ from iron.ir.kernel import (
     map_refs,
     nodes,
     reads,
+    variables,
     walk,
     writes,
 )
+from iron.lowering.graph.forwarding import forward_casts, merge_turns, place, places_changed, places_read
 
-_MOST_NODES = 64
+_MOST_NODES, _MOST_WITH_REPEATS = 64, 160
 _LOOKBACK = 256
 
 
 def fuse(kernel: Kernel) -> Kernel:
     """Put the value of each temporary that is used once into the statement that uses it."""
+    kernel = _absorb_temporaries(_without_unused(forward_casts(kernel)))
+    # A second round sees `c += a @ b` once the sum has been stored straight into c, and a stack once it is whole.
+    return _share_temporaries(_absorb_temporaries(merge_turns(kernel)))
+
+
+def _without_unused(kernel: Kernel) -> Kernel:
+    """Without the scalars and the temporaries that nothing reads."""
     stmts = list(walk(kernel.body))
     read = Counter(ref.buffer for stmt in stmts for ref in reads(stmt))
+    named = Counter(name for stmt in stmts for name in variables(stmt))
+
+    def is_unused(stmt: Stmt) -> bool:
+        if isinstance(stmt, Store):
+            return kernel.buffers[stmt.dest.buffer].role is Role.TEMPORARY and not read[stmt.dest.buffer]
+        return isinstance(stmt, Let) and not named[stmt.name]
+
+    def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
+        kept: list[Stmt] = []
+        for stmt in reversed(body):
+            if is_unused(stmt):
+                read.subtract(ref.buffer for ref in reads(stmt))
+                named.subtract(variables(stmt))
+            else:
+                kept.append(replace(stmt, body=block(stmt.body)) if isinstance(stmt, Loop | When) else stmt)
+        return tuple(reversed(kept))
+
+    return replace(kernel, body=block(kernel.body))
+
+
+def _absorb_temporaries(kernel: Kernel) -> Kernel:
+    stmts = list(walk(kernel.body))
+    read = Counter(ref.buffer for stmt in stmts for ref in set(reads(stmt)))
     written = Counter(ref.buffer for stmt in stmts for ref in writes(stmt))
     temporaries = {n for n, buffer in enumerate(kernel.buffers) if buffer.role is Role.TEMPORARY}
 
-    def place(buffer: int) -> tuple[str, int]:
-        """Objects of one port may be the same memory."""
-        port = kernel.buffers[buffer].port
-        return ("buffer", buffer) if port is None else ("port", port)
-
-    def disturbs(stmt: Stmt, places: set[tuple[str, int]]) -> bool:
-        changed = {place(ref.buffer) for inner in walk([stmt]) for ref in writes(inner)}
-        changed |= {("port", inner.port) for inner in walk([stmt]) if isinstance(inner, Release)}
-        return not changed.isdisjoint(places)
-
-    def absorb(user: Stmt, source: Stmt, between: Sequence[Stmt]) -> Store | None:
-        if not (isinstance(user, Store) and isinstance(source, Store)):
+    def absorb(user: Store, use: Ref, source: Stmt, between: Sequence[Stmt]) -> Store | None:
+        if not isinstance(source, Store):
             return None
-        value = _substitute(user.value, Load(source.dest, source.value.dtype), source.value)
-        if value is None or any(disturbs(stmt, {place(ref.buffer) for ref in reads(source)}) for stmt in between):
+        if use != source.dest:
+            buffer = kernel.buffers[use.buffer]
+            is_whole = use.covers(buffer) and source.dest.covers(buffer) and is_interleaving(source.value)
+            if not (is_whole and (reshaped := _reshaped(user, source.dest.shape))):
+                return None
+            user, use = reshaped, reads(reshaped)[0]
+        value = _substitute(user.value, Load(use, source.value.dtype), source.value)
+        if value and is_interleaving(value) and user.dest.strides[-1] < 1:
+            return None
+        sources = places_read(kernel, source)
+        if value is None or any(sources & places_changed(kernel, stmt) for stmt in between):
             return None
         # The new statement may read its destination only at the element that it is writing.
         aligned = _read_in_step(value)
         for load in (node for node in nodes(value) if isinstance(node, Load)):
             harmless = load.ref == user.dest and any(load is other for other in aligned)
-            if place(load.ref.buffer) == place(user.dest.buffer) and not harmless:
+            if place(kernel, load.ref.buffer) == place(kernel, user.dest.buffer) and not harmless:
                 return None
         return replace(user, value=value)
+
+    def with_sources(user: Store, done: list[Stmt]) -> Store:
+        for ref in dict.fromkeys(reads(user)):
+            if ref.buffer in temporaries and read[ref.buffer] == written[ref.buffer] == 1:
+                recent = range(len(done) - 1, max(len(done) - _LOOKBACK, 0) - 1, -1)
+                at = next((at for at in recent if [w.buffer for w in writes(done[at])] == [ref.buffer]), None)
+                if at is not None and (merged := absorb(user, ref, done[at], done[at + 1 :])):
+                    user = merged
+                    del done[at]
+        return user
 
     def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
         done: list[Stmt] = []
         for stmt in body:
             if isinstance(stmt, Loop | When):
                 stmt = replace(stmt, body=block(stmt.body))
-            if isinstance(stmt, Store) and stmt.dest.buffer in temporaries and not read[stmt.dest.buffer]:
-                continue
-            for ref in reads(stmt) if isinstance(stmt, Store) else ():
-                if ref.buffer in temporaries and read[ref.buffer] == written[ref.buffer] == 1:
-                    recent = range(len(done) - 1, max(len(done) - _LOOKBACK, 0) - 1, -1)
-                    at = next((at for at in recent if writes(done[at]) == [ref]), None)
-                    if at is not None and (merged := absorb(stmt, done[at], done[at + 1 :])):
-                        stmt = merged
-                        del done[at]
+            elif isinstance(stmt, Store):
+                stmt = with_sources(stmt, done)
             done.append(stmt)
         return tuple(done)
 
-    # A second round sees `c += a @ b` once the sum has been stored straight into c.
-    return _share_temporaries(replace(kernel, body=block(block(kernel.body))))
+    return replace(kernel, body=block(kernel.body))
+
+
+def _reshaped(store: Store, shape: tuple[int, ...]) -> Store | None:
+    """An element-wise function of one tile, over the same elements in another shape."""
+    if isinstance(store.value, Reduce | MatMul) or is_interleaving(store.value) or len(set(reads(store))) > 1:
+        return None
+    dest, source = (pattern.reshape(ref.dims, shape) for ref in (store.dest, reads(store)[0]))
+    if dest is None or source is None:
+        return None
+    value = map_loads(store.value, lambda load: Load(replace(load.ref, shape=shape, strides=source), load.dtype))
+    return Store(replace(store.dest, shape=shape, strides=dest), value, store.loc)
 
 
 def _read_in_step(value: Expr) -> list[Expr]:
@@ -97,6 +143,12 @@ def _substitute(user: Expr, use: Load, value: Expr) -> Expr | None:
     """An expression with a value in place of the load that reads it, if one statement can say that."""
     if user == use:
         return value
+    if isinstance(value, Apply) and is_interleaving(value):
+        is_alone = {node for node in nodes(user) if isinstance(node, Load)} == {use}
+        if not (is_alone and isinstance(user, Apply)) or is_interleaving(user):
+            return None
+        parts = [_substitute(user, use, part) for part in value.args]
+        return Apply(value.op, tuple(filter(None, parts)), user.dtype) if all(parts) else None
     if isinstance(value, MatMul) and isinstance(user, Apply) and use in user.args:
         other = next((arg for arg in user.args if arg != use), None)
         if user.op == "add" and value.acc is None and isinstance(other, Load) and value.dtype == value.wide:
@@ -104,7 +156,9 @@ def _substitute(user: Expr, use: Load, value: Expr) -> Expr | None:
     if isinstance(value, MatMul | Reduce) or isinstance(user, MatMul):
         return None
     merged = map_loads(user, lambda load: value if load == use else load)
-    return merged if sum(1 for _ in nodes(merged)) <= _MOST_NODES else None
+    found = list(nodes(merged))
+    is_short = len(found) <= _MOST_NODES or (len(found) <= _MOST_WITH_REPEATS and len(set(found)) <= _MOST_NODES)
+    return merged if is_short else None
 
 
 def _share_temporaries(kernel: Kernel) -> Kernel:

@@ -1,0 +1,134 @@
+"""Two rewrites that let the vectoriser see whole what the user wrote in pieces, and what they ask of a statement."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from iron.ir import pattern
+from iron.ir.dtypes import BOOL, is_float
+from iron.ir.interleaving import as_one, turns_of
+from iron.ir.kernel import (
+    Apply,
+    Expr,
+    Kernel,
+    Load,
+    Loop,
+    MatMul,
+    Ref,
+    Release,
+    Role,
+    Stmt,
+    Store,
+    When,
+    map_loads,
+    reads,
+    walk,
+    writes,
+)
+
+Place = tuple[str, int]
+_LOOKBACK = 64
+
+
+def place(kernel: Kernel, buffer: int) -> Place:
+    """Objects of one port may be the same memory."""
+    port = kernel.buffers[buffer].port
+    return ("buffer", buffer) if port is None else ("port", port)
+
+
+def places_read(kernel: Kernel, stmt: Stmt) -> set[Place]:
+    return {place(kernel, ref.buffer) for inner in walk([stmt]) for ref in reads(inner)}
+
+
+def places_changed(kernel: Kernel, stmt: Stmt) -> set[Place]:
+    changed = {place(kernel, ref.buffer) for inner in walk([stmt]) for ref in writes(inner)}
+    return changed | {("port", inner.port) for inner in walk([stmt]) if isinstance(inner, Release)}
+
+
+def forward_casts(kernel: Kernel) -> Kernel:
+    """Have each reader of a widened copy read the original, through whatever view it takes.
+
+    Widening is free on the way from memory, and a product of narrow factors is far cheaper than one of wide ones.
+    """
+    written = Counter(ref.buffer for stmt in walk(kernel.body) for ref in writes(stmt))
+
+    def original(stmt: Stmt) -> Load | None:
+        match stmt:
+            case Store(dest, Apply("cast", (Load(_, narrow) as load,), wide)) if written[dest.buffer] == 1:
+                buffer = kernel.buffers[dest.buffer]
+                widens = narrow != BOOL and narrow.itemsize < wide.itemsize and is_float(narrow) == is_float(wide)
+                return load if widens and buffer.role is Role.TEMPORARY and dest.covers(buffer) else None
+        return None
+
+    def block(body: Sequence[Stmt], originals: dict[int, Load]) -> tuple[Stmt, ...]:
+        def forwarded(load: Load) -> Expr:
+            source = originals.get(load.ref.buffer)
+            ref = source and _through(load.ref, source.ref)
+            return Apply("cast", (Load(ref, source.dtype),), load.dtype) if source and ref else load
+
+        done = []
+        for stmt in body:
+            if originals:
+                changed = places_changed(kernel, stmt)
+                originals = {n: x for n, x in originals.items() if place(kernel, x.ref.buffer) not in changed}
+            if load := original(stmt):
+                originals = originals | {writes(stmt)[0].buffer: load}
+            if isinstance(stmt, Loop | When):
+                stmt = replace(stmt, body=block(stmt.body, originals))
+            elif originals and isinstance(stmt, Store) and not isinstance(stmt.value, MatMul):
+                stmt = replace(stmt, value=map_loads(stmt.value, forwarded))
+            done.append(stmt)
+        return tuple(done)
+
+    return replace(kernel, body=block(kernel.body, {}))
+
+
+def _through(view: Ref, source: Ref) -> Ref | None:
+    """A view of a row-major copy of `source`, as a view of its own buffer, if strides can say that."""
+    if len(dims := pattern.normalise(source.dims)) == 1:
+        ((_, step),) = dims
+        return Ref(source.buffer, source.offset + view.offset * step, view.shape, tuple(s * step for s in view.strides))
+    if view.offset.terms:
+        return None
+    moving = tuple((size if stride else 1, stride) for size, stride in view.dims)
+    found = pattern.addresses(source.dims)[pattern.addresses(moving, view.offset.const)]
+    grid, first = found.reshape([size for size, _ in moving]), int(found[0])
+    strides = tuple(int(grid.take(min(1, size - 1), axis).flat[0]) - first for axis, size in enumerate(grid.shape))
+    if not np.array_equal(found, pattern.addresses(tuple(zip(grid.shape, strides, strict=True)), first)):
+        return None
+    return Ref(source.buffer, source.offset + first, view.shape, strides)
+
+
+def merge_turns(kernel: Kernel) -> Kernel:
+    """Make one assignment of those that take turns along an axis. It stands where the last of them stood."""
+
+    def partners(last: Store, before: Sequence[Stmt]) -> list[int]:
+        """The positions of the nearest assignments to the same buffer, as far as they can wait until `last`."""
+        target, changed, found = place(kernel, last.dest.buffer), set[Place](), list[int]()
+        if target in places_read(kernel, last):
+            return []
+        for at in range(len(before) - 1, max(len(before) - _LOOKBACK, 0) - 1, -1):
+            stmt, read = before[at], places_read(kernel, before[at])
+            if len(found) == turns_of(last) - 1 or target in read:
+                break
+            if isinstance(stmt, Store) and stmt.dest.buffer == last.dest.buffer and changed.isdisjoint(read):
+                found.append(at)
+            elif target in (changed := changed | places_changed(kernel, stmt)):
+                break
+        return found
+
+    def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
+        done: list[Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, Loop | When):
+                stmt = replace(stmt, body=block(stmt.body))
+            elif isinstance(stmt, Store) and turns_of(stmt) > 1 and (found := partners(stmt, done)):
+                earlier = [each for at in reversed(found) if isinstance(each := done[at], Store)]
+                if merged := as_one([*earlier, stmt]):
+                    stmt, done = merged, [each for at, each in enumerate(done) if at not in found]
+            done.append(stmt)
+        return tuple(done)
+
+    return replace(kernel, body=block(kernel.body))
