@@ -37,6 +37,7 @@ def _source_changes_between_turns(y, x):
 
 
 def _one_turn_reads_the_other(y, x):
+    y[:] = 0
     y[0::2] = x[:32]
     y[1::2] = y[0::2] + 1
 

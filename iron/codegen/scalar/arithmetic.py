@@ -107,4 +107,4 @@ def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
 
 for _dtype in FORMATS:
     routines.MAKERS |= {f"{op}_{_dtype}": partial(_on_vector_unit, op, _dtype) for op in _ON_VECTOR_UNIT}
-    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in LONG}
+    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in (*LONG, "multiply")}

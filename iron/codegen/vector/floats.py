@@ -39,6 +39,11 @@ class Floats:
         fits = isinstance(bits, int) and 0 < bits < 2 * form.one and not bits & form.fraction
         return bits - form.one >> form.width if fits and isinstance(bits, int) else None
 
+    def is_short_product(self, a: Value, b: Value) -> bool:
+        """Whether it needs no product of whole significands."""
+        is_scaling = any(self.power_of_two(factor) is not None for factor in (a, b))
+        return is_scaling or all(map(self.as_bfloat16, (a, b)))
+
     def multiply_add(self, acc: Value | None, a: Value, b: Value, subtracts: bool = False) -> Value:
         builder = self.builder
         lefts, rights = builder.pieces(a, self.float_lanes), builder.pieces(b, self.float_lanes)

@@ -1,7 +1,6 @@
 """Element-wise arithmetic on one vector of every type."""
 
 from collections.abc import Sequence
-from inspect import signature
 from itertools import chain
 from typing import Any
 
@@ -16,7 +15,7 @@ from iron.codegen.vector.floats import Floats
 from iron.codegen.vector.integers import Integers, Mask
 from iron.codegen.vector.longs import Long
 from iron.ir import arithmetic
-from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, bits_of, is_float
+from iron.ir.dtypes import BOOL, F32, INT32, INT64, UINT32, DType, bits_of, is_float
 from iron.ir.kernel import Const
 from iron.ir.program import REGISTER, Function, Mode, Target, Unsupported, Value
 
@@ -42,6 +41,9 @@ class VectorArithmetic:
             return None
         return arithmetic.value_of(Const(bits % (1 << 8 * x.dtype.itemsize), x.dtype))
 
+    def _is_long(self, op: str, args: Sequence[Any], dtype: DType) -> bool:
+        return op in LONG or (op == "multiply" and dtype == F32 and not self.floats.is_short_product(*args))
+
     def apply(self, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
         if op in ("cast", "bitcast") and source == result:
             return args[0]
@@ -55,7 +57,7 @@ class VectorArithmetic:
                 return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
         if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
             return (Term(self, args[0], source) * 2.0**-power).value
-        if op in LONG and self.shares and source == result:
+        if self.shares and source == result and self._is_long(op, args, source):
             if lanes_for(op, source, self.target) > self.integers.lanes:
                 raise Unsupported("integer products need 32 lanes")
             pieces = zip(*(self.builder.pieces(arg, lanes_for(op, source, self.target)) for arg in args), strict=True)
@@ -77,7 +79,7 @@ FLOAT_MODE = Mode("half_even", saturates=False)
 
 def lanes_for(op: str, dtype: DType, target: Target) -> int:
     """How many lanes the unit has that does most of a long operation."""
-    return fixed_point.LANES if fixed_point.in_fixed_point(op, dtype) else target.float_lanes
+    return fixed_point.LANES if op == "multiply" or fixed_point.in_fixed_point(op, dtype) else target.float_lanes
 
 
 def shared_name(op: str, dtype: DType) -> str:
@@ -85,11 +87,11 @@ def shared_name(op: str, dtype: DType) -> str:
 
 
 def shared_routine(op: str, dtype: DType, target: Target) -> Function:
-    """An elementary function on one vector."""
+    """An elementary function, or a float32 product, on one vector."""
     builder, lanes, per_register = Builder(), lanes_for(op, dtype, target), REGISTER // dtype.itemsize
     parameters = [
         [builder.fresh(dtype, per_register) for _ in range(0, lanes, per_register)]
-        for _ in signature(EXPANSIONS[op]).parameters
+        for _ in range(2 if op in ("multiply", "divide") else 1)
     ]
     operands = [builder.assemble(registers, lanes) for registers in parameters]
     value = VectorArithmetic(builder, target, lanes, FLOAT_MODE).apply(op, operands, dtype, dtype)
