@@ -72,16 +72,14 @@ def _grow(
     network: Network, depths: Depths, stalls: Mapping[int, Stall[int]], pinned_too: bool
 ) -> tuple[Depths, Mapping[int, Stall[int]]]:
     """Double the cheapest full ring of every cycle, until none is left or one has no ring to grow."""
-    grown = dict(depths)
+    grown, graph = dict(depths), network.graph
     while stalls:
         for cycle in _cycles(network, stalls):
             ends = [end for end in _full_rings(network, cycle) if pinned_too or not grown[end.ring].pinned]
             if not ends:
                 return grown, dict(cycle)
             # Growing the same ring each time gives one change rather than several small ones.
-            ring = min(
-                ends, key=lambda end: (grown[end.ring].pinned, network.graph.ring_bytes(end), end.produces, end.ring)
-            ).ring
+            *_, ring = min((grown[end.ring].pinned, graph.ring_bytes(end), end.produces, end.ring) for end in ends)
             grown[ring] = Depth(2 * grown[ring].count, grown[ring].pinned)
         stalls = network.stalls(grown)
     return grown, stalls
@@ -92,8 +90,9 @@ def _shrink(network: Network, least: Depths, enough: Depths) -> Depths:
     depths, graph = dict(enough), network.graph
     alike: dict[object, list[RingId]] = {}
     for ring in (ring for ring in depths if depths[ring] != least[ring]):
-        core = graph.cores.get(ring[0])
-        alike.setdefault((core.kernel if core else ring, ring[1], least[ring], depths[ring]), []).append(ring)
+        owner, port = ring
+        program = graph.cores[owner].kernel if owner in graph.cores else owner
+        alike.setdefault((program, port, least[ring], depths[ring]), []).append(ring)
     for rings in alike.values():
         low, high = least[rings[0]].count, depths[rings[0]].count
         while low <= high:
@@ -107,26 +106,16 @@ def _shrink(network: Network, least: Depths, enough: Depths) -> Depths:
 
 
 def _explain(network: Network, depths: Depths, cycle: Cycle, cure: Depths | None) -> Deadlock:
+    """The error for one cycle. `cure` has depths at which the launch finishes, if there are any."""
     notes = [note for process, stall in cycle for note in _describe(network, depths, process, stall)]
     subjects = [network.processes[process].subject for process, _ in cycle]
-    fifos = [name for subject in subjects if isinstance(subject, Connection) for name in subject.fifos]
-    fifos += [
-        semaphore.end.fifo for semaphore in (network.semaphores[stall.semaphore] for _, stall in cycle) if semaphore.end
-    ]
+    connections = [subject for subject in subjects if isinstance(subject, Connection)]
+    ends = [network.semaphores[stall.semaphore].end for _, stall in cycle]
+    fifos = [name for connection in connections for name in connection.fifos] + [end.fifo for end in ends if end]
     waits = [_reason(subject, stall) for subject, (_, stall) in zip(subjects, cycle, strict=True)]
     explicit = next((wait for wait in waits if wait and wait.explicit), None)
     if cure is not None:
-        changed = {
-            end.ring: end
-            for end in reversed(network.graph.ends)
-            if end.owner != HOST and cure[end.ring] != depths[end.ring]
-        }
-        near = [changed[end.ring] for end in _full_rings(network, cycle) if end.ring in changed] or list(
-            changed.values()
-        )
-        hint = "; ".join(f"give {end.fifo!r} depth {cure[end.ring].count} at {end.describe()}" for end in near[:4])
-        if any(depths[end.ring].pinned for end in near):
-            hint += ", or leave the depth to the compiler"
+        hint = _depths_to_give(network, depths, cycle, cure)
     elif explicit:
         hint = "move this wait() after the transfers it holds back, or remove it: the compiler adds those needed"
     elif any(waits):
@@ -134,16 +123,31 @@ def _explain(network: Network, depths: Depths, cycle: Cycle, cure: Depths | None
     else:
         hint = "no depth cures this; change the order in which a core takes its FIFOs, or give one init=[...] objects"
     at = explicit.cause if explicit else next(loc for loc, _ in notes if loc)
-    error = Deadlock(
-        f"deadlock: a launch would hang in a cycle of waits on {listed(dict.fromkeys(fifos))}", at, notes, hint
-    )
-    error.bundles = [s.bundle for s in subjects if isinstance(s, Connection) and len(s.fifos) > 1]
+    message = f"deadlock: a launch would hang in a cycle of waits on {listed(dict.fromkeys(fifos))}"
+    error = Deadlock(message, at, notes, hint)
+    error.bundles = [connection.bundle for connection in connections if len(connection.fifos) > 1]
     return error
 
 
+def _depths_to_give(network: Network, depths: Depths, cycle: Cycle, cure: Depths) -> str:
+    """A hint that names the rings which the cure deepens: those on the cycle, if it deepens any of them."""
+    on_chip = [end for end in reversed(network.graph.ends) if end.owner != HOST]
+    deepened = {end.ring: end for end in on_chip if cure[end.ring] != depths[end.ring]}
+    on_cycle = [deepened[end.ring] for end in _full_rings(network, cycle) if end.ring in deepened]
+    ends = on_cycle or list(deepened.values())
+    hint = "; ".join(f"give {end.fifo!r} depth {cure[end.ring].count} at {end.describe()}" for end in ends[:4])
+    if any(depths[end.ring].pinned for end in ends):
+        hint += ", or leave the depth to the compiler"
+    return hint
+
+
 def _reason(subject: object, stall: Stall[int]) -> Dependence | None:
-    waits = subject.waits if isinstance(subject, HostChannel) and stall.loc else ()
-    return next((d for _, _, until, d in waits if d.loc == stall.loc and until == stall.taken + stall.wants), None)
+    """The order between transfers that a channel of the host is waiting for, if that is why it has stalled."""
+    if isinstance(subject, HostChannel) and stall.loc:
+        for wait in subject.waits:
+            if wait.reason.loc == stall.loc and wait.until == stall.taken + stall.wants:
+                return wait.reason
+    return None
 
 
 def _transfer_name(network: Network, placeholder: int) -> str:
@@ -168,16 +172,16 @@ def _describe(network: Network, depths: Depths, process: int, stall: Stall[int])
     progress = f"after {done} of {plural(network.counts[end.fifo] or 0, 'object')}"
     room = f"depth {depths[end.ring].count} is full" if semaphore.ring else "it is a cascade"
     if isinstance(subject, str):
-        what = (
-            f"for {plural(stall.wants, 'object')} of" if semaphore.meaning is Meaning.FULL else f"for room ({room}) in"
-        )
-        return [(stall.loc, f"core {subject!r} waits {what} {end.fifo!r}, {progress}")]
+        what = f"{plural(stall.wants, 'object')} of" if semaphore.meaning is Meaning.FULL else f"room ({room}) in"
+        return [(stall.loc, f"core {subject!r} waits for {what} {end.fifo!r}, {progress}")]
     if semaphore.meaning is Meaning.FULL and len(subject.fifos) == 1 and end.kind is CORE:
         return []
-    kind = "broadcast" if len(graph.consumers(subject.fifos[0])) > 1 else "FIFO"
-    who = (
-        f"{kind} {subject.fifos[0]!r}" if len(subject.fifos) == 1 else f"the channel shared by {listed(subject.fifos)}"
-    )
+    if len(subject.fifos) > 1:
+        who = f"the channel shared by {listed(subject.fifos)}"
+    elif len(graph.consumers(subject.fifos[0])) > 1:
+        who = f"broadcast {subject.fifos[0]!r}"
+    else:
+        who = f"FIFO {subject.fifos[0]!r}"
     what = {
         Meaning.FULL: f"an object from {end.describe()}, {progress}",
         Meaning.FREE: f"room at {end.describe()}, where {room} {progress}",

@@ -17,7 +17,7 @@ from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import Loc
 from iron.ir.graph import HOST, Graph
 from iron.ir.runs import PARAMETER_SENDER, Dependence, Run
-from iron.ir.sequence import IndexElement, SendParameters, Wait
+from iron.ir.sequence import IndexElement, Wait
 
 Lead = Callable[[int, int, int, int, int, bool], bool]
 """`lead(fill, start, drain, start, words, word_by_word)`: does the dataflow already put reads before writes?"""
@@ -50,12 +50,13 @@ def find_dependences(graph: Graph, steps: Sequence[Step], lead: Lead) -> list[tu
     honoured: dict[tuple[int, int], int] = {}
     for order, step in enumerate(steps):
         if isinstance(step, Wait):
-            if (target := latest.get(step.transfer)) and target.end > awaited.get(target.move.placeholder, (0,))[0]:
-                awaited[target.move.placeholder] = target.end, step.loc
+            if target := latest.get(step.transfer):
+                so_far, _ = awaited.get(target.move.placeholder, (0, None))
+                if target.end > so_far:
+                    awaited[target.move.placeholder] = target.end, step.loc
             continue
-        waiter, loc = (
-            (PARAMETER_SENDER, step.loc) if isinstance(step, SendParameters) else (step.placeholder, step.run.loc)
-        )
+        waiter = step.placeholder if isinstance(step, Move) else PARAMETER_SENDER
+        loc = step.run.loc if isinstance(step, Move) else step.loc
         for other, (until, cause) in awaited.items():
             if other != waiter and honoured.get((waiter, other)) != until:
                 honoured[waiter, other] = until
@@ -73,6 +74,7 @@ def find_dependences(graph: Graph, steps: Sequence[Step], lead: Lead) -> list[tu
 
 
 def _essential(found: list[tuple[int, Dependence]]) -> list[tuple[int, Dependence]]:
+    """Those that ask for more than an earlier one between the same two placeholders."""
     kept = []
     reached: Counter[tuple[int, int]] = Counter()
     for order, dependence in found:
@@ -99,8 +101,8 @@ def coarsen(steps: Sequence[Step], found: Sequence[tuple[int, Dependence]]) -> l
 
 def _conflicts(graph: Graph, accesses: list[_Placed], drains: set[int], lead: Lead) -> Iterator[tuple[int, Dependence]]:
     """For each access, the latest one on each other placeholder that it must follow."""
-    footprints = [_footprint(graph, each.move.run, each.move.run.shift) for each in accesses]
-    spans = [(at + low, at + high) for at, dims in footprints for low, high in [pattern.extent(dims)]]
+    spans = [_span(graph, each.move.run) for each in accesses]
+    # Accesses are compared only within buckets of addresses, each about as wide as an average access.
     width = sum(high - low for low, high in spans) // len(spans) + 1
     buckets: dict[int, dict[int, list[_Placed]]] = defaultdict(lambda: defaultdict(list))
     reached: Counter[tuple[int, int]] = Counter()
@@ -132,12 +134,18 @@ def _read_first(fill: _Placed, drain: _Placed, lead: Lead) -> bool:
     a, b = fill.move, drain.move
     in_step = a.run == b.run and pattern.is_injective(a.run.dims)
     if a.loop and a.loop == b.loop:
-        alike = (
-            a.transfer and b.transfer and (a.transfer.sizes, a.transfer.offset) == (b.transfer.sizes, b.transfer.offset)
-        )
-        if not (alike and in_step):
+        if not (in_step and a.transfer and b.transfer):
+            return False
+        if (a.transfer.sizes, a.transfer.offset) != (b.transfer.sizes, b.transfer.offset):
             return False
     return lead(a.placeholder, fill.start, b.placeholder, drain.start, a.run.words, in_step)
+
+
+def _span(graph: Graph, run: Run) -> tuple[int, int]:
+    """The lowest and the highest word that a run can touch."""
+    offset, dims = _footprint(graph, run, run.shift)
+    low, high = pattern.extent(dims)
+    return offset + low, offset + high
 
 
 def _footprint(graph: Graph, run: Run, shift: Affine) -> tuple[int, pattern.Dims]:

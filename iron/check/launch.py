@@ -44,6 +44,7 @@ class LaunchShape(Struct, frozen=True):
     """By variable name."""
 
     def describe(self) -> str:
+        """The values as the user would write them, for a message."""
         named = {n.removeprefix(PARAMETER): v for n, v in self.values.items() if n != PARAMETER + SEQUENCE_NUMBER}
         return ", ".join(f"{name} = {value}" for name, value in named.items())
 
@@ -140,7 +141,7 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: Mapping[str, int]
     rounded down to the divisors of the objects' sizes. One parameter is lowered at a time, or all by the same rule.
     """
     objects = {fifo.size for fifo in graph.fifos.values()}
-    divisors = {d for size in objects for n in range(1, isqrt(size) + 1) if size % n == 0 for d in (n, size // n)}
+    divisors = {divisor for size in objects for divisor in _divisors(size)}
     lower = {name: min(graph.parameters[name.removeprefix(PARAMETER)].bounds or ()) for name in upper}
     choices = [{name: high - less for name, high in upper.items()} for less in range(1, _NEXT_SIZES + 1)]
     for divisor in divisors:
@@ -151,6 +152,13 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: Mapping[str, int]
     points = {tuple(max(choice[name], lower[name]) for name in upper) for choice in choices}
     ranked = sorted((point for point in points if least < point < most), reverse=True)
     return [dict(zip(upper, point, strict=True)) for point in ranked[:_MOST_SIZES_TRIED]]
+
+
+def _divisors(number: int) -> Iterator[int]:
+    for small in range(1, isqrt(number) + 1):
+        if number % small == 0:
+            yield small
+            yield number // small
 
 
 def balance(graph: Graph, shape: LaunchShape, subsume: bool) -> Launch:

@@ -52,6 +52,8 @@ class Meaning(Enum):
 
 
 class Semaphore(Struct, frozen=True, eq=False):
+    """A count that one process gives to and one takes from. Most stand for a lock."""
+
     meaning: Meaning
     end: End | None = None
     scale: int = 1
@@ -61,6 +63,7 @@ class Semaphore(Struct, frozen=True, eq=False):
     ring: RingId | None = None
 
     def initial(self, depths: Mapping[RingId, Depth]) -> int:
+        """Its value when a launch begins."""
         if self.meaning is Meaning.FREE:
             return (depths[self.ring].count - self.objects) * self.scale if self.ring else 0
         return self.objects * self.scale
@@ -147,6 +150,7 @@ class Network(Struct, frozen=True, eq=False, dict=True):
         return stalls
 
     def initial_values(self, depths: Mapping[RingId, Depth]) -> list[int]:
+        """The value of each semaphore when a launch begins."""
         return [semaphore.initial(depths) for semaphore in self.semaphores]
 
     @cached_property

@@ -50,6 +50,8 @@ class TooIrregular(Exception):
 
 
 class ReleasedTooMany(Exception):
+    """A core releases more objects than it holds."""
+
     def __init__(self, release: Release, held: int) -> None:
         self.release, self.held = release, held
 

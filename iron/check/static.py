@@ -21,6 +21,8 @@ from iron.ir.kernel import Kernel, Let, Loop, Stmt, When, reads, variables, walk
 DATA = "<data>"
 """The root of whatever is read from memory."""
 Context = tuple[Loop | When, ...]
+"""The loops and branches around a statement, outermost first."""
+_MOST_SAMPLES = 4096
 
 
 class Scalars:
@@ -78,6 +80,11 @@ def in_context(body: Sequence[Stmt], context: Context = ()) -> Iterator[tuple[St
             yield from in_context(stmt.body, (*context, stmt))
 
 
+def is_fixed_loop(control: Loop | When) -> bool:
+    """Whether a statement is a loop with a constant number of trips, so that its body is sure to run."""
+    return isinstance(control, Loop) and not control.trips.terms
+
+
 class Grid(Struct, frozen=True):
     """Iterations, as one array axis for each variable that matters."""
 
@@ -102,7 +109,8 @@ class Iterations:
         return all(root != DATA and self._bounds.get(root, True) for root in roots)
 
     def control_roots(self, context: Context) -> set[str]:
-        roots = (self.scalars.roots(variables(stmt)) for stmt in context)
+        """What the loops and branches depend on, leaving out those that cannot be decided."""
+        roots = map(self.scalars.control_roots, context)
         return set().union(*(each for each in roots if self.is_decidable(each)))
 
     def grid(self, context: Context, roots: Iterable[str]) -> Grid:
@@ -119,17 +127,19 @@ class Iterations:
 
         def add_axis(name: str, low: int, high: int) -> None:
             nonlocal complete
-            complete &= high - low < most
-            half = min(most, 4096) // 2
-            parts = [(low, high + 1)] if high - low < most else [(low, low + half), (high + 1 - half, high + 1)]
-            values[name] = np.concatenate([np.arange(*part) for part in parts]).reshape(-1, *[1] * len(values))
+            if high - low < most:
+                points = np.arange(low, high + 1)
+            else:  # Faults lie mostly at the two ends.
+                complete, half = False, min(most, _MOST_SAMPLES) // 2
+                points = np.concatenate([np.arange(low, low + half), np.arange(high + 1 - half, high + 1)])
+            values[name] = points.reshape(-1, *[1] * len(values))
 
         for name in sorted(wanted & self._bounds.keys()):
             add_axis(name, *self._bounds[name] or (0, 0))
         for stmt in context:
             if prod(value.size for value in values.values()) > limits.POINTS:
                 return Grid(values, reached, certain, complete=False)
-            roots = self.scalars.roots(variables(stmt))
+            roots = self.scalars.control_roots(stmt)
             if not (self.is_decidable(roots) and roots <= values.keys()):
                 certain = False
                 continue

@@ -69,7 +69,8 @@ def least_depths(graph: Graph) -> Graph:
     for end in (end for end in graph.ends if end.kind is not SHIM):
         fifo, depth = graph.fifos[end.fifo], depths[end.ring]
         window = widest_windows(graph.cores[end.owner].kernel).get(end.port) if end.kind is CORE else None
-        held, initial = window.count if window else 1, 0 if end.produces else len(fifo.init)
+        held = window.count if window else 1
+        initial = 0 if end.produces else len(fifo.init)
         if fifo.via == "cascade":
             depths[end.ring] = Depth(1, pinned=True)
         elif not depth.pinned:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from iron.check.outline import Control, Item, Outline, ReleasedTooMany, ScriptWriter, TooIrregular, items_of
-from iron.check.static import DATA, Scalars, in_context
+from iron.check.static import DATA, Scalars, in_context, is_fixed_loop
 from iron.dataflow.script import Script
 from iron.ir.affine import PARAMETER
 from iron.ir.diagnostics import DesignError, Loc, plural
@@ -14,6 +14,8 @@ from iron.ir.kernel import Acquire, Kernel, Loop, Release, Stmt, When
 
 
 class Traffic(Struct, frozen=True):
+    """The acquires and releases of one core in one launch."""
+
     script: Script
     undecided: Mapping[int, Loc]
     """Ports left out of the script, each with the loop or branch that could not be decided."""
@@ -34,7 +36,7 @@ class TrafficModel:
         unknowable = {DATA} | {PARAMETER + name for name, decl in parameters.items() if not decl.bounds}
         for stmt, context in in_context(kernel.body):
             if isinstance(stmt, Acquire | Release):
-                self.always_blocks |= all(isinstance(s, Loop) and not s.trips.terms for s in context)
+                self.always_blocks |= all(map(is_fixed_loop, context))
                 for control in context:
                     if self._scalars.control_roots(control) & unknowable:
                         self.undecided.setdefault(stmt.port, control.loc)

@@ -100,13 +100,16 @@ class Expansion:
             )
 
     def _can_sweep(self, loop: HostLoop) -> bool:
+        """Whether a loop may become a dimension of the transfers in it."""
         if id(loop) not in self._sweepable:
-            self._sweepable[id(loop)] = loop.variable not in shaping_variables(loop.body) and not any(
-                isinstance(stmt, Wait)
-                or (isinstance(stmt, Transfer) and self._depth < self._unrolled.get(stmt.tensor, 0))
-                for stmt in walk_host(loop.body)
-            )
+            keeps_order = any(map(self._needs_program_order, walk_host(loop.body)))
+            self._sweepable[id(loop)] = not keeps_order and loop.variable not in shaping_variables(loop.body)
         return self._subsume and self._sweepable[id(loop)]
+
+    def _needs_program_order(self, stmt: HostStmt) -> bool:
+        if isinstance(stmt, Transfer):
+            return self._depth < self._unrolled.get(stmt.tensor, 0)
+        return isinstance(stmt, Wait)
 
     def _loop(self, loop: HostLoop, values: dict[str, int]) -> list[Step]:
         trips, variable = int(loop.trips.evaluate(values)), loop.variable

@@ -1,6 +1,7 @@
-"""Arrays in .npy files, where bfloat16 is float32 or raw 16-bit values."""
+"""Arrays on the terminal and in .npy files, where bfloat16 is float32 or raw 16-bit values."""
 
 import io
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -31,3 +32,10 @@ def npy_bytes(array: Array) -> bytes:
     file = io.BytesIO()
     np.save(file, array.astype(F32) if array.dtype == BF16 else array)
     return file.getvalue()
+
+
+def print_arrays(arrays: Mapping[str, Array]) -> None:
+    """One line for each array, with its type, its shape, and its first and last elements."""
+    for name, array in arrays.items():
+        values = np.array2string(array.reshape(-1), threshold=8, edgeitems=4, max_line_width=200)
+        print(f"{name}: {array.dtype} {array.shape} {values}")

@@ -22,6 +22,7 @@ _LOADABLE = ("aie.xclbin", "aie.elf", "insts.bin", "insts.elf", "insts_*.bin", "
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron build`."""
     add_design_arguments(parser)
     add_parameter_option(parser, "write the control code of a launch with this parameter value")
     parser.add_argument(
@@ -47,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Compile the design, and write its files."""
     if arguments.image and arguments.flow not in (None, arguments.image):
         raise IronError(f"--{arguments.image} cannot be built for --flow {arguments.flow}", hint="leave --flow out")
     arguments.flow = arguments.flow or arguments.image or ("xclbin" if arguments.insts_elf else None)

@@ -11,12 +11,14 @@ from iron.cli.launching import add_parameter_option, parse_parameters
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron check`."""
     add_design_arguments(parser)
     add_parameter_option(parser, "also check a launch with this parameter value")
     parser.add_argument("--report", action="store_true", help="print what was placed where")
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Compile the design, and say whether it is sound."""
     program = compile_design(arguments, warn=not arguments.report)
     program.files(parse_parameters(program, arguments.parameters) or None)  # All that `iron build` does but write.
     if arguments.report:

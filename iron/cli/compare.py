@@ -32,6 +32,7 @@ _GALLERIES = (_PACKAGE / "programming_examples", _PACKAGE.parent / "programming_
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron compare`."""
     parser.add_argument(
         "paths",
         nargs="*",
@@ -45,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Compare each example on the NPU with the simulator."""
     # The language takes a file inside the package for its own code, so the gallery runs from a copy.
     with tempfile.TemporaryDirectory(prefix="iron-") as scratch:
         gallery = shutil.copytree(next(filter(Path.is_dir, _GALLERIES)), Path(scratch, "programming_examples"))

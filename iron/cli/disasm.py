@@ -15,10 +15,12 @@ from iron.formats.txn import FormatError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron disasm`."""
     parser.add_argument("file", metavar="FILE", type=Path, help="a file in any of these formats")
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Print the file."""
     from iron.emit.disassembly import disassemble
 
     try:

@@ -18,6 +18,7 @@ from iron.cli.launching import add_parameter_option, parse_parameters
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron profile`."""
     add_design_arguments(parser)
     add_parameter_option(parser, "set a launch parameter (default: its upper bound)")
     parser.add_argument("--sequence", help="which runtime sequence to time, if there are several")
@@ -28,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Print the profile, and write its files if asked."""
     recorded = arguments.from_trace.read_bytes() if arguments.from_trace else None
     arguments.trace |= recorded is not None
     program = compile_design(arguments)

@@ -17,14 +17,15 @@ from pathlib import Path
 
 import numpy as np
 
-from iron.cli.arrays import npy_bytes, read_npy
+from iron.cli.arrays import npy_bytes, print_arrays, read_npy
 from iron.cli.files import write_all
 from iron.cli.values import parse_value
 from iron.ir.diagnostics import IronError
-from iron.ir.dtypes import Array
+from iron.ir.dtypes import Array, limits_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron replay`."""
     parser.add_argument("image", metavar="IMAGE", type=Path, help="an xclbin, a PDI, a full ELF or a TXN configuration")
     parser.add_argument(
         "control_code", metavar="INSTS", type=Path, nargs="?", help="the control code, unless the image holds its own"
@@ -42,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Run the binaries, and print what changed."""
     from iron.sim import replay
     from iron.sim.image_machine import MOST_CYCLES
 
@@ -61,9 +63,7 @@ def execute(arguments: argparse.Namespace) -> None:
     changed = {f"arg{number}": after for number, (before, after) in pairs if before.tobytes() != after.tobytes()}
     if arguments.output:
         write_all(arguments.output, {f"{name}.npy": npy_bytes(array) for name, array in changed.items()})
-    for name, array in changed.items():
-        values = np.array2string(array.reshape(-1), threshold=8, edgeitems=4, max_line_width=200)
-        print(f"{name}: {array.dtype} {array.shape} {values}")
+    print_arrays(changed)
     if not changed:
         print("no buffer changed")
     for tile, cycles in result.cycles.items():
@@ -91,7 +91,6 @@ def _made(text: str, kind: str, description: str, random: np.random.Generator) -
     if kind == "zeros":
         return np.zeros(shape, dtype)
     if issubclass(dtype, np.integer):
-        return np.asarray(
-            random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, np.int64, endpoint=True), dtype
-        )
+        low, high = limits_of(np.dtype(dtype))
+        return np.asarray(random.integers(low, high, shape, np.int64, endpoint=True), dtype)
     return np.asarray(random.uniform(-1, 1, shape), dtype)

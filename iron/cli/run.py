@@ -12,9 +12,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-import numpy as np
-
-from iron.cli.arrays import npy_bytes, read_npy
+from iron.cli.arrays import npy_bytes, print_arrays, read_npy
 from iron.cli.designs import add_design_arguments, compile_design
 from iron.cli.files import write_all
 from iron.cli.launching import add_parameter_option, parse_parameters
@@ -25,6 +23,7 @@ from iron.ir.graph import ParameterDecl
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron run`."""
     add_design_arguments(parser)
     add_parameter_option(parser, "set a launch parameter")
     parser.add_argument(
@@ -46,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Compile and launch the design, and print its outputs."""
     program = compile_design(arguments)
     entry = program.sequence(arguments.sequence)
     given = parse_parameters(program, arguments.parameters)
@@ -73,8 +73,6 @@ def execute(arguments: argparse.Namespace) -> None:
         write_all(
             arguments.output, {f"{quote(name, safe=' ')}.npy": npy_bytes(array) for name, array in outputs.items()}
         )
-    for name, array in outputs.items():
-        values = np.array2string(array.reshape(-1), threshold=8, edgeitems=4, max_line_width=200)
-        print(f"{name}: {array.dtype} {array.shape} {values}")
+    print_arrays(outputs)
     if arguments.repeat:
         print(timings)

@@ -31,6 +31,7 @@ _COMMA = re.compile(r",(?![^()\[\]]*[)\]])")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `iron tune`."""
     add_design_arguments(parser)
     parser.add_argument(
         "-S",
@@ -50,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Search the space, and print the best points."""
     for option, count in (("--top", arguments.top), ("--jobs", arguments.jobs)):
         if count is not None and count < 1:
             raise IronError(f"{option} must be at least 1, and is {count}")

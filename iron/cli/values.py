@@ -47,6 +47,16 @@ def _describe(kind: Any) -> str:
     return f"a valid {kind.__name__ if isinstance(kind, type) else kind}"
 
 
+def _parse_sequence(text: str, origin: object, kinds: tuple[Any, ...]) -> Sequence[object]:
+    """Items are separated by commas, or as in 64x32."""
+    inner = text.strip("()[]").rstrip(",")
+    items = inner.split("," if "," in inner or inner.startswith("0x") else "x")
+    if origin is not tuple or ... in kinds:
+        kinds = kinds[:1] * len(items)
+    values = [_parse(item.strip(), kind) for item, kind in zip(items, kinds, strict=True)]
+    return values if origin is list else tuple(values)
+
+
 def _parse(text: str, kind: Any) -> object:
     origin, args = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
@@ -59,18 +69,14 @@ def _parse(text: str, kind: Any) -> object:
     if origin is Literal:
         return {str(choice): choice for choice in args}[text]
     if origin in (tuple, list, Sequence) and args:
-        inner = text.strip("()[]").rstrip(",")
-        items = inner.split("," if "," in inner or inner.startswith("0x") else "x")
-        kinds = args if origin is tuple and ... not in args else args[:1] * len(items)
-        return (list if origin is list else tuple)(
-            _parse(item.strip(), k) for item, k in zip(items, kinds, strict=True)
-        )
+        return _parse_sequence(text, origin, args)
     if _is_dtype(kind):
         return _DTYPES[text.rpartition(".")[2]]
     if kind is bool:
         return _BOOLEANS[text.lower()]
     if kind is int:
-        return int(text, 0 if text.lstrip("+-")[1:2].isalpha() else 10)
+        has_prefix = text.lstrip("+-").lower().startswith(("0x", "0o", "0b"))
+        return int(text, 0 if has_prefix else 10)
     if kind is NoneType and text.lower() == "none":
         return None
     if isinstance(kind, type) and issubclass(kind, Enum):

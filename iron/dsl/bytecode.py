@@ -54,6 +54,7 @@ class Listing:
         self.accesses = [self._accesses(position) for position in range(len(self.ops))]
         """For each position: "LOAD" or "STORE", and the variable, in the order that they happen."""
         self._reads_first: dict[tuple[str, int, int | None], bool] = {}
+        self._known_catchers: dict[int | None, list[int]] = {}
         self._rebindings: dict[int, list[tuple[str, int]]] = {}
 
     def _accesses(self, position: int) -> list[tuple[str, str]]:
@@ -101,12 +102,15 @@ class Listing:
 
     def _catchers(self, position: int) -> list[int]:
         """The handlers that may carry on after an exception. That of a `with` counts only where `suppress` is used."""
-        suppresses = "suppress" in self.code.co_names
-        return [
-            handler
-            for handler in self.handlers(position)
-            if self.ops[handler].opname == "PUSH_EXC_INFO" and (suppresses or not self._ends_a_with(handler))
-        ]
+        innermost = self._handler.get(position)
+        if innermost not in self._known_catchers:
+            suppresses = "suppress" in self.code.co_names
+            self._known_catchers[innermost] = [
+                handler
+                for handler in self.handlers(position)
+                if self.ops[handler].opname == "PUSH_EXC_INFO" and (suppresses or not self._ends_a_with(handler))
+            ]
+        return self._known_catchers[innermost]
 
     def catches(self, position: int) -> bool:
         """Whether an instruction is in a `try`."""
@@ -253,6 +257,13 @@ def globals_of(constant: object) -> set[str]:
     ops = listing_of(constant).ops
     own = {op.argval for op in ops if op.opname.endswith(GLOBAL_ACCESSES)}
     return own.union(*(globals_of(op.argval) for op in ops))
+
+
+def attributes_stored(code: CodeType) -> set[str]:
+    """The attributes that some code assigns to."""
+    if dis.opmap["STORE_ATTR"] not in code.co_code[::2]:  # Most code has none, and disassembling is slow.
+        return set()
+    return {op.argval for op in dis.get_instructions(code) if op.opname == "STORE_ATTR"}
 
 
 def _meaning(op: dis.Instruction) -> tuple[object, object]:

@@ -89,9 +89,11 @@ class CoreTracer(Tracer):
         """The integers that were named since memory last changed."""
 
     def can_defer(self, index: Affine) -> bool:
+        """The checker decides any traced index, trip by trip."""
         return bool(index.terms)
 
     def emit(self, stmt: Any) -> None:
+        """Add a statement, and forget what its writes make stale."""
         super().emit(stmt)
         if not isinstance(stmt, Let | Require):
             self._recent.clear()

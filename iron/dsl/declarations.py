@@ -156,6 +156,8 @@ class Declarations:
         for name, (_, loc) in self.launched.items():
             if name not in self.sequences:
                 raise DesignError(f"the design has no runtime sequence {name!r}", loc)
+        numbers = {name: number for name, (number, _) in self.launched.items()}
+        sequences = [replace(sequence, number=numbers.get(name, 0)) for name, sequence in self.sequences.items()]
         return Graph(
             self.name,
             self.target,
@@ -167,9 +169,7 @@ class Declarations:
             dict(self.links),
             tuple(self.ends.values()),
             dict(self.depths),
-            tuple(
-                replace(sequence, number=self.launched.get(name, (0,))[0]) for name, sequence in self.sequences.items()
-            ),
+            tuple(sequences),
         )
 
 

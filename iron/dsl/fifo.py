@@ -341,8 +341,10 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         ends = self._design.ends.values()
         if isinstance(end, ObjectFifo):
             owners = {other.owner for other in ends if other.fifo == end.name and other.kind is MEM}
+        elif isinstance(end, Core):
+            owners = {end.name}
         else:
-            owners = {end.name} if isinstance(end, Core) else {HOST} if end == HOST else set()
+            owners = {HOST} if end == HOST else set()
         if found := [each for each in ends if each.fifo == self.name and each.owner in owners]:
             return found
         raise refuse(f"FIFO {self.name!r} has no end at {end!r}", "pin an end after the code that uses it")

@@ -13,7 +13,7 @@ from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import as_value, cast, convert, promote
 from iron.dsl.values import Shape, Stored, Value, allocate, define, stored, temporary
-from iron.dsl.window import as_axes
+from iron.dsl.window import as_axes, listed_axes
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import BOOL, F32, INT32, INT64, DType, is_float, is_integer, limits_of
 from iron.ir.intervals import within
@@ -24,8 +24,7 @@ Axis: TypeAlias = "int | tuple[int, ...] | None"
 
 def reduce(op: Literal["add", "maximum", "minimum"], x: Value, axis: Axis, dtype: DType, keepdims: bool) -> Value:
     """Fold some axes, or all of them, in `dtype`."""
-    chosen = range(len(x.shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = tuple(sorted(as_axes(chosen, len(x.shape))))
+    axes = tuple(sorted(as_axes(listed_axes(axis, len(x.shape)), len(x.shape))))
     if not axes:
         return convert(x, dtype)
     kept = tuple(size for a, size in enumerate(x.shape) if a not in axes)

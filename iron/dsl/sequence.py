@@ -26,6 +26,7 @@ class SequenceTracer(Tracer):
         self.name = name
 
     def can_defer(self, index: Affine) -> bool:
+        """Bounds are exact for a linear index in loops of fixed length. Any other is checked in each launch."""
         varying_trips = any(last.terms for _, last in self.loops.values())
         return bool(index.terms) and (varying_trips or bool(index.nonlinear_variables()))
 

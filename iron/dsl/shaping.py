@@ -18,7 +18,7 @@ from iron.dsl.reductions import Axis
 from iron.dsl.tile import AnyTile, Tile, Unranked, as_tile
 from iron.dsl.traced import Integer, Traced, implements
 from iron.dsl.values import Shape, allocate, stored
-from iron.dsl.window import Subscript, as_axes
+from iron.dsl.window import Subscript, as_axes, listed_axes
 from iron.ir.dtypes import Array, DType, is_integer
 from iron.ir.kernel import Role
 
@@ -45,7 +45,7 @@ def flattened_unless(x: AnyTile, axis: int | None) -> tuple[AnyTile, int]:
 
 
 def _each_axis(axis: Axis | Sequence[int], rank: int) -> tuple[int, ...]:
-    return as_axes(range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis], rank)
+    return as_axes(listed_axes(axis, rank), rank)
 
 
 # Views.
@@ -135,7 +135,7 @@ def _split(ary: AnyTile, indices_or_sections: int | Sequence[int], axis: int = 0
 @implements("lib.stride_tricks.sliding_window_view")
 def _sliding_window_view(x: AnyTile, window_shape: int | Sequence[int], axis: Axis = None) -> AnyTile:
     source, lengths = stored(x._value), as_shape(window_shape, "a window")
-    axes = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    axes = listed_axes(axis, x.ndim)
     if len(lengths) != len(axes):
         raise refuse(f"a window of {lengths} needs {len(lengths)} axes to slide along, not {len(axes)}")
     shape, strides = list(x.shape), list(source.window.strides)
@@ -299,7 +299,7 @@ def roll(a: Tile[T, S], shift: SupportsIndex | Sequence[SupportsIndex], axis: Ax
 def _rolled(a: AnyTile, shift: Any, axis: Axis) -> AnyTile:
     if axis is None:
         return _rolled(a.reshape(-1), sum(shift) if isinstance(shift, Sequence) else shift, 0).reshape(a.shape)
-    axes = list(axis) if isinstance(axis, Sequence) else [axis]
+    axes = list(listed_axes(axis, a.ndim))
     shifts = list(shift) if isinstance(shift, Sequence) else [shift] * len(axes)
     if len(axes) == 1:
         axes *= len(shifts)

@@ -208,6 +208,7 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
         return Tensor(self._design, self._decl, window, terms)
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor[T_co, S_co]:
+        """A view with the axes in that order, or reversed."""
         return self._view(lambda window: window.transpose(axes))
 
     @property

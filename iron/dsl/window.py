@@ -158,6 +158,13 @@ def _unpacked(values: Sequence[Any]) -> Sequence[Any]:
     return values[0] if len(values) == 1 and isinstance(values[0], Sequence) else values
 
 
+def listed_axes(axis: int | Sequence[int] | None, rank: int) -> Sequence[int]:
+    """An `axis` argument of NumPy's as a list. None stands for all the axes."""
+    if axis is None:
+        return range(rank)
+    return axis if isinstance(axis, Sequence) else [axis]
+
+
 def as_axes(axes: Sequence[object], rank: int) -> tuple[int, ...]:
     """Distinct axes of a value of that rank, with negative ones counted from the end."""
     numbers = [as_int(axis, "an axis") for axis in axes]

@@ -17,6 +17,8 @@ from iron.ir.layout import Tiled
 
 
 class Axis(NamedTuple):
+    """One dimension of a walk over a buffer."""
+
     size: int
     stride: int
     before: int = 0
@@ -86,6 +88,7 @@ class Access(Struct, frozen=True):
         return self.offset + pattern.extent(self.dims)[1] + 1
 
     def repeated(self, times: int) -> Access:
+        """The same walk, so many times over."""
         return Access.of(self.offset, [Axis(times, 0), *self.axes])
 
     def without_repeat(self) -> tuple[int, Access]:

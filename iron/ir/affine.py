@@ -172,12 +172,14 @@ class Affine(Struct, frozen=True):
                 # In `p + 2 * ((17 - p) // 2)` the two uses of p cancel, which bounding each alone would miss.
                 if (linear := bound._without_quotients_of(name)) is not None:
                     others.append(linear._upper(ranges, inner))
-                bound += (ranges[name][coefficient > 0] - Affine.of(name)) * coefficient
+                least, greatest = ranges[name]
+                bound += ((greatest if coefficient > 0 else least) - Affine.of(name)) * coefficient
         total = bound.const
         for term, coefficient in bound.terms:
             assert isinstance(term, Nonlinear)
             inner[term] = inner.get(term) or _nonlinear_bounds(term, ranges)
-            total += coefficient * inner[term][coefficient > 0]
+            low, high = inner[term]
+            total += max(coefficient * low, coefficient * high)
         return min([total, *others])
 
     def _without_quotients_of(self, variable: str) -> Affine | None:

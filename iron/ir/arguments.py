@@ -90,10 +90,6 @@ class KernelArguments:
         """The number of the tensor `RECEIPTS`, if there is one."""
         return next((number for number, tensor in enumerate(self.tensors) if tensor.name == RECEIPTS), None)
 
-    @property
-    def is_packed(self) -> bool:
-        return len(self.sizes) < len(self.tensors)
-
     def describe(self, argument: int) -> str:
         """An argument in the user's names."""
         members = [self.tensors[number] for number in self.members[argument]]
@@ -115,6 +111,7 @@ class KernelArguments:
         }
 
     def write_constants(self, buffers: Sequence[Array]) -> None:
+        """Copy each constant tensor to its place in the buffers."""
         for tensor, view in zip(self.tensors, self.views(buffers).values(), strict=True):
             if tensor.contents:
                 view[...] = tensor.contents.array
@@ -130,6 +127,7 @@ class KernelArguments:
 
 
 def aligned(nbytes: int, alignment: int) -> int:
+    """A size rounded up to a multiple of the alignment."""
     return nbytes + -nbytes % alignment
 
 

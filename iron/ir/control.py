@@ -30,12 +30,15 @@ class Slot(Struct, frozen=True):
     """An address moves by a multiple of `sign * (value - origin)`, which is never negative."""
 
     def word(self, value: float) -> int:
+        """The word for this value of the parameter."""
         if self.use == "addr":
             return self.sign * (int(value) - self.origin)
         return (bits_of(value, self.parameter.dtype) >> self.low) % (1 << self.bits) << self.up
 
 
 class ParameterPlan(Struct, frozen=True):
+    """How the parameters of a launch reach the cores and the addresses."""
+
     slots: tuple[Slot, ...]
     scratchpad: bool
     """Whether the slots are a table that the control code reads, or are patched into it."""
@@ -52,6 +55,8 @@ class Patch(NamedTuple):
 
 
 class ChannelSummary(NamedTuple):
+    """What the control code does on one shim channel, for reports."""
+
     channel: Channel
     fifos: tuple[str, ...]
     words: int
@@ -63,6 +68,8 @@ class ChannelSummary(NamedTuple):
 
 
 class ControlProgram(Struct, frozen=True):
+    """The operations of one launch, with the places that parameters change."""
+
     ops: tuple[Op, ...]
     comments: Mapping[int, str]
     patches: tuple[Patch, ...]

@@ -19,6 +19,8 @@ _LIBRARY = os.path.join(_PACKAGE, "library") + os.sep
 
 
 class Loc(NamedTuple):
+    """A line of the user's program."""
+
     file: str
     line: int
 
@@ -148,6 +150,7 @@ def raise_together(errors: Iterable[IronError]) -> None:
 
 
 def plural(count: int, noun: str) -> str:
+    """1 object, 2 objects."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

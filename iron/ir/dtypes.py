@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 else:
     from ml_dtypes import bfloat16, int4, uint4
 
+__all__ = ["Array", "DType", "bfloat16", "int4", "uint4"]
+
 DType = np.dtype[Any]
 Array = npt.NDArray[Any]
 
@@ -34,10 +36,12 @@ COMPUTED: tuple[DType, ...] = (*STREAMED, BOOL, INT64)
 
 
 def is_float(dtype: DType) -> bool:
+    """Whether a type is bfloat16 or float32."""
     return dtype in (BF16, F32)
 
 
 def is_integer(dtype: DType) -> bool:
+    """Whether a type is an integer one, which bool is not."""
     return dtype.kind in "iu"
 
 
@@ -51,9 +55,6 @@ def limits_of(dtype: DType) -> tuple[int, int]:
 def bits_of(value: object, dtype: DType) -> int:
     """The unsigned bit pattern of a scalar."""
     return int.from_bytes(np.array(value, dtype).tobytes(), "little")
-
-
-__all__ = ["Array", "DType", "bfloat16", "int4", "uint4"]
 
 
 def as_int32(value: int) -> int:

@@ -102,6 +102,7 @@ class End(Struct, frozen=True):
         return (self.owner, self.port if self.kind is CORE else 0)
 
     def describe(self) -> str:
+        """Its owner, as a message names it."""
         if self.kind is SHIM:
             return "the host"
         return f"core {self.owner!r}" if self.kind is CORE else f"the {self.owner}"
@@ -240,12 +241,15 @@ class Graph(Struct, frozen=True, dict=True):
         return replace(self, cores={n: replace(c, kernel=changed[c.kernel]) for n, c in self.cores.items()})
 
     def producers(self, fifo: str) -> list[End]:
+        """The end that produces a FIFO, or none before the graph has been checked."""
         return self._by_fifo[fifo, True]
 
     def producer(self, fifo: str) -> End:
+        """The one end that produces a FIFO."""
         return self._by_fifo[fifo, True][0]
 
     def consumers(self, fifo: str) -> list[End]:
+        """The ends that consume a FIFO. Several make it a broadcast."""
         return self._by_fifo[fifo, False]
 
     def ends_on(self, fifo: str) -> list[End]:
@@ -257,9 +261,11 @@ class Graph(Struct, frozen=True, dict=True):
         return self._by_owner[owner]
 
     def inputs(self, owner: str) -> list[End]:
+        """The ends at which a core, a link or the host consumes."""
         return [end for end in self._by_owner[owner] if not end.produces]
 
     def outputs(self, owner: str) -> list[End]:
+        """The ends at which a core, a link or the host produces."""
         return [end for end in self._by_owner[owner] if end.produces]
 
     # Links.
@@ -274,6 +280,7 @@ class Graph(Struct, frozen=True, dict=True):
         return max(self.outputs(link), self.inputs(link), key=len)
 
     def part_count(self, link: str) -> int:
+        """How many parts a link's buffer has, each with its own locks."""
         return len(self.part_ends(link))
 
     def objects_per_buffer(self, end: End) -> int:
@@ -286,6 +293,7 @@ class Graph(Struct, frozen=True, dict=True):
         return len(self.fifos[inputs[part if len(inputs) > 1 else 0].fifo].init)
 
     def least_link_depth(self, link: str) -> int:
+        """The fewest buffers that hold a link's initial objects."""
         return max([1, *(len(self.fifos[end.fifo].init) for end in self.inputs(link))])
 
     def spans(self, end: End) -> list[Span]:

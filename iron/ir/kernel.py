@@ -24,6 +24,8 @@ from iron.ir.pattern import Dims, normalise, row_major
 
 
 class Role(Enum):
+    """What a buffer is for. The values are the words that messages use."""
+
     OBJECT = "object"
     """Stands for whichever buffer of a FIFO an `Acquire` gave."""
     LOCAL = "local"
@@ -34,6 +36,8 @@ class Role(Enum):
 
 
 class Buffer(Struct, frozen=True):
+    """An array in a core's memory."""
+
     role: Role
     shape: tuple[int, ...]
     dtype: DType
@@ -65,6 +69,7 @@ class Ref(Struct, frozen=True):
 
     @staticmethod
     def whole(buffer: int, shape: tuple[int, ...]) -> Ref:
+        """All of a buffer, in row-major order."""
         return Ref(buffer, Affine(), shape, row_major(shape))
 
     @property
@@ -77,6 +82,8 @@ class Ref(Struct, frozen=True):
 
 
 class Const(Struct, frozen=True):
+    """A number, as the unsigned bit pattern of its type."""
+
     bits: int
     dtype: DType
 
@@ -89,6 +96,8 @@ class Scalar(Struct, frozen=True):
 
 
 class IndexValue(Struct, frozen=True):
+    """An index as a value, in a type that is known to hold it."""
+
     index: Affine
     dtype: DType = INT32
 
@@ -133,13 +142,17 @@ class MatMul(Struct, frozen=True):
 
     @property
     def wide(self) -> DType:
-        return F32 if is_float(self.a.dtype) else INT64 if self.dtype == INT64 else INT32
+        if is_float(self.a.dtype):
+            return F32
+        return INT64 if self.dtype == INT64 else INT32
 
 
 Expr = Const | Scalar | IndexValue | Load | Apply | Reduce | MatMul
 
 
 class Let(Struct, frozen=True):
+    """Evaluate a scalar here, and give it a name."""
+
     name: str
     value: Expr
     loc: Loc
@@ -178,6 +191,7 @@ class Require(Struct, frozen=True):
         return f"an index is out of bounds for {self.axis}, which has size {self.size}"
 
     def complaint(self, first: int, end: int) -> str:
+        """The message for elements `first` to `end`, which break the requirement."""
         if self.lowest is not None:
             return f"{first + self.lowest} {self.axis}"
         reach = f"index {end - 1}" if self.length == Affine(1) else f"a slice that ends at {end}"
@@ -195,6 +209,8 @@ class Acquire(Struct, frozen=True):
 
 
 class Release(Struct, frozen=True):
+    """Let go of the oldest `count` objects of a port."""
+
     port: int
     count: int
     loc: Loc
@@ -227,6 +243,8 @@ class Operand(Struct, frozen=True):
 
 
 class Call(Struct, frozen=True):
+    """Call a C++ function."""
+
     function: External
     args: tuple[Operand | Expr, ...]
     loc: Loc
@@ -242,6 +260,8 @@ class Loop(Struct, frozen=True):
 
 
 class When(Struct, frozen=True):
+    """Run the body if the condition holds."""
+
     condition: Expr
     body: tuple[Stmt, ...]
     loc: Loc
@@ -275,10 +295,12 @@ def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
 
 
 def has_traffic(stmt: Stmt) -> bool:
+    """Whether a statement, or one inside it, acquires or releases objects."""
     return any(isinstance(inner, Acquire | Release) for inner in walk([stmt]))
 
 
 def uses_block_floats(stmt: Stmt) -> bool:
+    """Whether a statement is a product that may be rounded to block floats."""
     return isinstance(stmt, Store) and isinstance(stmt.value, MatMul) and stmt.value.precision == "block"
 
 
@@ -318,10 +340,12 @@ def expressions(stmt: Stmt) -> list[Expr]:
 
 
 def reads(stmt: Stmt) -> list[Ref]:
+    """The elements that a statement itself reads, leaving out its body."""
     return [node.ref for expr in expressions(stmt) for node in nodes(expr) if isinstance(node, Load)]
 
 
 def writes(stmt: Stmt) -> list[Ref]:
+    """The elements that a statement itself writes, leaving out its body."""
     if isinstance(stmt, Call):
         return [arg.ref for arg in stmt.args if isinstance(arg, Operand) and arg.writes]
     return [stmt.dest] if isinstance(stmt, Store) else []

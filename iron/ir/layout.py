@@ -14,6 +14,7 @@ class Tiled(Struct, frozen=True):
     cols: int
 
     def divides(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of that shape consists of whole blocks."""
         return len(shape) >= 2 and shape[-2] % self.rows == 0 and shape[-1] % self.cols == 0
 
     def storage_order(self, shape: tuple[int, ...]) -> Dims:

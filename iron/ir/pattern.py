@@ -15,10 +15,12 @@ _ENUMERATED = 1 << 24
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a contiguous array, in elements."""
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def count(dims: Dims) -> int:
+    """How many addresses a pattern has."""
     total = 1
     for size, _ in dims:
         total *= size
@@ -54,6 +56,7 @@ def in_words(dims: Dims, per_word: int) -> Dims | None:
 
 
 def addresses(dims: Dims, offset: int = 0) -> Array:
+    """Every address of a pattern, in order."""
     result = np.array([offset], np.int64)
     for size, stride in dims:
         result = (result[:, None] + stride * np.arange(size)).ravel()

@@ -18,6 +18,8 @@ from iron.ir.units import Words
 
 
 class Storage(Struct, frozen=True, eq=False):
+    """A buffer at its address in a tile."""
+
     name: str
     tile: Coord
     address: int
@@ -30,6 +32,8 @@ class Storage(Struct, frozen=True, eq=False):
 
 
 class Lock(Struct, frozen=True, eq=False):
+    """One of a tile's locks, with the value that the configuration gives it."""
+
     name: str
     tile: Coord
     number: int
@@ -54,6 +58,8 @@ class Step(NamedTuple):
 
 
 class DmaProgram(Struct, frozen=True):
+    """The descriptors that a channel on the chip runs through for ever."""
+
     channel: Channel
     steps: tuple[Step, ...]
     pad_word: int = 0
@@ -79,6 +85,8 @@ class Hop(Struct, frozen=True):
 
 
 class Route(Struct, frozen=True):
+    """The way of one connection through the switches."""
+
     fifos: tuple[str, ...]
     source: Channel
     sinks: tuple[Channel, ...]
@@ -118,6 +126,8 @@ class Binding(Struct, frozen=True):
 
 
 class CoreImage(Struct, frozen=True, eq=False):
+    """A core on its tile, with the buffers and locks that its program uses."""
+
     name: str
     loc: Loc
     tile: Coord
@@ -134,6 +144,8 @@ class CoreImage(Struct, frozen=True, eq=False):
 
 
 class PhysicalDesign(Struct, frozen=True):
+    """A design that fits the device: all that its configuration is made from."""
+
     graph: Graph
     storage: tuple[Storage, ...]
     locks: tuple[Lock, ...]

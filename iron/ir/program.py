@@ -109,6 +109,8 @@ Without a shift, 32 lanes also widen from 8 to 16 bits, and bfloat16 goes to and
 
 
 class Op(Struct, frozen=True):
+    """One operation on registers, out of those that `OpName` lists."""
+
     result: Value
     name: OpName
     args: tuple[Operand, ...]
@@ -131,6 +133,8 @@ class Multiply(Struct, frozen=True):
 
 
 class Address(Struct, frozen=True):
+    """A pointer and an offset from it."""
+
     pointer: int
     """The number of one of the function's arguments, or of a `Point`."""
     offset: Affine
@@ -239,6 +243,8 @@ class CascadeGet(Struct, frozen=True):
 
 
 class CascadePut(Struct, frozen=True):
+    """Sends 16 int32 down the cascade."""
+
     value: Value
 
 
@@ -276,6 +282,8 @@ class FifoAcquire(Struct, frozen=True):
 
 
 class FifoRelease(Struct, frozen=True):
+    """`aie.objectfifo.release`, for the logical form of MLIR."""
+
     fifo: str
     produces: bool
     count: int
@@ -309,6 +317,8 @@ class Function(Struct, frozen=True, cache_hash=True):
 
 
 class Pointer(NamedTuple):
+    """A place in one of a kernel's buffers, which a function is given."""
+
     buffer: int
     offset: Affine
     """In bytes, over the variables of the core. For vector code, a multiple of `REGISTER`."""
@@ -348,6 +358,7 @@ class CoreProgram(Struct, frozen=True, eq=False):
 
 
 def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    """Every instruction, in source order."""
     for instruction in body:
         yield instruction
         if isinstance(instruction, Loop | Forever | If):
@@ -406,4 +417,5 @@ def definitions(instruction: Instruction) -> list[Value]:
 
 
 def is_renaming(instruction: Instruction) -> bool:
+    """Whether an instruction only gives another name to registers, or to parts of them."""
     return isinstance(instruction, Op) and instruction.name in ("view", "part", "join", "pad")

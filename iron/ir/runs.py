@@ -44,6 +44,7 @@ class Run(Struct, frozen=True, eq=False):
         return pattern.count(self.dims)
 
     def at(self, offset: int, dims: Dims) -> Run:
+        """Other words of the same tensor, with the same shift."""
         return Run(self.tensor, offset, pattern.normalise(dims), self.shift, self.packet, self.loc)
 
     def like(self, other: Run) -> bool:
@@ -51,6 +52,7 @@ class Run(Struct, frozen=True, eq=False):
         return self.tensor == other.tensor and self.packet == other.packet and self.shift == other.shift
 
     def with_value(self, variable: str, value: int) -> Run:
+        """The run once a variable of its shift has a value."""
         step = self.shift.coefficient(variable)
         shift = self.shift - Affine.of(variable) * step
         return Run(self.tensor, self.offset + step * value // WORD, self.dims, shift, self.packet, self.loc)
@@ -77,12 +79,15 @@ class Cursor:
         self._runs, self._index, self._used = runs, 0, 0
 
     def take(self, words: int) -> Iterator[Run]:
+        """The next so many words, as whole runs or parts of them."""
         while words:
             run = self._runs[self._index]
             start, size = self._used, run.words
             taken = min(words, size - start)
             words -= taken
-            self._index, self._used = (self._index + 1, 0) if start + taken == size else (self._index, start + taken)
+            self._used += taken
+            if self._used == size:
+                self._index, self._used = self._index + 1, 0
             if taken == size:
                 yield run
             else:

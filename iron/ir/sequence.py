@@ -70,6 +70,8 @@ class SendParameters(Struct, frozen=True):
 
 
 class HostLoop(Struct, frozen=True):
+    """A loop of transfers. `variable` counts from 0."""
+
     variable: str
     trips: Affine
     body: tuple[HostStmt, ...]
@@ -80,6 +82,8 @@ HostStmt = Transfer | Wait | SendParameters | Require | HostLoop
 
 
 class RuntimeSequence(Struct, frozen=True):
+    """What the host does in one launch."""
+
     name: str
     body: tuple[HostStmt, ...]
     loc: Loc
@@ -88,6 +92,7 @@ class RuntimeSequence(Struct, frozen=True):
 
 
 def walk_host(body: Iterable[HostStmt]) -> Iterator[HostStmt]:
+    """Every statement, in source order."""
     for stmt in body:
         yield stmt
         if isinstance(stmt, HostLoop):

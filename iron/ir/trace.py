@@ -23,6 +23,8 @@ Probe = Stall | Channel
 
 
 class TraceUnit(NamedTuple):
+    """The trace unit of one tile, and the events that it records."""
+
     tile: Coord
     packet: int
     """Its id. A header's column counts from the device's edge and not the design's, so id and row tell units apart."""
@@ -48,6 +50,8 @@ class Collector(NamedTuple):
 
 
 class TracePlan(Struct, frozen=True):
+    """What is traced, and how its packets reach the host."""
+
     units: tuple[TraceUnit, ...]
     merges: tuple[Merge, ...]
     collectors: tuple[Collector, ...]

@@ -19,6 +19,7 @@ def per_word(dtype: DType) -> int:
 
 
 def bytes_of(elements: Elements, dtype: DType) -> Bytes:
+    """The size of so many elements."""
     return Bytes(elements * dtype.itemsize)
 
 
@@ -29,4 +30,5 @@ def words_of(nbytes: Bytes) -> Words:
 
 
 def bytes_in(words: Words) -> Bytes:
+    """The size of so many words."""
     return Bytes(words * WORD)

@@ -75,13 +75,13 @@ class Watch:
 
     def _guard_arrays(self, reach: Reach) -> None:
         # Code that could get round the read-only flag, or swallow the error that it causes, needs a comparison.
-        may_freeze = not reach.may_catch(ValueError) and not reach.mentions(arrays.GETS_ROUND_READ_ONLY)
+        may_freeze = not reach.may_catch(ValueError) and not reach.usage.mentions(arrays.GETS_ROUND_READ_ONLY)
         large = {}
         if may_freeze:
             large = {key: array for key, (array, _) in reach.arrays.items() if arrays.is_large(array)}
             for array in self._frozen.freeze(large.values()):
                 del large[id(array)]
-        may_reshape = reach.is_reflective or not reach.stored_names.isdisjoint(arrays.LAYOUT)
+        may_reshape = reach.is_reflective or not reach.usage.stored_attributes.isdisjoint(arrays.LAYOUT)
         for key, (array, route) in reach.arrays.items():
             if key not in large:
                 reach.states.append(State(array, arrays.array_state, route))
@@ -181,11 +181,12 @@ class Watch:
 
     def _matters(self, reach: Reach, record: Attributes, name: str) -> bool:
         """Whether the block's code can have changed an attribute. If not, a trusted library did, for its own use."""
+        is_stored = name in reach.usage.stored_attributes
         if record.kind is not Owner.MODULE:
-            return name in reach.stored_names or not (keeps_caches(type(record.owner)) and name.startswith("_"))
+            return is_stored or not (keeps_caches(type(record.owner)) and name.startswith("_"))
         if record.owner is self.frame.f_globals and name in self._before:
             return False  # It is one of the block's own variables, which have their own check.
-        return name in reach.stored_names or reach.is_reflective or (name in reach.names and name in record.before)
+        return is_stored or reach.is_reflective or (name in reach.usage.attributes and name in record.before)
 
     # Errors.
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
+from iron.dsl.bytecode import attributes_stored
 from iron.dsl.watch.contents import for_each_type, is_compiled, keeps_caches
 from iron.dsl.watch.trust import OUTSIDE_METHODS, is_trusted, is_users_file, short_name
 from iron.dsl.watch.usage import usage_of
@@ -63,14 +64,18 @@ def _home_of(kind: type) -> ModuleType | None:
 @for_each_type
 def family_of(kind: type) -> Family:
     """Sort the bases of a class by how they are checked."""
-    searched, compiled, outside = list[type](), list[type](), set[str]()
+    searched: list[type] = []
+    compiled: list[type] = []
+    outside: set[str] = set()
     library_methods: list[tuple[str, FunctionType]] = []
     entries: set[str] = set()
     for base in kind.__mro__:
         outside |= OUTSIDE_METHODS.get(short_name(base.__module__, base.__name__), set())
         trusted = is_trusted_class(base) or is_trusted_class(kind)
-        if not trusted:
-            (compiled if is_compiled(base) else searched).append(base)
+        if not trusted and is_compiled(base):
+            compiled.append(base)
+        elif not trusted:
+            searched.append(base)
         if base.__module__.partition(".")[0] != "iron" and (trusted or not is_users_class(base)):
             library_methods += _methods(base)
             entries.update(name for name, _ in _methods(base) if trusted or _is_special(name))
@@ -104,7 +109,7 @@ def irons_attributes(kind: type) -> frozenset[str]:
     for base in kind.__mro__:
         if base.__module__.startswith(_LANGUAGE):
             own.update(vars(base).get("__slots__", ()))
-            own.update(*(usage_of(inspect.unwrap(method).__code__).stored_attributes for _, method in _methods(base)))
+            own.update(*(attributes_stored(inspect.unwrap(method).__code__) for _, method in _methods(base)))
     return frozenset(own)
 
 

@@ -14,7 +14,7 @@ import io
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
@@ -32,8 +32,6 @@ from iron.ir.dtypes import Array
 
 _STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 _ALL_ATTRIBUTES = frozenset({"__dict__", "__getattribute__", "__getstate__", "__setattr__"})
-_MAKES_NAMES = frozenset({"dir", "chr", "decode", "join", "lower", "upper", "replace", "strip", "split"})
-"""With these, `getattr` may be given a name that no string in reach begins."""
 _ALL_VARIABLES = frozenset({"__globals__", "__builtins__"})
 
 
@@ -65,15 +63,13 @@ class Reach:
         self.caches: list[tuple[CachedFunction, Route]] = []
         self.unloaded: dict[str, Route] = {}
         """Packages that some code imports and that are not loaded yet."""
-        self.names: set[str] = set()
-        """The attributes that the code uses."""
-        self.stored_names: set[str] = set()
+        self.usage = Usage()
+        """What all the code in reach mentions. Its strings include those that are in reach as values."""
         self.words: set[str] = set()
         """The names in all strings, if the code evaluates any."""
         self.is_reflective = False
         """Whether the code may use attributes that it does not name, as with `getattr`."""
         self.needs_seeds_checked = False
-        self._catches = False
         self._calls: dict[str, Route] = {}
         """The trusted functions that are in reach."""
         self._exceptions: list[type[BaseException]] = []
@@ -81,18 +77,15 @@ class Reach:
         """The way to `eval` or its like, if there is one."""
         self._constructs = False
         """Whether the code may call the class of any object, as in `type(x)()`."""
-        self._selections: set[tuple[str, str]] = set()
         self._parts: dict[int, tuple[object, Route]] = {}
         """FIFOs and other parts of a design, which need watching only if the code sets attributes."""
         self._files: list[tuple[Any, Route]] = []
-        self._handled: set[str] = set()
-        self._first_arguments: set[tuple[str, object]] = set()
-        self._strings: set[str] = set()
         self._scopes: dict[tuple[int, int], Scope] = {}
         self._classes: dict[type, Route] = {}
-        self._conditional: list[tuple[str, Route]] = []
+        self._argument_dependent: list[tuple[str, Route]] = []
         """Functions that are harmless or not, depending on their first argument."""
-        self._has_news = True
+        self._has_new_module = True
+        """Whether a module has turned up, or has been given a new name, since names were last followed."""
         self._seen: dict[tuple[int, bool], object] = {}
         self._pending: list[tuple[object, Route, bool]] = []
 
@@ -108,7 +101,7 @@ class Reach:
         if _is_inert(kind) or value is UNSET:
             return
         if kind is str:
-            self._strings.add(value)
+            self.usage.strings.add(value)
         elif kind is np.ndarray and not value.dtype.hasobject:
             self.arrays[id(value)] = value, route
         elif issubclass(kind, ModuleType):
@@ -121,22 +114,19 @@ class Reach:
 
     def search(self) -> None:
         """Follow everything that was added. Raises `OutOfSight`."""
-        while self._pending or self._has_news:
+        while self._pending or self._has_new_module:
             while self._pending:
                 self._visit(*self._pending.pop())
-            self._has_news = False
+            self._has_new_module = False
             self._follow_names()
         self._refuse_by_names()
-        if "register" in self.names:
+        if "register" in self.usage.attributes:
             self._watch_state(None, contents.registered_subclasses, Route("register", "register"))
-
-    def mentions(self, words: frozenset[str]) -> bool:
-        """Whether any of the words is an attribute in the code, or a string in its reach."""
-        return not (words.isdisjoint(self.names) and words.isdisjoint(self._strings))
 
     def may_catch(self, error: type[Exception]) -> bool:
         """Whether the code may carry on after an error of that class."""
-        return self._catches and any(issubclass(error, each) or issubclass(each, error) for each in self._exceptions)
+        is_named = any(issubclass(error, each) or issubclass(each, error) for each in self._exceptions)
+        return self.usage.catches_all or (self.usage.catches and is_named)
 
     # Values.
 
@@ -150,7 +140,7 @@ class Reach:
         elif kind is CACHED_FUNCTION:
             self._visit_cached_function(value, route)
         elif kind is CodeType:
-            self._strings.update(value.co_names, usage_of(value).attributes, usage_of(value).globals)
+            self.usage.strings.update(value.co_names, usage_of(value).attributes, usage_of(value).globals)
         elif kind is CellType:
             self._bind(value, route, handled)
         elif _is_compiled_function(kind):
@@ -164,7 +154,7 @@ class Reach:
         if alias not in record.aliases:
             record.aliases.add(alias)
             self._visit_class(type(module), route)
-            self._has_news = True
+            self._has_new_module = True
 
     def _visit_object(self, value: Any, route: Route, handled: bool) -> None:
         kind = type(value)
@@ -182,10 +172,10 @@ class Reach:
             self._files.append((value, route))
         if kind in (operator.attrgetter, operator.methodcaller):
             self.is_reflective = True
-            self._strings.update(re.findall(r"\w+", repr(value)))
+            self.usage.strings.update(re.findall(r"\w+", repr(value)))
         self._visit_class(kind, route, called=handled)
         if kind is MethodType:
-            self.names.add(getattr(value, "__name__", "__call__"))
+            self.usage.attributes.add(getattr(value, "__name__", "__call__"))
         elif contents.has_attributes(kind):
             self._watch_attributes(value, Owner.OBJECT, route, classes.family_of(kind).implied)
 
@@ -206,7 +196,7 @@ class Reach:
         if issubclass(kind, BaseException):
             self._exceptions.append(kind)
         self._note_call(trust.short_name(kind.__module__, kind.__name__), route)
-        if handled and self._is_conditional(kind, route):
+        if handled and self._depends_on_argument(kind, route):
             return
         family = classes.family_of(kind)
         if family.compiled and not issubclass(kind, BaseException):
@@ -230,7 +220,7 @@ class Reach:
 
     def _visit_function(self, function: FunctionType, route: Route) -> None:
         code, module = function.__code__, function.__globals__.get("__name__")
-        if self._is_conditional(function, route):
+        if self._depends_on_argument(function, route):
             return
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         cells.pop("__class__", None)  # Only `super()` reads it, and the bases of an object are searched anyway.
@@ -257,11 +247,11 @@ class Reach:
         if owner is None:
             owner = getattr(function, "__objclass__", None)
         if owner is not None and not isinstance(owner, ModuleType):
-            self.names.add(function.__name__)
+            self.usage.attributes.add(function.__name__)
             self.add(owner, route, handled=False)
             return
         module = getattr(function, "__module__", None) or type(function).__module__
-        if self._is_conditional(function, route):
+        if self._depends_on_argument(function, route):
             return
         if str(module).startswith("numpy.random") and hasattr(np.random.RandomState, function.__name__):
             self._watch_state(None, contents.numpys_own_generator, route)
@@ -295,24 +285,16 @@ class Reach:
             self._evaluates = route
         self._constructs |= name in ("builtins.type", "dataclasses.replace", "copy.replace")
 
-    def _is_conditional(self, function: Any, route: Route) -> bool:
+    def _depends_on_argument(self, function: Any, route: Route) -> bool:
         name = trust.short_name(getattr(function, "__module__", ""), function.__name__)
         if name in trust.SEEDED | trust.IMPORTERS:
-            self._conditional.append((name, route))
+            self._argument_dependent.append((name, route))
         return name in trust.SEEDED | trust.IMPORTERS
 
     # Variables.
 
     def _add_usage(self, usage: Usage, scope: Scope, route: Route | None) -> None:
-        self.names |= usage.attributes
-        self.stored_names |= usage.stored_attributes
-        self._catches |= usage.catches
-        if usage.catches_all:
-            self._exceptions.append(BaseException)
-        self._handled |= usage.handled
-        self._selections |= usage.selections
-        self._first_arguments |= usage.first_arguments
-        self._strings |= usage.strings
+        self.usage.include(usage)
         self._scopes.setdefault((id(scope.globals), len(scope.locals)), scope)
         for each in usage.imports:
             self._import(each, scope.globals.get("__package__"), route or Route(each.module, each.module))
@@ -352,48 +334,48 @@ class Reach:
 
     def _follow_names(self) -> None:
         """Go on into whatever the names that have turned up lead to."""
-        for name in _ALL_VARIABLES & self.names:
+        for name in _ALL_VARIABLES & self.usage.attributes:
             self._evaluates = self._evaluates or Route(name, name)
-        self.is_reflective |= bool(self._evaluates) or not self.names.isdisjoint(_ALL_ATTRIBUTES)
-        if not self.names.isdisjoint(("format", "format_map", "vformat")):
-            self.names.update(*(re.findall(r"\.(\w+)(?=[^{]*})", string) for string in self._strings))
+        self.is_reflective |= bool(self._evaluates) or not self.usage.attributes.isdisjoint(_ALL_ATTRIBUTES)
+        if self.usage.uses_attribute("format", "format_map", "vformat"):
+            self.usage.attributes.update(*(re.findall(r"\.(\w+)(?=[^{]*})", string) for string in self.usage.strings))
         if self._evaluates:
             self._follow_words(self._evaluates)
-        if self.stored_names or self.is_reflective:
+        if self.usage.stored_attributes or self.is_reflective:
             for part, route in self._parts.values():
                 self._watch_attributes(part, Owner.OBJECT, route)
         for record in list(self.attributes.values()):
             self._follow_attributes(record)
         for kind, route in list(self._classes.items()):
-            if (self._constructs or "__class__" in self.names) and classes.is_users_class(kind):
+            if (self._constructs or "__class__" in self.usage.attributes) and classes.is_users_class(kind):
                 self.add(kind, route)
-        while self._files and "tell" in self.names:
+        while self._files and "tell" in self.usage.attributes:
             file, route = self._files.pop()
             self._watch_state(file, contents.position_in, route)
-        if "base" in self.names:
+        if "base" in self.usage.attributes:
             for array, route in list(self.arrays.values()):
                 self.add(array.base, route)
-        for name, route in self._conditional:
+        for name, route in self._argument_dependent:
             if name in trust.IMPORTERS:
                 self._follow_import_call(route)
 
     def _refuse_by_names(self) -> None:
         """Refuse what is harmless in itself, but not together with the names that the code uses."""
-        if used := trust.LEADS_ANYWHERE & self.names:
+        if used := trust.LEADS_ANYWHERE & self.usage.attributes:
             raise OutOfSight(Route(min(used), min(used)), f"{min(used)}, which may lead to anything")
         for kind, route in self._classes.items():
-            if used := classes.family_of(kind).outside_methods & self.names:
+            if used := classes.family_of(kind).outside_methods & self.usage.attributes:
                 raise OutOfSight(route, f"{kind.__name__}.{min(used)}, which reads or changes something outside Python")
-        if self.caches and not self.names.isdisjoint(("cache_info", "cache_clear")):
+        if self.caches and self.usage.uses_attribute("cache_info", "cache_clear"):
             raise OutOfSight(self.caches[0][1], "the inner state of a cache, which calls change")
-        if (readers := trust.FILE_READERS & self._calls.keys()) and self.mentions(trust.FILE_WRITERS):
+        if (readers := trust.FILE_READERS & self._calls.keys()) and self.usage.mentions(trust.FILE_WRITERS):
             raise OutOfSight(self._calls[min(readers)], f"{min(readers)}, and may write the file that it reads")
-        self._require_seeds([(name, route) for name, route in self._conditional if name in trust.SEEDED])
+        self._require_seeds([(name, route) for name, route in self._argument_dependent if name in trust.SEEDED])
 
     def _follow_words(self, route: Route) -> None:
-        self.words.update(*(re.findall(r"[^\W\d]\w*", string) for string in self._strings))
-        self.names |= self.words
-        self._handled |= self.words
+        self.words.update(*(re.findall(r"[^\W\d]\w*", string) for string in self.usage.strings))
+        self.usage.attributes |= self.words
+        self.usage.handled |= self.words
         for scope in list(self._scopes.values()):
             self._watch_attributes(scope.globals, Owner.MODULE, route).aliases.add(None)
             for word in self.words:
@@ -403,12 +385,12 @@ class Reach:
 
     def _follow_attributes(self, record: Attributes) -> None:
         values = record.before
-        names = self.names
+        names = self.usage.attributes
         if record.kind is Owner.MODULE and None not in record.aliases:
-            names = {attribute for owner, attribute in self._selections if owner in record.aliases}
+            names = {attribute for owner, attribute in self.usage.selections if owner in record.aliases}
         wanted = values.keys() & names | values.keys() & record.implied
         if self.is_reflective and not contents.keeps_caches(type(record.owner)):
-            wanted.update(filter(self._may_be_asked_for(record), values))
+            wanted.update(record.asked_for_by_strings(self.usage))
         if record.kind is Owner.MODULE:
             wanted = self._of_module(record, wanted, names)
         elif record.kind is Owner.OBJECT:
@@ -416,47 +398,24 @@ class Reach:
         if "__annotations__" in names and record.kind is not Owner.MODULE:
             self.add(getattr(record.owner, "__annotations__", None), record.route)
         for name in wanted:
-            handled = name in self._handled or name not in self.names
+            handled = name in self.usage.handled or name not in self.usage.attributes
             if (name, handled) not in record.followed:
                 record.followed.add((name, handled))
                 self.add(resolved(values[name]), Route(record.route.variable, name), handled)
 
-    def _may_be_asked_for(self, record: Attributes) -> Callable[[object], bool]:
-        """The test for an attribute that `getattr` may be given: all data, and code that some string begins to name."""
-        pieces = {piece for string in self._strings for piece in string.split(".") if piece.isidentifier()}
-        prefixes = tuple(piece for piece in pieces if len(piece) > 1)
-        is_library = record.kind is Owner.MODULE and not trust.is_users_file(record.owner.get("__file__", "<none>"))
-
-        def test(name: object) -> bool:
-            if not isinstance(name, str) or name in pieces:
-                return isinstance(name, str)
-            if name.startswith("__") or is_library:
-                return False
-            value = record.before[name]
-            is_code = callable(value) or hasattr(type(value), "__get__")
-            if record.kind is Owner.OBJECT or (record.kind is Owner.CLASS and not is_code and name[0] != "_"):
-                return True
-            return name.startswith(prefixes) or not _MAKES_NAMES.isdisjoint(self._handled)
-
-        return test
-
     def _of_module(self, record: Attributes, wanted: set[str], names: set[str]) -> set[str]:
         """Allow for what a module loads only when it is asked, and leave out the streams that are only printed to."""
         module, values = str(record.before.get("__name__")), record.before
-        if module == "sys" and self.names.isdisjoint(("getvalue", "tell")):
+        if module == "sys" and not self.usage.uses_attribute("getvalue", "tell"):
             return wanted.difference(_STREAMS)
-        if module == "numpy" and ("random" in names or (self.is_reflective and "random" in self._strings)):
-            self.add(np.random, Route(record.route.variable, "random"), "random" in self._handled)
+        if module == "numpy" and ("random" in names or (self.is_reflective and "random" in self.usage.strings)):
+            self.add(np.random, Route(record.route.variable, "random"), "random" in self.usage.handled)
         if "__getattr__" in values and trust.is_users_file(str(values.get("__file__"))):
             return wanted | {"__getattr__"}
         return wanted
 
-    def _first_arguments_of(self, route: Route) -> list[object]:
-        """The constant that each call of a function starts with, or None where it is something else."""
-        return [argument for name, argument in self._first_arguments if name == route.name] or [None]
-
     def _follow_import_call(self, route: Route) -> None:
-        for argument in self._first_arguments_of(route):
+        for argument in self.usage.first_arguments_of(route.name):
             if not isinstance(argument, str):
                 raise OutOfSight(route, "an import whose module is not written out")
             self._import(Import(argument, 0), None, route)
@@ -468,7 +427,8 @@ class Reach:
             self.needs_seeds_checked = bool(makers)
             return
         for _, route in makers:
-            if "seed" in self.names or not all(isinstance(each, int) for each in self._first_arguments_of(route)):
+            has_seeds = all(isinstance(each, int) for each in self.usage.first_arguments_of(route.name))
+            if not has_seeds or self.usage.uses_attribute("seed"):
                 raise OutOfSight(route, "a new random generator whose seed is not written out as a number")
 
 

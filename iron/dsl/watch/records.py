@@ -12,6 +12,11 @@ from typing import Any, NamedTuple
 
 from iron.dsl.watch.caches import is_intact
 from iron.dsl.watch.contents import UNSET, Reader, Unreadable, all_same, attributes_of, same
+from iron.dsl.watch.trust import is_users_file
+from iron.dsl.watch.usage import Usage
+
+_MAKES_NAMES = frozenset({"dir", "chr", "decode", "join", "lower", "upper", "replace", "strip", "split"})
+"""With these, `getattr` may be given a name that no string in reach begins."""
 
 
 class Route(NamedTuple):
@@ -81,6 +86,26 @@ class Attributes:
             # `_abc_impl` is a cache of isinstance.
             return dict(vars(self.owner), __name__=self.owner.__name__, _abc_impl=None)
         return attributes_of(self.owner) | {"__class__": type(self.owner)}
+
+    def asked_for_by_strings(self, usage: Usage) -> set[str]:
+        """The attributes that `getattr` may be given: all data, and code that some string begins to name."""
+        pieces = {piece for string in usage.strings for piece in string.split(".") if piece.isidentifier()}
+        names = {name for name in self.before if isinstance(name, str)}
+        asked = names & pieces
+        if self.kind is Owner.MODULE and not is_users_file(self.owner.get("__file__", "<none>")):
+            return asked
+        prefixes = tuple(piece for piece in pieces if len(piece) > 1)
+        makes_names = not _MAKES_NAMES.isdisjoint(usage.handled)
+        for name in names:
+            if not name.startswith("__") and (makes_names or name.startswith(prefixes) or self._is_data(name)):
+                asked.add(name)
+        return asked
+
+    def _is_data(self, name: str) -> bool:
+        if self.kind is not Owner.CLASS:
+            return self.kind is Owner.OBJECT
+        value = self.before[name]
+        return not (name.startswith("_") or callable(value) or hasattr(type(value), "__get__"))
 
     def changed_name(self, matters: Callable[[str], bool]) -> str | None:
         """An attribute that `matters` and has changed, other than by a lazy import or by filling a cache."""

@@ -39,6 +39,32 @@ class Usage(Struct):
     catches: bool = False
     """Whether any of them is in a `try`."""
     catches_all: bool = False
+    """Whether that `try` has an `except` without a class."""
+
+    def include(self, other: "Usage") -> None:
+        """Add what other code mentions, but for its own variables."""
+        self.globals |= other.globals
+        self.attributes |= other.attributes
+        self.stored_attributes |= other.stored_attributes
+        self.selections |= other.selections
+        self.handled |= other.handled
+        self.first_arguments |= other.first_arguments
+        self.strings |= other.strings
+        self.imports |= other.imports
+        self.catches |= other.catches
+        self.catches_all |= other.catches_all
+
+    def mentions(self, words: frozenset[str]) -> bool:
+        """Whether any of the words is among the attributes or the strings."""
+        return not (words.isdisjoint(self.attributes) and words.isdisjoint(self.strings))
+
+    def uses_attribute(self, *names: str) -> bool:
+        """Whether any of these is among the attributes."""
+        return not self.attributes.isdisjoint(names)
+
+    def first_arguments_of(self, function: str) -> list[object]:
+        """The constant that each call of a function starts with, or None where that is something else."""
+        return [argument for name, argument in self.first_arguments if name == function] or [None]
 
 
 @lru_cache(maxsize=1024)
@@ -111,14 +137,4 @@ def _note_constant(usage: Usage, constant: object) -> None:
         for item in constant:
             _note_constant(usage, item)
     elif isinstance(constant, CodeType):
-        inner = usage_of(constant)
-        usage.globals |= inner.globals
-        usage.attributes |= inner.attributes
-        usage.stored_attributes |= inner.stored_attributes
-        usage.selections |= inner.selections
-        usage.handled |= inner.handled
-        usage.first_arguments |= inner.first_arguments
-        usage.strings |= inner.strings
-        usage.imports |= inner.imports
-        usage.catches |= inner.catches
-        usage.catches_all |= inner.catches_all
+        usage.include(usage_of(constant))
