@@ -1,14 +1,19 @@
 """What the simulator's two back ends share: the host's buffers, loading, and the checks at the end of a launch."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+import numpy as np
 
 from iron.ir.diagnostics import SimulationError, listed
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
 from iron.sim.host_memory import HostMemory
 from iron.sim.machine import Machine, Progress
+from iron.sim.scheduler import Action
+
+_PROGRESS_STEPS = 100
 
 
 @contextmanager
@@ -21,6 +26,17 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def play(tape: Sequence[Action], words: int, progress: Progress | None) -> None:
+    """Make the changes to memory that an earlier launch made, in which the host exchanged so many words."""
+    stride = len(tape) // _PROGRESS_STEPS + 1 if progress else len(tape) + 1
+    with np.errstate(all="ignore"):
+        for start in range(0, len(tape), stride):
+            for function, args in tape[start : start + stride]:
+                function(*args)
+            if progress:
+                progress(words * start // len(tape))
 
 
 class Simulation:

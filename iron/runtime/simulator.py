@@ -9,17 +9,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
-from iron.runtime.simulation import Simulation
+from iron.runtime.simulation import Simulation, play
 from iron.sim.dma import ChannelState
 from iron.sim.machine import LONGEST_TAPE, Machine, Progress
 from iron.sim.scheduler import Action
 
 _TAPES = 8
-_PROGRESS_STEPS = 100
 
 
 class _State(NamedTuple):
@@ -86,12 +83,6 @@ class SimulatorBackend(Simulation):
 
     def _play(self, tape: _Tape, job: Job, progress: Progress | None) -> None:
         self._machine.write_memory(job.patched_code(), job.slots)
-        stride = len(tape.actions) // _PROGRESS_STEPS + 1 if progress else len(tape.actions) + 1
-        with np.errstate(all="ignore"):
-            for start in range(0, len(tape.actions), stride):
-                for function, args in tape.actions[start : start + stride]:
-                    function(*args)
-                if progress:
-                    progress(tape.words * start // len(tape.actions))
+        play(tape.actions, tape.words, progress)
         if tape.end != self._state():
             self._restore(tape.end)

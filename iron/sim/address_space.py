@@ -129,7 +129,7 @@ class AddressSpace:
                 raise SimulationError(
                     f"a write of {len(words)} words at {start:#x} runs past the memory of tile {tile}"
                 )
-            state.memory[start // WORD : end // WORD] = words
+            self.store(state.memory[start // WORD : end // WORD], words)
             state.written[start // WORD : end // WORD] = True
             return
         if state.kind is CORE and 0 <= (first := start - registers.PROGRAM_MEMORY) < PROGRAM_BYTES:
@@ -161,6 +161,10 @@ class AddressSpace:
             self.on_core_control(tile, fields_of(registers.CORE_CONTROL, word))
         elif bank in _TRACE_BANKS:
             self.on_trace_setup(tile, _TRACE_BANKS[bank], registers.TRACE_PACKET["id"].decode(word))
+
+    def store(self, memory: Array, words: Sequence[int]) -> None:
+        """The command processor writes to some of a tile's memory."""
+        memory[:] = words
 
     def on_descriptor_write(self, tile: Coord, number: int) -> None:
         """A word of a buffer descriptor was written."""

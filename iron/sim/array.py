@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from iron.device import registers, switch
 from iron.device.registers import registers_of, split_address
@@ -67,6 +69,8 @@ class ArrayState(AddressSpace):
         self._token_faults: dict[tuple[Coord, int], str | None] = {}
         self.control_core: Callable[[Coord, Mapping[str, int]], None] | None = None
         """Told of each write to a core's control register."""
+        self.tapes_stores = False
+        """Whether the control code's writes to memory go on the tape, which then serves only these values."""
         self.collectors: dict[Channel, int | None] = {}
         """The channels that trace packets go to, each with the descriptor of its first task.
 
@@ -116,6 +120,15 @@ class ArrayState(AddressSpace):
     def senders(self) -> Iterator[Sender]:
         return (channel for channel in list(self.channels.values()) if isinstance(channel, Sender))
 
+    def standing(self) -> list[object]:
+        """All but the data memories, as values. Two arrays that stand alike move the same words in a launch."""
+        tiles = {
+            tile: (state.registers.copy(), state.iterations.copy(), bytes(state.program))
+            for tile, state in self.tiles.items()
+        }
+        locks = {key: lock.value for key, lock in self.locks.items()}
+        return [tiles, locks, {key: channel.standing() for key, channel in self.channels.items()}]
+
     # What the DMAs ask.
 
     def reached(self, channel: Channel, window: int) -> Coord:
@@ -163,6 +176,12 @@ class ArrayState(AddressSpace):
         word = super().peek(address)
         register = registers_of(tile.kind).get(offset)
         return self.lock(tile, register.number).value if register and register.bank.name == "lock" else word
+
+    def store(self, memory: Array, words: Sequence[int]) -> None:
+        if self.tapes_stores:
+            self.scheduler.do(np.copyto, memory, np.array(words, memory.dtype))
+        else:
+            super().store(memory, words)
 
     def on_descriptor_write(self, tile: Coord, number: int) -> None:
         for channel in self._channels_of[tile]:

@@ -207,6 +207,10 @@ class DmaChannel(Actor):
                 if not self.lost_token:
                     self.tokens += 1
 
+    def standing(self) -> tuple[object, ...]:
+        """Like `state`, as values that stay equal when its descriptors are loaded anew."""
+        return tuple(self.tasks), self.tokens, self.bd, self.rounds, self.position, self.loaded is None, self.moving
+
     def state(self) -> ChannelState:
         return ChannelState(self.bd, self.rounds, self.position, self.loaded, self.payload, self.moving)
 
@@ -366,6 +370,9 @@ class Sender(DmaChannel):
         self.finish()
         self.scheduler.wake(self)
         return True
+
+    def standing(self) -> tuple[object, ...]:
+        return *super().standing(), self.words_in_stream, self.open_packet
 
     def state(self) -> ChannelState:
         return (

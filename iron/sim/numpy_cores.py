@@ -25,14 +25,17 @@ from iron.sim.tile_views import View
 
 class RingPort:
     def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View]) -> None:
-        self.core, self.fifo, self.head = core, binding.fifo, binding.first
+        self.core, self.fifo, self._first = core, binding.fifo, binding.first
         self.flats = [core.flat(slot) for slot in binding.slots]
         self.slots = [[view.of(flat) for view in views] for flat in self.flats]
-        self.holding = self.passed = 0
         if binding.acquire and binding.release:
             self.full, self.free = (
                 core.array.lock(lock.tile, lock.number) for lock in (binding.acquire, binding.release)
             )
+
+    def start(self) -> None:
+        """As when its core starts."""
+        self.head, self.holding, self.passed = self._first, 0, 0
 
     def acquire(self, count: int) -> bool:
         if count > self.holding:
@@ -65,10 +68,14 @@ class CascadePort(RingPort):
 
     def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View], produces: bool) -> None:
         super().__init__(core, binding, views)
+        self.produces = produces
+
+    def start(self) -> None:
+        super().start()
+        core, produces = self.core, self.produces
         tile, ways = core.image.tile, registers.CASCADE.unpack([core.array.read(core.image.tile, "cascade")])
         sink = Coord(tile.col + 1, tile.row) if ways["to_east"] else Coord(tile.col, tile.row - 1)
         source = Coord(tile.col - 1, tile.row) if ways["from_west"] else Coord(tile.col, tile.row + 1)
-        self.produces = produces
         self.wire = core.cascades.setdefault((tile, sink) if produces else (source, tile), CascadeWire(core.array))
         if produces:
             self.wire.data = self.flats[0]
@@ -128,13 +135,20 @@ class NumpyCore(Actor):
             for binding, views, produces in zip(image.ports, compiled.port_views, image.kernel.produces, strict=True)
         ]
         self.gate = image.gate and array.lock(image.gate.tile, image.gate.number)
-        self.enabled = bool(registers.CORE_CONTROL["enable"].decode(array.read(image.tile, "core_control")))
+        self._written: dict[int, Array] = {}
+        self.start()
+
+    def start(self) -> None:
+        """Begin the program anew, as after a reset."""
+        for port in self.ports:
+            port.start()
+        self.enabled = bool(registers.CORE_CONTROL["enable"].decode(self.array.read(self.image.tile, "core_control")))
         self.owed = 0
         """Launches whose body has not started. Gated cores learn of theirs from their lock instead."""
         self.body: Iterator[int] | None = None
         self.site: int | None = None
         self.finished = False
-        self._written: dict[int, Array] = {}
+        self.do(self._written.clear)
 
     def flat(self, storage: Storage) -> Array:
         memory = self.array.tile(storage.tile).memory.view(np.uint8)

@@ -75,11 +75,13 @@ class NumpySteps(Stepping):
     def __init__(self, configuration: bytes, setups: Sequence[Setup], seed: int | None) -> None:
         self._learn(setups)
         self._running: dict[Coord, NumpyCore] = {}
+        self._known: dict[CoreImage, NumpyCore] = {}
+        """Each program has one core, however often it is started, so that a tape always means that one."""
         self._cascades: Cascades = {}
         super().__init__(configuration, None, seed)
 
     def _start(self, configuration: Sequence[txn.Op]) -> None:
-        self.array.control_core = self._control_core
+        self.array.control_core, self.array.tapes_stores = self._control_core, True
         super()._start(configuration)
 
     def _control_core(self, tile: Coord, control: Mapping[str, int]) -> None:
@@ -88,9 +90,23 @@ class NumpySteps(Stepping):
             for ends in [ends for ends in self._cascades if tile in ends]:
                 del self._cascades[ends]
         elif control["enable"] and tile not in self._running:
-            self._running[tile] = core = NumpyCore(self.array, self._started(tile)[1], self._cascades)
+            _, image = self._started(tile)
+            if image in self._known:
+                self._known[image].start()
+            else:
+                self._known[image] = NumpyCore(self.array, image, self._cascades)
+            self._running[tile] = core = self._known[image]
             core.owed = sys.maxsize  # As on the array, only its inputs or its gate hold it back.
             self.array.scheduler.wake(core)
+
+    def standing(self) -> list[object]:
+        """Where the array and the cores stand between launches."""
+        cores = {
+            tile: (core, core.site, core.finished, [(port.head, port.holding, port.passed) for port in core.ports])
+            for tile, core in self._running.items()
+        }
+        cascades = {ends: (wire.offered.value, wire.taken.value) for ends, wire in self._cascades.items()}
+        return [*self.array.standing(), cores, cascades]
 
     def _core_notes(self) -> list[Note]:
         return list(core_notes([core for tile, core in self._running.items() if tile in self.array.names]))
