@@ -1,20 +1,27 @@
 """Say whether this machine's NPU can be used, which of AMD's tools are present, and how to get the rest.
 
-Compiling and simulating need neither. If there is an NPU, a small design is launched on it.
+Compiling and simulating need neither. If there is an NPU, a small design is launched on it, and then the self-test of
+our machine code. All of that is also written to a report, which can be attached to a bug.
 """
 
 import argparse
+import platform
 import re
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 import iron
+from iron.cli.files import write_all
+from iron.device.tiles import Generation
 from iron.ir.diagnostics import IronError
+
+if TYPE_CHECKING:
+    from iron.runtime.hardware.self_test.verdict import Verdict
 
 _DISTRIBUTION = "iron-xdna"
 
@@ -23,10 +30,14 @@ class Finding(NamedTuple):
     state: str
     detail: str
     advice: str | None = None
+    verdict: "Verdict | None" = None
+
+
+_NO_NPU = Finding("untried", "there is no NPU of a known generation")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write the report")
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -37,22 +48,40 @@ def execute(arguments: argparse.Namespace) -> None:
         "package": _package,
         "NPU": _npu,
         "launch": _launch,
+        "self-test": _self_test,
         "pyxrt": _pyxrt,
         "aiecc": _aiecc,
         "Peano": _peano,
         "xclbinutil": _xclbinutil,
     }
-    findings = {name: _attempt(name, check) for name, check in checks.items()}
+    findings: dict[str, Finding] = {}
+    for name, check in checks.items():
+        if name == "self-test" and findings["launch"].state == "unfit":
+            findings[name] = Finding("untried", "it needs launches to work")
+        else:
+            findings[name] = _attempt(name, check)
     uses = {
         "iron build, check and run": ("package",),
-        "iron run --backend npu": ("NPU", "launch"),
-        "iron run --backend xrt": ("pyxrt",),
+        "iron run --backend npu": ("NPU", "launch", "self-test"),
+        "iron run --backend xrt": ("pyxrt", "self-test"),
         "C++ kernels": ("Peano",),
         "--kernels peano": ("aiecc", "Peano"),
         "an xclbin of that": ("aiecc", "Peano", "xclbinutil"),
     }
     lacking = {use: [n for n in needs if findings[n].state in ("missing", "unfit")] for use, needs in uses.items()}
-    print(render("doctor.txt.j2", findings=findings, lacking=lacking, cache=cache_directory()), end="")
+    summary = render("doctor.txt.j2", findings=findings, lacking=lacking, cache=cache_directory())
+    print(summary, end="")
+    system = f"iron {_version()}, Python {platform.python_version()}, {platform.platform()}"
+    report = render("doctor_report.txt.j2", system=system, summary=summary, verdict=findings["self-test"].verdict)
+    path = arguments.output or cache_directory() / "doctor.txt"
+    write_all(path.parent, {path.name: report.encode()})
+    print(f"report: {path}")
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    return next((each.version for each in metadata.distributions(name=_DISTRIBUTION)), "not installed")
 
 
 def _attempt(name: str, check: Callable[[], Finding]) -> Finding:
@@ -88,27 +117,52 @@ def _npu() -> Finding:
     return Finding("ok", f"{npu.name}: {device}, {npu.metadata.cols} columns, firmware {npu.firmware}")
 
 
-def _launch() -> Finding:
-    """A copy through a memory tile, which tries the driver, the firmware and the DMAs, and no core."""
-    from iron.runtime.hardware.driver import open_npu
+def _reachable_npu() -> tuple[str, Generation] | None:
+    """The first back end that finds an NPU of a known generation."""
+    from iron.runtime.hardware import HARDWARE_BACKENDS, open_npu
     from iron.runtime.hardware.interface import generation_of
 
-    try:
-        with closing(open_npu()) as npu:
-            generation = generation_of(npu.name)
-    except IronError:
-        generation = None
-    if not generation:
-        return Finding("untried", "there is no NPU of a known generation")
+    for backend in HARDWARE_BACKENDS:
+        with suppress(IronError), closing(open_npu(backend)) as npu:
+            if generation := generation_of(npu.name):
+                return backend, generation
+    return None
+
+
+def _launch() -> Finding:
+    """A copy through a memory tile, which tries the driver, the firmware and the DMAs, and no core."""
+    if not (reachable := _reachable_npu()):
+        return _NO_NPU
+    backend, generation = reachable
     values = np.arange(64, dtype=np.int32)
     try:
-        with _probe(generation.name).load("npu") as session:
+        with _probe(generation.name).load(backend) as session:
             copy = session.run(a=values)["b"]
     except IronError as error:
         return Finding("unfit", error.message, error.hint)
     if not np.array_equal(copy, values):
         return Finding("unfit", "a copy through the array came back changed", "report this, with these lines")
     return Finding("ok", "a copy through the array came back unchanged")
+
+
+def _self_test() -> Finding:
+    """It is run afresh, and its verdict replaces the one that launches go by."""
+    from iron.runtime.hardware.self_test.guard import verdict_of
+
+    if not (reachable := _reachable_npu()):
+        return _NO_NPU
+    try:
+        verdict = verdict_of(*reachable, again=True)
+    except IronError as error:
+        return Finding("unfit", error.message, error.hint)
+    assert verdict
+    if verdict.fatal_faults:
+        advice = "only designs compiled with --kernels peano are launched; please attach the report to a bug"
+        return Finding("unfit", verdict.summary(), advice, verdict)
+    if verdict.faults:
+        advice = "designs run without hardware loops, which is slower; please attach the report to a bug"
+        return Finding("ok", verdict.summary(), advice, verdict)
+    return Finding("ok", f"all {verdict.probes} probes of our machine code agree with the simulator", None, verdict)
 
 
 def _probe(device: str = "npu2") -> "iron.Program":

@@ -1,8 +1,10 @@
 """`iron.compile`: its options, and whether a design runs at once or in steps."""
 
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import get_args
+
+from msgspec.structs import replace
 
 from iron.codegen.cores import Kernels
 from iron.codegen.machine.core import Style
@@ -53,6 +55,9 @@ def compile(
         style = Style(interleave=interleave, hardware_loops=hardware_loops)
         options = Options(loop_cores, flow, optimize, repeat_chains, kernels, style, _trace_bytes(trace))
         program = _compiled(design, options)
+        if hardware_loops:
+            branching = replace(options, style=style._replace(hardware_loops=False))
+            program.without_hardware_loops = cache(partial(_compiled, design, branching))
         warn_unchecked(f"design {program.name!r}", program.unchecked)
         return program
 

@@ -78,6 +78,9 @@ class ModelProgram(Program):
     def _codes(self, sequence: str) -> Codes:
         return ModelCodes(self.model, self._writer, sequence)
 
+    def _has_cores(self) -> bool:
+        return any(part.lowered.design.cores for part in self.model.setups)
+
     @cached_property
     def configuration(self) -> bytes:
         """The TXN stream that sets the array up once, with the programs that stay on the cores."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,8 @@ class Program:
         names = (sequence.name for sequence in self.design.graph.sequences)
         self.sequences: Mapping[str, Entry] = {name: Entry(lowered, self._codes(name), self._launch) for name in names}
         self._sessions: dict[str, Session] = {}
+        self.without_hardware_loops: Callable[[], Program] | None = None
+        """Compiles the design again, for an NPU whose hardware loops fail the self-test."""
 
     def _codes(self, sequence: str) -> Codes:
         return DesignCodes(self.lowered, self.lowered.launches[sequence])
@@ -224,10 +227,11 @@ class Program:
         if backend not in HARDWARE_BACKENDS:
             hint = f"choose from {listed(HARDWARE_BACKENDS)}, or take the estimate of profile()"
             raise LaunchError(f"only an NPU can measure a launch, and back end {backend!r} is none", here(), hint=hint)
-        entry = self.sequence(sequence)
+        program = self._runnable_on(backend)
+        entry = program.sequence(sequence)
         parameters = {name: value for name, value in arguments.items() if name in self.design.graph.parameters}
         estimated = entry.profile(machine, **parameters)
-        with self.load(str(backend)) as session:
+        with program.load(str(backend)) as session:
             data = session.trace_of(entry.name, entry.sample_arguments(0, {**estimated.parameters, **arguments}))
         return with_trace(estimated, data, "the NPU's trace of a first launch")
 
@@ -244,9 +248,26 @@ class Program:
 
     def load(self, backend: str = "sim", *, seed: int | None = None) -> Session:
         """Configure a fresh array. With a seed, the simulator runs its parts in a random order."""
+        program = self._runnable_on(backend)
         start = time.perf_counter()
-        loaded = self._backend(backend, seed)
-        return Session(self.lowered, self.sequences, loaded, backend, time.perf_counter() - start)
+        loaded = program._backend(backend, seed)
+        return Session(program.lowered, program.sequences, loaded, backend, time.perf_counter() - start)
+
+    def _runnable_on(self, backend: object) -> Program:
+        """This program, unless the self-test refuses our machine code on an NPU, or only its hardware loops."""
+        if backend not in HARDWARE_BACKENDS or self.kernels == "peano" or not self._has_cores():
+            return self
+        from iron.runtime.hardware.self_test.guard import hardware_loop_faults
+
+        faults = hardware_loop_faults(str(backend), self.design.graph.device.generation)
+        if not (faults and self.without_hardware_loops):
+            return self
+        message = f"in this NPU's self-test, {faults}; so design {self.name!r} runs with hardware_loops=False"
+        warnings.warn_explicit(message, RuntimeWarning, *self.design.graph.loc)
+        return self.without_hardware_loops()
+
+    def _has_cores(self) -> bool:
+        return bool(self.design.cores)
 
     def _backend(self, name: str, seed: int | None) -> Backend:
         if name not in BACKENDS:

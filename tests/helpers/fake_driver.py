@@ -66,7 +66,11 @@ class Buffer:
 
 
 class Driver:
-    """`outcome` is a state that launches end in, or "never"; `stuck` gives tiles' status words while one hangs."""
+    """`outcome` is a state that launches end in, or "never"; `stuck` gives tiles' status words while one hangs.
+
+    `defect` makes the cores misread their programs, as `loaded_images` describes. The self-test is off unless a test
+    turns it on, since it takes hundreds of launches.
+    """
 
     def __init__(self, root, monkeypatch, name="NPU Strix"):
         self.path, self.sysfs = root / "dev/accel1", root / "sys"
@@ -81,6 +85,8 @@ class Driver:
         self.buffers, self.heaps, self.contexts = {}, {}, {}
         self.made, self.launches, self.chained, self.flushes = 0, 0, 0, 0
         self.end, self.handles, self._ioctl = 0, 0, fcntl.ioctl
+        self.firmware, self.defect = (1, 1, 2, 64), None
+        monkeypatch.setenv("IRON_SELF_TEST", "0")
         monkeypatch.setattr(node, "SYSFS", self.sysfs)
         monkeypatch.setattr(node, "DEVICE_NODES", self.path.parent)
         monkeypatch.setattr(fcntl, "ioctl", self.ioctl)
@@ -180,14 +186,17 @@ class Driver:
         count, *pads, image, function = peek("<4H2I", pointer)
         assert (kind, size, pad, count, pads, function) == (0, 16, 0, 1, [0, 0, 0], 0)
         assert self.buffers[image].kind == DEV and self.contexts[handle].image is None
-        context, name = self.contexts[handle], self.name_file.read_text().strip()
-        context.image, context.machine = image, array_with(self.buffers[image].device.tobytes(), name, context.columns)
+        self.contexts[handle].image = image
+        self.configure(self.contexts[handle])
+
+    def configure(self, context):
+        pdi, name = self.buffers[context.image].device.tobytes(), self.name_file.read_text().strip()
+        context.machine = array_with(pdi, name, context.columns, self.defect)
 
     def suspend(self):
         """What aie2_hwctx_suspend and aie2_hwctx_resume do: each context is made anew from its image, unannounced."""
-        name = self.name_file.read_text().strip()
         for context in self.contexts.values():
-            context.machine = array_with(self.buffers[context.image].device.tobytes(), name, context.columns)
+            self.configure(context)
 
     def destroy_hwctx(self, client, handle, pad):
         del self.contexts[handle]
@@ -280,7 +289,7 @@ class Driver:
                     answer += struct.pack("<4Iq2Q24x", handle, first, context.columns, 0, pid, context.points, done)
         else:
             assert query == 8
-            answer = struct.pack("<4I", 1, 1, 2, 64)
+            answer = struct.pack("<4I", *self.firmware)
         assert len(answer) <= size
         poke(pointer, answer)
 

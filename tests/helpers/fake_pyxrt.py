@@ -27,8 +27,9 @@ world = SimpleNamespace()
 
 
 def install(monkeypatch, name="NPU Strix"):
-    """Returns what the stand-in records, and the `outcome` and `spoil` that a test may set."""
-    vars(world).update(name=name, contexts=0, buffers=0, runs=0, waits=[], outcome=None, spoil=False)
+    """Returns what the stand-in records, and the `outcome`, `spoil` and `defect` that a test may set."""
+    vars(world).update(name=name, contexts=0, buffers=0, runs=0, waits=[], outcome=None, spoil=False, defect=None)
+    monkeypatch.setenv("IRON_SELF_TEST", "0")
     monkeypatch.setitem(sys.modules, "pyxrt", sys.modules[__name__])
     return world
 
@@ -105,7 +106,7 @@ class hw_context:
         self.codes |= source.codes
 
     def reset(self):
-        self.machine = array_with(self.pdi, world.name, self.columns)
+        self.machine = array_with(self.pdi, world.name, self.columns, world.defect)
 
 
 class kernel:

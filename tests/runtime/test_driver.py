@@ -227,13 +227,20 @@ def test_iron_compare_needs_no_checkout(driver, tmp_path, monkeypatch, capsys):
     assert "no script or example named scael" in capsys.readouterr().err
 
 
-def test_doctor_names_the_npu_and_tries_a_launch(driver, capsys):
+def test_doctor_names_the_npu_and_tries_a_launch(driver, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("iron.runtime.hardware.self_test.guard.cache_directory", lambda: tmp_path)
+
     def doctor():
-        assert main(["doctor"]) == 0
+        assert main(["doctor", "-o", str(tmp_path / "report.txt")]) == 0
         return " ".join(capsys.readouterr().out.split())
 
     output = doctor()
     assert "NPU ok NPU Strix: device='npu2', 8 columns, firmware 1.1.2.64" in output
     assert "launch ok" in output and "--backend npu: ready" in output and not driver.contexts
+    assert "self-test ok all" in output and "probes passed" in (tmp_path / "report.txt").read_text()
     driver.spoil = True
-    assert "launch unfit" in (output := doctor()) and "--backend npu: needs launch" in output
+    assert (
+        "launch unfit" in (output := doctor())
+        and "self-test untried" in output
+        and "--backend npu: needs launch" in output
+    )

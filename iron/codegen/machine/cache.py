@@ -32,7 +32,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 @lru_cache(maxsize=1024)
 def routine_of(function: Function, architecture: Architecture, style: Style, is_main: bool) -> Routine:
     inputs = msgspec.json.encode((function, architecture, style, is_main), enc_hook=_plain)
-    digest = hashlib.sha256(_compiler_digest() + inputs).hexdigest()
+    digest = hashlib.sha256(compiler_digest() + inputs).hexdigest()
     entry = cache_directory() / "routines" / digest[:2] / digest
     if routine := _read(entry):
         return routine
@@ -51,7 +51,7 @@ def _plain(value: DType | np.integer) -> str | int:
 
 
 @cache
-def _compiler_digest() -> bytes:
+def compiler_digest() -> bytes:
     """Of every file whose text can change the bytes of a routine."""
     machine, ir = Path(__file__).parent, Path(iron.ir.program.__file__).parent
     files = [*machine.rglob("*.py"), *Path(iron.device.isa.__file__).parent.rglob("*.py")]

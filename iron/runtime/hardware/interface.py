@@ -103,6 +103,8 @@ class Npu(Protocol):
 
     @property
     def name(self) -> str: ...
+    @property
+    def firmware(self) -> str: ...
 
     def require_flow(self, program: Loadable) -> None:
         """Refuse a program whose flow cannot be launched this way."""

@@ -21,6 +21,12 @@ KERNEL_LOG = "`sudo dmesg | grep amdxdna` has the driver's reason"
 Argument = TypeVar("Argument", bound=Structure)
 
 
+def firmware_version() -> str:
+    """For a host that does not open the node. Only Linux's driver publishes it."""
+    files = sorted(SYSFS.glob("class/accel/accel*/device/fw_version"))
+    return files[0].read_text().strip() if files else "unknown"
+
+
 class Node:
     """The open device. Everything made through it is released once it is closed and its memory is unmapped."""
 

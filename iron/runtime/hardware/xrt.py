@@ -19,6 +19,7 @@ from iron.ir.diagnostics import LaunchError
 from iron.ir.dtypes import UINT32, Array
 from iron.lowering.control.flows import state_at_risk
 from iron.runtime.backend import Job, Loadable
+from iron.runtime.hardware import node
 from iron.runtime.hardware.interface import RUN_TRANSACTION, Buffer, CodeBuffers, Context, DeviceError, Outcome, State
 from iron.toolchain import tools
 
@@ -82,6 +83,7 @@ class XrtNpu:
         with _reporting("open an NPU"):
             self.device = self.xrt.device(0)
             self.name: str = self.device.get_info(self.xrt.xrt_info_device.name)
+        self.firmware = node.firmware_version()
 
     def require_flow(self, program: Loadable) -> None:
         if not program.lowered.plan.scratchpad:
