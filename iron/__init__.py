@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 else:
     from iron.dsl.spellings import no_export
     from iron.dsl.traced import NUMPY_FUNCTIONS
+    from iron.ir.collector import collecting_rarely
     from iron.ir.diagnostics import ends_at_users_line
 
     # The compiler and the simulator load on first use, which keeps `import iron` quick.
@@ -59,13 +60,15 @@ else:
         "tune": "iron.runtime.tuning",
     }
 
+    _load = collecting_rarely()(import_module)
+
     def __getattr__(name: str) -> object:
         if name in ("library", "sim"):
-            return import_module(f"iron.{name}")
+            return _load(f"iron.{name}")
         if name not in _LAZY:
             with ends_at_users_line():
                 raise no_export(name, NUMPY_FUNCTIONS)
-        return getattr(import_module(_LAZY[name]), name)
+        return getattr(_load(_LAZY[name]), name)
 
 
 # `range` and `compile` are left out, so that `from iron import *` hides no built-in.

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from iron.cli import build, check, compare, disasm, doctor, profile, replay, run, tune
 from iron.formats.txn import FormatError
+from iron.ir.collector import RARE_COLLECTIONS
 from iron.ir.diagnostics import IronError, Loc, UncheckedWarning, is_users
 
 COMMANDS = (build, run, replay, check, profile, tune, disasm, doctor, compare)
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status. A failure is printed as one error, with no traceback."""
     arguments = _parser().parse_args(argv)
     # Compiling makes many small objects and few cycles, and none is worth collecting on the way out.
-    gc.set_threshold(100_000)
+    gc.set_threshold(RARE_COLLECTIONS)
     atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():

@@ -14,7 +14,6 @@ import numpy as np
 import iron
 from iron import Design, DesignError
 from iron.library.sizes import WORD, DType, itemsize, refusal
-from iron.sim.timing import Costs
 
 Plan = TypeVar("Plan")
 MEMORY_TILE = 512 * 1024
@@ -49,6 +48,8 @@ class Hardware:
     """The size of a device, and its rates in the timing model."""
 
     def __init__(self, device: str) -> None:
+        from iron.sim.timing import Costs
+
         design = Design("sizes", device)
         self.columns, self.rows, self.core_memory = design.columns, design.rows, design.core_memory
         self.costs = Costs.of(design.target.generation)

@@ -1,6 +1,7 @@
 """A design together with the arguments and the NumPy answer that check it."""
 
-import argparse
+from __future__ import annotations
+
 import inspect
 import runpy
 from collections.abc import Callable, Mapping
@@ -70,6 +71,8 @@ class Example(Struct, frozen=True):
 
     def main(self) -> None:
         """The command line of a script."""
+        import argparse
+
         parser = argparse.ArgumentParser(description="Run this example, and compare it with NumPy.")
         parser.add_argument("devices", nargs="*", default=["npu1", "npu2"], metavar="DEVICE")
         parser.add_argument("--backend", default="sim")
@@ -83,7 +86,7 @@ class Example(Struct, frozen=True):
             print(f"{device}: {agreement} NumPy on back end {options.backend!r}, with {size} bytes of control code")
 
     @staticmethod
-    def load(script: str | Path) -> "Example":
+    def load(script: str | Path) -> Example:
         """The `example` that a script defines."""
         example: Example = runpy.run_path(str(script))["example"]
         return example

@@ -1,13 +1,17 @@
 """What a session asks of whatever runs its launches: the simulator, or an NPU."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from iron.emit.control_code import ControlCode
 from iron.ir.dtypes import Array
 from iron.ir.physical import PhysicalDesign
 from iron.lowering.pipeline import Lowered
-from iron.sim.machine import Progress
+
+if TYPE_CHECKING:
+    from iron.sim.machine import Progress
 
 
 class Job(NamedTuple):

@@ -1,5 +1,7 @@
 """A back end seen in terms of the design, with its tensors by name."""
 
+from typing import TYPE_CHECKING
+
 from iron.ir.arguments import RECEIPTS
 from iron.ir.dtypes import UINT32
 from iron.ir.trace import TRACE
@@ -7,7 +9,9 @@ from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
 from iron.runtime.entry import Call
-from iron.sim.machine import Progress
+
+if TYPE_CHECKING:
+    from iron.sim.machine import Progress
 
 
 class LoadedArray:

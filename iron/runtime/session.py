@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -16,7 +16,9 @@ from iron.runtime.backend import Backend
 from iron.runtime.entry import Entry, choose_entry
 from iron.runtime.loaded import LoadedArray
 from iron.runtime.state import StateKeeper
-from iron.sim.machine import Progress
+
+if TYPE_CHECKING:
+    from iron.sim.machine import Progress
 
 
 class Timings(Struct, frozen=True):
