@@ -19,7 +19,9 @@ _RUNS = 3
 def designs() -> dict[str, str]:
     """The expression that makes each."""
     # C++ is compiled by AMD's tools, whose time is not ours.
-    scripts = [path for path in sorted(ROOT.glob("programming_examples/*.py")) if "ExternalKernel" not in path.read_text()]
+    scripts = [
+        path for path in sorted(ROOT.glob("programming_examples/*.py")) if "ExternalKernel" not in path.read_text()
+    ]
     products = {f"matmul_{size}": _MATMUL.format(size) for size in (1024, 4096)}
     return products | {script.stem: _EXAMPLE.format(str(script)) for script in scripts}
 

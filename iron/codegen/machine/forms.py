@@ -27,7 +27,7 @@ GROUPS = {
 _FOR_BFLOAT16_PRODUCTS: dict[str, tuple[str, ...]] = {
     "aie2": (),
     "aie2p": (
-        *(f"vextbcst.{bits} {{d:x}}, {{a:x}}, {{i:#unsigned}}" for bits in (16, 64, 128)),
+        *(f"vextbcst.{bits} {{d:x}}, {{a:x}}, {{i:#unsigned}}" for bits in (16, 32, 64, 128)),
         "vmul.f {d:dm}, {a:y}, {b:y}, {k:r}",
         "vmac.f {d:dm}, {c:dm}, {a:y}, {b:y}, {k:r}",
         "vmac.f {d:dm}, {c:dm}, {a:ex}, {b:ex}, {k:r}",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from iron.codegen.terms import UINT16
+from iron.codegen.terms import UINT16, Term
 from iron.codegen.vector.axes import Axis, pattern
 from iron.codegen.vector.controls import TRANSPOSES
 from iron.codegen.vector.frame import Frame, Place
@@ -33,7 +33,7 @@ class Method(NamedTuple):
     def tiles(self) -> tuple[tuple[int, int], tuple[int, int], tuple[int, int]]:
         """The blocks in which the left factor, the right factor and the result are best stored."""
         m, k, n = self.shape
-        return (m, k), (2 if self.multiplier is RowMultiplier else k, n), (m, n)
+        return (m, k), (2 if self.multiplier is PairMultiplier else k, n), (m, n)
 
 
 def method_for(target: Target, matmul: MatMul) -> Method | None:
@@ -47,7 +47,11 @@ def method_for(target: Target, matmul: MatMul) -> Method | None:
     elif a.dtype == BF16:
         if matmul.precision == "block":
             methods.append(Method(BlockFloatMultiplier, (BLOCK, BLOCK, BLOCK)))
-        methods += [Method(RowMultiplier, (2, 8, _LANES)), Method(OuterMultiplier, (8, 4, 8))]
+        if b.ref.strides[0] == 1:
+            methods.append(Method(PairMultiplier, (2, 8, _LANES // 2)))
+        else:
+            methods.append(Method(RowMultiplier, (2, 8, _LANES)))
+        methods.append(Method(OuterMultiplier, (8, 4, 8)))
     rows, columns = a.ref.shape[0], b.ref.shape[1]
     return next((each for each in methods if rows % each.shape[0] == columns % each.shape[2] == 0), None)
 
@@ -61,7 +65,8 @@ class Multiplier(ABC):
 
     def __init__(self, frame: Frame, axes: Sequence[Axis], matmul: MatMul, shape: Shape) -> None:
         self.frame, self.builder, self.axes, self.shape = frame, frame.builder, axes, shape
-        self.sums = matmul.wide, shape[0] * shape[2]
+        self.matmul, self.results = matmul, shape[0] * shape[2]
+        self.sums = matmul.wide, self.results
         """The type and the lanes of an accumulator."""
         self.dtypes = {A: matmul.a.dtype, B: matmul.b.dtype}
         self.sizes = dict(zip("mkn", shape, strict=True))
@@ -71,6 +76,18 @@ class Multiplier(ABC):
         self, rows: Sequence[Place], columns: Sequence[Place], totals: Sequence[Value], kept: range
     ) -> list[Value]:
         """Add the products of each row's tile of A with each column's tile of B. Only the depths in `kept` count."""
+
+    def addend(self, place: Place) -> Term:
+        return self.frame.load(ACC, place, self.within("mn"), self.results).astype(self.matmul.wide)
+
+    def first(self, place: Place) -> Value:
+        """An accumulator before the first step."""
+        total: Value = self.addend(place).value if self.matmul.acc else self.builder.splat(0, *self.sums)
+        return total
+
+    def last(self, place: Place, total: Value) -> Term:
+        """The sums, from an accumulator after the last step."""
+        return self.frame.term(total, self.matmul.wide)
 
     def within(self, roles: str) -> list[Axis]:
         return [axis for role in roles for axis in self.axes if axis.role == role]
@@ -161,18 +178,42 @@ class RowMultiplier(Multiplier):
             lanes = [2 * k + m if order == "km" else m * self.sizes["k"] + k for m in (0, 1)]
             for number, (tile, place) in enumerate(product(tiles, columns)):
                 left = builder.join(*(builder.op("repeat", BF16, _LANES, tile, lane, 1) for lane in lanes))
-                row = self._row(place, k)
+                row = self.gather(B, place, self.offsets(B, "kn")[k * _LANES :][:_LANES])
                 totals[number] = builder.multiply(self.sums, left, builder.twice(row), totals[number])
         return totals
 
-    def _row(self, place: Place, k: int) -> Value:
-        """A transposed B is stored in pairs along K, since a DMA moves nothing smaller."""
-        offsets = self.offsets(B, "kn")
-        even, odd = (offsets[n * _LANES :][:_LANES] for n in (k & ~1, k | 1))
-        woven = [offset for pair in zip(even, odd, strict=True) for offset in pair]
-        if is_contiguous(woven):
-            return self.builder.unzip(self.gather(B, place, woven), k % 2)
-        return self.gather(B, place, odd if k % 2 else even)
+
+class PairMultiplier(Multiplier):
+    """The same for a B that is stored along K, where a DMA can move nothing smaller than a pair of elements.
+
+    A register has 16 such pairs, and a pair of A is broadcast. The two sums of each result are added at the end.
+    """
+
+    def __init__(self, frame: Frame, axes: Sequence[Axis], matmul: MatMul, shape: Shape) -> None:
+        super().__init__(frame, axes, matmul, shape)
+        self.sums = F32, 2 * self.results
+
+    def first(self, place: Place) -> Value:
+        return self.builder.splat(0, *self.sums)
+
+    def last(self, place: Place, total: Value) -> Term:
+        even, odd = (self.frame.term(self.builder.unzip(total, n), F32) for n in (0, 1))
+        return even + odd + self.addend(place) if self.matmul.acc else even + odd
+
+    def step(
+        self, rows: Sequence[Place], columns: Sequence[Place], totals: Sequence[Value], kept: range
+    ) -> list[Value]:
+        builder, totals, depth = self.builder, list(totals), self.sizes["k"]
+        tiles = [self.gather(A, place, self.offsets(A, "mk")) for place in rows]
+        for k in kept[::2]:
+            pairs = [offset for lane, offset in enumerate(self.offsets(B, "nk")) if k <= lane % depth < k + 2]
+            for number, (tile, place) in enumerate(product(tiles, columns)):
+                left = builder.join(
+                    *(builder.op("repeat", BF16, _LANES, tile, (m * depth + k) // 2, 2) for m in (0, 1))
+                )
+                right = builder.twice(self.gather(B, place, pairs))
+                totals[number] = builder.multiply(self.sums, left, right, totals[number])
+        return totals
 
 
 class OuterMultiplier(Multiplier):

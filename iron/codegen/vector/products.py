@@ -17,6 +17,7 @@ from iron.codegen.vector.multipliers import (
     MatrixMultiplier,
     Method,
     Multiplier,
+    PairMultiplier,
     is_contiguous,
     method_for,
 )
@@ -49,7 +50,8 @@ def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -
     if len(starts) > 1 or (before := starts.pop()) is None:
         return None if depth % step else Blocking(method, 0, 0)
     after = -(before + depth) % step
-    if a.dtype.itemsize == 1 and (before | after) % 2:  # Masks have a bit for each 16 bits.
+    goes_in_pairs = a.dtype.itemsize == 1 or method.multiplier is PairMultiplier  # A mask has a bit for two bytes.
+    if goes_in_pairs and (before | after) % 2:
         return None
     if before and method.multiplier is BlockFloatMultiplier:  # Blocks are counted from the start of the sum.
         return None
@@ -90,7 +92,7 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
     """The axes of one step have the roles m, k and n, and those that go from step to step M, K and N."""
     method, before, after = blocking
     shape, multiplier = method.shape, method.multiplier(frame, axes, matmul, method.shape)
-    builder, wide, lanes, tile = frame.builder, matmul.wide, shape[0] * shape[2], multiplier.within("mn")
+    builder, tile = frame.builder, multiplier.within("mn")
 
     def outer(role: str) -> Axis:
         if len(found := multiplier.within(role)) > 1:
@@ -129,19 +131,13 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
             totals = multiply(moved(place, depth.strides, step), totals, range(shape[1]))
         return totals
 
-    def first(place: Place) -> Value:
-        if not matmul.acc:
-            return builder.splat(0, wide, lanes)
-        value: Value = frame.load(ACC, place, tile, lanes).astype(wide).value
-        return value
-
     def block(place: Place, _: Sequence[Value]) -> Sequence[Value]:
         places = [cell(place, *position) for position in cells]
         start = moved(place, depth.strides, int(before > 0))
-        totals = frame.loops([inside.split(steps)[0]], start, accumulate, [first(at) for at in places])
+        totals = frame.loops([inside.split(steps)[0]], start, accumulate, [multiplier.first(at) for at in places])
         for n, kept in ends.items():
             totals = multiply(moved(place, depth.strides, n), totals, kept)
-        results = [frame.term(total, wide).astype(matmul.dtype) for total in totals]
+        results = [multiplier.last(*each).astype(matmul.dtype) for each in zip(places, totals, strict=True)]
         for n in range(0, len(cells), together):
             row = frame.term(builder.join(*(result.value for result in results[n : n + together])), matmul.dtype)
             frame.store(row, places[n], [across._replace(size=together), *tile])
