@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from iron.codegen.dead_code import without_dead_code
 from iron.codegen.vector.evaluate import SCALAR
 from iron.ir.affine import Affine
+from iron.ir.block_floats import BLOCK_FLOAT
 from iron.ir.dtypes import INT32, DType, as_int32
 from iron.ir.program import (
     REGISTER,
@@ -231,6 +232,12 @@ class Builder:
         registers = self.registers(x)
         pairs = zip(registers[::2], registers[1::2] or registers, strict=True)
         return self.assemble([self.op("unzip", a.dtype, a.lanes, a, b, odd) for a, b in pairs], x.lanes // 2)
+
+    def to_blocks(self, x: Value) -> Value:
+        """Block floats cannot be spilled, so they are made where they are used and never before a loop."""
+        result = self.fresh(BLOCK_FLOAT, x.lanes, len(self._blocks) - 1)
+        self._blocks[-1].append(Op(result, "to_blocks", (x,)))
+        return result
 
     def transpose(self, x: Value, rows: int, columns: int) -> Value:
         """Of a matrix in one register or two."""

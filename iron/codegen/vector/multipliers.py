@@ -12,7 +12,7 @@ from iron.codegen.terms import UINT16, Term
 from iron.codegen.vector.axes import Axis, pattern
 from iron.codegen.vector.controls import TRANSPOSES
 from iron.codegen.vector.frame import Frame, Place
-from iron.ir.block_floats import BLOCK, BLOCK_FLOAT
+from iron.ir.block_floats import BLOCK
 from iron.ir.dtypes import BF16, F32, INT64, as_int32, bits_of
 from iron.ir.kernel import MatMul
 from iron.ir.program import REGISTER, Target, Value
@@ -159,7 +159,7 @@ class BlockFloatMultiplier(Multiplier):
             wide = self.frame.term(tile, BF16).astype(F32).value
         else:
             wide = builder.multiply(self.sums, tile, builder.splat(bits_of(1, BF16), BF16, tile.lanes))
-        return builder.op("to_blocks", BLOCK_FLOAT, tile.lanes, wide)
+        return builder.to_blocks(wide)
 
 
 class RowMultiplier(Multiplier):

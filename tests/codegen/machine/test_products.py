@@ -15,7 +15,7 @@ from iron.ir.block_floats import to_block_floats
 SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "12"))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [*range(SEEDS), 236])
 def test_random_products(seed, generation):
     design, inputs, expected = random_product(seed, generation.name)
     np.testing.assert_array_equal(iron.compile(design).run(backend="vliw", **inputs)["y"], expected)
