@@ -128,6 +128,8 @@ class Reduce(Struct, frozen=True):
 
 
 Precision = Literal["exact", "block"]
+SUMS = Ref(-1, Affine(), (), ())
+"""Stands for the sums of a product, which are in no buffer."""
 
 
 class MatMul(Struct, frozen=True):
@@ -139,6 +141,18 @@ class MatMul(Struct, frozen=True):
     dtype: DType
     precision: Precision = "exact"
     """With "block", the factors may be rounded to block floats. Once layouts are chosen, it says that they are."""
+    epilogue: Expr | None = None
+    """Takes the place of the cast. It is made of constants and of a load of `SUMS`, and `nodes` leaves it out."""
+
+    @property
+    def gives_its_sums(self) -> bool:
+        return self.dtype == self.wide and self.epilogue is None
+
+    @property
+    def result(self) -> Expr:
+        """As a function of a load of `SUMS`."""
+        sums = Load(SUMS, self.wide)
+        return self.epilogue or (sums if self.gives_its_sums else Apply("cast", (sums,), self.dtype))
 
     @property
     def wide(self) -> DType:

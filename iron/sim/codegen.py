@@ -188,7 +188,7 @@ class _SourceWriter:
         if (
             isinstance(value, MatMul)
             and value.acc == Load(stmt.dest, value.wide)
-            and value.dtype == value.wide
+            and value.gives_its_sums
             and key == "..."
         ):
             return f"{view} += {self._product(value)}"
@@ -244,8 +244,8 @@ class _SourceWriter:
                 return f"{self._constant(arithmetic.function_of(op, dtype))}({', '.join(values)})"
             case Reduce(_, arg):
                 return f"{self._constant(tile_views.reducer(expr))}({self._value(arg)})"
-            case MatMul(acc=acc, dtype=dtype):
+            case MatMul(acc=acc):
                 addend = f" + {self._value(acc)}.astype({self._constant(expr.wide)})" if acc else ""
-                return f"({self._product(expr)}{addend}).astype({self._constant(dtype)}, copy=False)"
+                return f"{self._constant(tile_views.finisher(expr))}({self._product(expr)}{addend})"
             case _:
                 assert_never(expr)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from iron.ir import pattern
+from iron.ir.arithmetic import evaluate
 from iron.ir.block_floats import to_block_floats
 from iron.ir.dtypes import F32, INT64, Array, DType, is_float
-from iron.ir.kernel import MatMul, Reduce
+from iron.ir.kernel import MatMul, Reduce, Scalar, map_loads
 from iron.ir.layout import Tiled
 from iron.sim.copies import strided
 
@@ -93,6 +94,12 @@ def multiplier(product: MatMul) -> Callable[[Any, Any], Array]:
 def _multiply_block_floats(a: Any, b: Any) -> Array:
     result: Array = to_block_floats(a[...]) @ to_block_floats(b[...].T).T
     return result
+
+
+def finisher(product: MatMul) -> Callable[[Array], Array]:
+    """From a product's sums to its result."""
+    result = map_loads(product.result, lambda load: Scalar("sums", load.dtype))
+    return lambda sums: sums if product.gives_its_sums else evaluate(result, {"sums": sums})
 
 
 def reducer(reduce: Reduce) -> Callable[[Array], Array]:

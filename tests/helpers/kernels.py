@@ -9,7 +9,7 @@ import iron
 from iron import Design, ObjectFifo, bfloat16, core, runtime_sequence
 from iron.ir import arithmetic, pattern
 from iron.ir.dtypes import is_float
-from iron.ir.kernel import Apply, Load, MatMul, Reduce
+from iron.ir.kernel import Apply, Load, MatMul, Reduce, Scalar, map_loads
 
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32)
 FLOATS = (bfloat16, np.float32)
@@ -229,9 +229,10 @@ def value_of(expr, buffers, memory, scalars):
             return arithmetic.function_of(op, dtype)(*map(value, args))
         case Reduce(op, arg, shape, axes, dtype):
             return getattr(np, op).reduce(np.broadcast_to(value(arg), shape), axes, dtype)
-        case MatMul(a, b, acc, dtype):
+        case MatMul(a, b, acc):
             total = value(a).astype(expr.wide) @ value(b).astype(expr.wide)
-            return (total + value(acc).astype(expr.wide) if acc else total).astype(dtype)
+            total = total + value(acc).astype(expr.wide) if acc else total
+            return arithmetic.evaluate(map_loads(expr.result, lambda load: Scalar("sums", load.dtype)), {"sums": total})
     return arithmetic.evaluate(expr, scalars)
 
 

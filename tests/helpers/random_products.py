@@ -32,9 +32,10 @@ def random_product(seed, device):
     m, n = (rng.choice([4, 8, 8, 16, 16, 24, 32, 32, 40, 64]) for _ in "mn")
     k = rng.choice([8, 8, 16, 24, 32, 64, 72, 104])
     top, start, side = (rng.choice([0, 0, 0, 0, 0, 4, 8, 8]) for _ in "mkn")
-    turns_a, turns_b, accumulates, rescales = (rng.random() < chance for chance in (0.15, 0.25, 0.5, 0.25))
+    turns_a, turns_b, accumulates, rescales = (rng.random() < chance for chance in (0.15, 0.3, 0.4, 0.4))
     accumulates &= np.dtype(result).itemsize == 4
     rescales &= result is np.int32 and not accumulates
+    least = rng.choice([-128, -128, 0])
     precision = rng.choice(["exact", "block"])
     depth = start + k + rng.choice([0, 0, 0, 4])
     k -= rng.choice([0, 0, 0, 0, 2])
@@ -50,7 +51,8 @@ def random_product(seed, device):
             z[:] = 3
             z[:] = iron.matmul(a, b, acc=z, precision=precision)
         elif rescales:
-            z[:] = iron.saturate(iron.round_shift(iron.matmul(a, b), 7), np.int8)
+            scaled = iron.round_shift(iron.matmul(a, b), 7)
+            z[:] = iron.saturate(scaled if least else iron.maximum(scaled, 0), np.int8)
         else:
             z[:] = iron.matmul(a, b, dtype=result, precision=precision)
 
@@ -59,6 +61,6 @@ def random_product(seed, device):
     a, b = (each.astype(np.float32 if left is bfloat16 else np.int32) for each in factors(x, y))
     expected = a @ b + 3 if accumulates else a @ b
     if rescales:
-        expected, result = ((expected.astype(np.int64) + 64) >> 7).clip(-128, 127), np.int8
+        expected, result = ((expected.astype(np.int64) + 64) >> 7).clip(least, 127), np.int8
     design = design_of(body, ((m, n), result), *specs, device=device)
     return design, {"x0": x[None], "x1": y[None]}, expected.astype(result)[None]

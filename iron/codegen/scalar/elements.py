@@ -14,7 +14,7 @@ from iron.ir.affine import Affine
 from iron.ir.arithmetic import identity
 from iron.ir.dtypes import INT32, INT64, UINT32, DType, bits_of
 from iron.ir.interleaving import apart
-from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, MatMul, Reduce, Ref, Scalar, Store, nodes
+from iron.ir.kernel import SUMS, Apply, Buffer, Const, Expr, IndexValue, Load, MatMul, Reduce, Ref, Scalar, Store, nodes
 
 Position = Sequence[Word]
 """A counter for each axis."""
@@ -40,6 +40,9 @@ def byte_offset(terms: Sequence[tuple[Word, int]], constant: int) -> Affine:
 class ElementWriter(ABC):
     """Writes expressions and assignments. A subclass says how its function gets at buffers and outer scalars."""
 
+    _sums: Element
+    """Of the product whose result is being written."""
+
     def __init__(self, buffers: Sequence[Buffer]) -> None:
         self.buffers, self.writer = buffers, Writer()
         self.arithmetic = ScalarArithmetic(self.writer)
@@ -57,6 +60,8 @@ class ElementWriter(ABC):
                 return self.arithmetic.constant(bits, dtype)
             case Scalar() | IndexValue():
                 return self.outer_value(expr)
+            case Load(ref) if ref == SUMS:
+                return self._sums
             case Load(ref):
                 return self._load(ref, at)
             case Apply(op, args, dtype):
@@ -146,7 +151,8 @@ class ElementWriter(ABC):
         total = self._fold("add", wide, product.a.ref.shape[1:], term)
         if product.acc:
             total = arithmetic.apply("add", [widened(product.acc, row, column), total], wide, wide)
-        return arithmetic.cast(total, wide, product.dtype)
+        self._sums = total
+        return self.value(product.result)
 
 
 def words_of(element: Element) -> list[Word]:

@@ -167,6 +167,10 @@ class Frame:
         first, *others = (self.evaluate(arg, load) for arg in expr.args)
         return first.apply(expr.op, *others, dtype=expr.dtype)
 
+    def evaluate_on(self, expr: Expr, operand: Term) -> Term:
+        """An expression whose loads all stand for one value."""
+        return self.evaluate(expr, lambda _: operand)
+
     def _uniform(self, expr: Expr, source: DType) -> Any:
         """The caller computes what is the same for every element."""
         integers = self.arithmetic.integers

@@ -27,9 +27,12 @@ def _vectors(term: Term) -> list[Value]:
 
 
 class NestWriter:
-    def __init__(self, frame: Frame, fold: Fold, axes: Sequence[Axis], dtype: DType) -> None:
-        """The axes have a stride for each of the fold's references. `dtype` is that of the destination."""
-        self.frame, self.fold, self.dtype = frame, fold, dtype
+    def __init__(self, frame: Frame, fold: Fold, axes: Sequence[Axis], dtype: DType, epilogue: Expr | None) -> None:
+        """The axes have a stride for each of the fold's references.
+
+        `dtype` is that of the destination, and `epilogue` that of a product.
+        """
+        self.frame, self.fold, self.dtype, self.epilogue = frame, fold, dtype, epilogue
         self.numbers = {ref: n for n, ref in enumerate(fold.refs)}
         self.kept = merged([axis for axis in axes if axis.role == KEPT], by=0)
         folded = [axis for axis in axes if axis.role == FOLDED]
@@ -50,7 +53,7 @@ class NestWriter:
 
     def _result(self, total: Term) -> Term:
         term = float_bits.from_key(total, self.op, self.term_type) if self.is_ranked else total
-        return term.astype(self.dtype)
+        return self.frame.evaluate_on(self.epilogue, term) if self.epilogue else term.astype(self.dtype)
 
     def _totals(self, vectors: Sequence[Value]) -> list[Term]:
         dtype = signed(self.term_type) if self.is_ranked else self.term_type

@@ -82,7 +82,7 @@ def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragge
         streamed = 0
     is_in_place = (
         matmul.acc is not None
-        and matmul.dtype == matmul.wide
+        and matmul.gives_its_sums
         and frame.address(ACC, frame.origin) == frame.address(DEST, frame.origin)
     )
     return fastest_block(sizes, traffic, looped, streamed, is_in_place)
@@ -137,7 +137,8 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
         totals = frame.loops([inside.split(steps)[0]], start, accumulate, [multiplier.first(at) for at in places])
         for n, kept in ends.items():
             totals = multiply(moved(place, depth.strides, n), totals, kept)
-        results = [multiplier.last(*each).astype(matmul.dtype) for each in zip(places, totals, strict=True)]
+        sums = [multiplier.last(*each) for each in zip(places, totals, strict=True)]
+        results = [frame.evaluate_on(matmul.result, each) for each in sums]
         for n in range(0, len(cells), together):
             row = frame.term(builder.join(*(result.value for result in results[n : n + together])), matmul.dtype)
             frame.store(row, places[n], [across._replace(size=together), *tile])

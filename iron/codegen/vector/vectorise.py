@@ -91,7 +91,8 @@ class _Statement:
         self, store: Store, buffers: Sequence[Buffer], target: Target, trips: Mapping[str, int], compact: bool
     ) -> None:
         self.store, self.buffers, self.target, self.trips, self.compact = store, buffers, target, trips, compact
-        self.mode = choose_mode([store.value])
+        self.epilogue = store.value.epilogue if isinstance(store.value, MatMul) else None
+        self.mode = choose_mode([self.epilogue or store.value])
 
     def ways(self) -> Iterator[Callable[[], Frame]]:
         if isinstance(self.store.value, MatMul):
@@ -194,5 +195,5 @@ class _Statement:
             frame.origin = tuple(offset - first for offset, first in zip(offsets, pieces[0][1], strict=True))
             if any(distance.terms for distance in frame.origin):
                 raise Unsupported("a window straddles the blocks of a tiled buffer")
-            order(NestWriter(frame, fold, stored, self.store.value.dtype))
+            order(NestWriter(frame, fold, stored, self.store.value.dtype, self.epilogue))
         return frame

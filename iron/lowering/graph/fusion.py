@@ -30,6 +30,7 @@ from iron.ir.kernel import (
     walk,
     writes,
 )
+from iron.lowering.graph.epilogues import fold_epilogues
 from iron.lowering.graph.forwarding import forward_casts, merge_turns, place, places_changed, places_read
 
 _MOST_NODES, _MOST_WITH_REPEATS = 64, 160
@@ -40,7 +41,7 @@ def fuse(kernel: Kernel) -> Kernel:
     """Put the value of each temporary that is used once into the statement that uses it."""
     kernel = _absorb_temporaries(_without_unused(forward_casts(kernel)))
     # A second round sees `c += a @ b` once the sum has been stored straight into c, and a stack once it is whole.
-    return _share_temporaries(_absorb_temporaries(merge_turns(kernel)))
+    return _share_temporaries(fold_epilogues(_absorb_temporaries(merge_turns(kernel))))
 
 
 def _without_unused(kernel: Kernel) -> Kernel:
@@ -151,7 +152,7 @@ def _substitute(user: Expr, use: Load, value: Expr) -> Expr | None:
         return Apply(value.op, tuple(filter(None, parts)), user.dtype) if all(parts) else None
     if isinstance(value, MatMul) and isinstance(user, Apply) and use in user.args:
         other = next((arg for arg in user.args if arg != use), None)
-        if user.op == "add" and value.acc is None and isinstance(other, Load) and value.dtype == value.wide:
+        if user.op == "add" and value.acc is None and isinstance(other, Load) and value.gives_its_sums:
             return replace(value, acc=other)
     if isinstance(value, MatMul | Reduce) or isinstance(user, MatMul):
         return None

@@ -10,6 +10,7 @@ from random_products import random_product
 
 import iron
 from iron import bfloat16
+from iron.codegen.plan import plan
 from iron.ir.block_floats import to_block_floats
 
 SEEDS = int(os.environ.get("IRON_KERNEL_SEEDS", "12"))
@@ -54,3 +55,47 @@ def test_block_floats_keep_seven_bits_of_the_largest_of_eight():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(iron.DesignError, match=r"kernels.py:\d+: precision is 'fast', but must be 'exact' or 'block'"):
         product_of(8, 8, 8, precision="fast")
+
+
+def requantised(a, b):
+    return iron.saturate(iron.round_shift(iron.matmul(a, b), 7), np.int8)
+
+
+@pytest.mark.parametrize(("function", "result"), [(iron.matmul, np.int32), (requantised, np.int8)])
+@pytest.mark.parametrize("batch", [(), (2,), (1, 2)])
+def test_a_stack_of_products_and_its_rescaling_multiply_in_nearly_all_their_cycles(function, result, batch, generation):
+    specs = [((*batch, 32, 64), result), ((*batch, 32, 64), np.int8), ((*batch, 64, 64), np.int8)]
+    program = iron.compile(design_of(assigning(function), *specs, device=generation.name))
+    (core,) = program.lowered.cores.values()
+    (routine,) = (routine for name, routine in core.code.routines.items() if name != "main")
+    assert sum(loop.multiplies * loop.trips for loop in routine.loops) >= 0.85 * routine.cycles
+    inputs = program.sequence().sample_arguments(0, {})
+    sums = inputs["x0"].astype(np.int32) @ inputs["x1"]
+    expected = sums if result is np.int32 else ((sums + 64) >> 7).clip(-128, 127)
+    for backend in ("sim", "vliw"):
+        np.testing.assert_array_equal(program.run(backend=backend, **inputs)["y"], expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (5, 36)])
+@pytest.mark.parametrize("is_scalar", [False, True])
+def test_a_product_that_no_multiply_shape_suits_is_rescaled_too(shape, is_scalar, monkeypatch):
+    if is_scalar:
+        scalar_plan = partial(plan, objection=lambda function: "the test asks for scalar code")
+        monkeypatch.setattr("iron.codegen.cores.plan", lambda kernel, target, *_: scalar_plan(kernel, target))
+    m, n = shape
+    specs = [((4, m, n), np.int8), ((4, m, 12), np.int8), ((4, 12, n), np.int8)]
+    program = iron.compile(design_of(assigning(requantised), *specs))
+    inputs = program.sequence().sample_arguments(0, {})
+    expected = ((inputs["x0"].astype(np.int32) @ inputs["x1"] + 64) >> 7).clip(-128, 127)
+    np.testing.assert_array_equal(program.run(backend="vliw", **inputs)["y"], expected)
+
+
+def test_a_rescaled_product_does_not_overwrite_a_factor_that_it_still_needs():
+    def body(y, a, b):
+        y[:] = a
+        y[:] = requantised(y, b)
+
+    program = iron.compile(design_of(body, *[((32, 32), np.int8)] * 3))
+    inputs = program.sequence().sample_arguments(0, {})
+    expected = ((inputs["x0"].astype(np.int32) @ inputs["x1"] + 64) >> 7).clip(-128, 127)
+    np.testing.assert_array_equal(program.run(backend="vliw", **inputs)["y"], expected)
