@@ -15,15 +15,24 @@ import iron
 
 sys.path.insert(0, str(Path(__file__).with_name("helpers")))
 from random_designs import random_design
+from step_designs import chained_model
+
+
+def case_of(seed, device):
+    if seed % 8 == 7:
+        return chained_model(seed, device)
+    return random_design(seed, device, storage=seed % 4 > 0, launches=seed % 4 > 1)
 
 
 def outcome(seed, device):
     """One word, and the details."""
-    case = random_design(seed, device, storage=seed % 4 > 0, launches=seed % 4 > 1)
     start = time.process_time()
     try:
+        case = case_of(seed, device)
         program = iron.compile(case.design)
     except iron.DesignError as error:
+        if "or leave the depth to the compiler" in str(error):
+            return "hanging at their pinned depths", ""
         return "refused", f"after {time.process_time() - start:.1f} s: {error.message}"
     with program.load("vliw", seed=seed if seed % 3 == 0 else None) as session:
         for _ in range(2):
@@ -36,7 +45,7 @@ def outcome(seed, device):
 def main(first, stop, *devices):
     devices, counts = devices or ("npu1", "npu2"), Counter()
     for seed in range(int(first), int(stop)):
-        device = devices[seed // 4 % len(devices)]
+        device = devices[seed // 8 % len(devices)]
         try:
             word, details = outcome(seed, device)
         except Exception:

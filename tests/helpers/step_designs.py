@@ -2,9 +2,10 @@
 
 import random
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
-from random_designs import random_design
+from random_designs import Case, random_design
 
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
@@ -71,3 +72,51 @@ def random_model(seed, device, designs=3, steps=6, storage=False):
             with runtime_sequence(sequence):
                 model.call(case.design, **bound)
     return model, launches
+
+
+def chained_model(seed, device):
+    """Calls of random designs, whose tensors are strided views or temporaries between other steps."""
+    rng = random.Random(seed)
+    with Design("chained model", device=device) as model:
+        case = Case(model)
+
+        def view(name, array, declare, arrays):
+            """The array lies as it is, with two axes swapped, or in the right half of a wider tensor."""
+            style = rng.choice(["plain", "wide", "swapped" if array.ndim == 3 else "plain"])
+            if style == "wide":
+                arrays[name] = np.concatenate([np.zeros_like(array), array], -1)
+                return declare(name, arrays[name].shape, array.dtype)[..., array.shape[-1] :]
+            axes = (1, 0, 2) if style == "swapped" else tuple(range(array.ndim))
+            arrays[name] = array.transpose(axes)
+            return declare(name, arrays[name].shape, array.dtype).transpose(axes)
+
+        def decrement(array):
+            return mapping(lambda row: row - 1, array.shape, device, dtype=array.dtype.type)
+
+        def argument(name, value):
+            if np.ndim(value) == 0:
+                case.inputs[name] = value + 5
+                return Parameter(name, I32, bounds=(5, 5 + max(2, value))) - 5
+            if name.endswith("_ids"):
+                case.inputs[name] = value
+                return model.input(name, value.shape, value.dtype)
+            if rng.random() < 0.5:
+                return view(name, value, model.input, case.inputs)
+            return model.call(decrement(value), x=view(name, value + 1, model.input, case.inputs))["y"]
+
+        for step in range(rng.randint(1, 3)):
+            parts = (
+                random_design(rng.randrange(1 << 30), device, storage=rng.random() < 0.5, launches=True)
+                for _ in count()
+            )
+            part = next(part for part in parts if not any(fifo.init for fifo in part.design.graph().fifos.values()))
+            bound = {name: argument(f"s{step}_{name}", value) for name, value in part.inputs.items()}
+            direct = [name for name in part.expected if rng.random() < 0.5]
+            bound |= {
+                name: view(f"s{step}_{name}", part.expected[name], model.output, case.expected) for name in direct
+            }
+            for name, result in model.call(part.design, **bound).items():
+                if name not in direct:
+                    y = view(f"s{step}_{name}", part.expected[name] - 1, model.output, case.expected)
+                    model.call(decrement(part.expected[name]), x=result, y=y)
+    return case
