@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import camera_pipeline
 import decode_attention
 import external_kernel
 import fft
@@ -14,6 +15,7 @@ import fir_filter
 import kv_cache
 import numpy as np
 import pytest
+import radio
 
 import iron
 from iron.cli.designs import find_function
@@ -66,6 +68,24 @@ def test_the_fir_filter_is_numpys_convolution():
     for x, y in zip(arguments["x"], iron.compile(design).run(**arguments)["y"], strict=True):
         exact = np.convolve(x / 32768, arguments["taps"])[: len(x)]
         np.testing.assert_allclose(y, exact.clip(-32768, 32767), rtol=0, atol=0.5)
+
+
+def test_a_1080p_frame_is_estimated_at_under_2_ms_on_npu2():
+    assert iron.compile(camera_pipeline.camera_pipeline()).profile().seconds < 2e-3
+
+
+def test_the_radio_gives_numpys_spectrum_of_a_signal_that_spans_two_launches():
+    tuning, time = 12345, np.arange(4 * radio.BLOCK)
+    signal = 20_000 * np.exp(2j * np.pi * (tuning / 65536 + 10.3 / radio.BLOCK) * time)
+    iq = np.stack([signal.real, signal.imag], axis=1).astype(np.int16)
+    program = iron.compile(radio.radio(blocks=2))
+    spectra = np.concatenate([program.run(iq=half, tuning=tuning)["spectra"] for half in np.split(iq, 2)])
+    assert np.array_equal(spectra, radio.reference(iq, tuning)["spectra"])
+
+    filtered = np.convolve(signal * np.exp(-2j * np.pi * tuning / 65536 * time), radio.LOW_PASS / 32768)
+    expected = np.fft.fft(filtered[: len(time) : radio.DECIMATION].reshape(4, -1)) / radio.POINTS
+    # The oscillator's table has 256 steps, so its phase lags by 1.2% of a radian on average.
+    assert abs(spectra[:, 0] + 1j * spectra[:, 1] - expected).max() < 0.015 * abs(expected).max()
 
 
 @pytest.mark.parametrize("device", ["npu1", "npu2"])
