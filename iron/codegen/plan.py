@@ -9,11 +9,29 @@ from iron.codegen.scalar.elements import outline
 from iron.codegen.sharing import with_constants_as_arguments
 from iron.codegen.vector.lifting import as_one_statement
 from iron.codegen.vector.vectorise import vectorise
-from iron.ir.kernel import Kernel, Loop, MatMul, Reduce, Stmt, Store, When, has_traffic, uses_block_floats, walk
+from iron.ir.diagnostics import Loc
+from iron.ir.dtypes import INT32
+from iron.ir.kernel import (
+    Buffer,
+    Kernel,
+    Loop,
+    MatMul,
+    Reduce,
+    Role,
+    Stmt,
+    Store,
+    When,
+    has_traffic,
+    reads,
+    uses_block_floats,
+    variables,
+    walk,
+)
 from iron.ir.program import Function, Invocation, Plan, Target, Unsupported
 
 Objection = Callable[[Function], str | None]
 """Gives the reason, if there is one, why a core cannot use a vector function."""
+_UNUSED = Buffer(Role.TEMPORARY, (), INT32, Loc("", 0))
 
 
 @lru_cache(maxsize=256)
@@ -25,7 +43,9 @@ def plan(kernel: Kernel, target: Target, compact: bool = False, objection: Objec
     general = with_constants_as_arguments(stores) if compact else {}
 
     def as_vector_code(store: Store, trips: Mapping[str, int]) -> Invocation:
-        invocation = vectorise(store, kernel.buffers, target, trips, compact)
+        invocation = _vectorised(store, *_context(store, kernel, trips), target, compact)
+        if isinstance(invocation, str):
+            raise Unsupported(invocation)
         # Scalar code has no block floats, so it would give another result.
         if objection and not uses_block_floats(store) and (reason := objection(invocation.function)):
             raise Unsupported(reason)
@@ -55,6 +75,26 @@ def plan(kernel: Kernel, target: Target, compact: bool = False, objection: Objec
 
     visit(kernel.body, {})
     return Plan(calls, scalar)
+
+
+def _context(
+    store: Store, kernel: Kernel, trips: Mapping[str, int]
+) -> tuple[tuple[Buffer, ...], tuple[tuple[str, int], ...]]:
+    """Only the buffers and the trip counts that matter to a statement, so that like kernels have the same."""
+    used, named = {ref.buffer for ref in (store.dest, *reads(store))}, variables(store)
+    buffers = tuple(kernel.buffers[number] if number in used else _UNUSED for number in range(max(used) + 1))
+    return buffers, tuple((name, count) for name, count in trips.items() if name in named)
+
+
+@lru_cache(maxsize=1024)
+def _vectorised(
+    store: Store, buffers: tuple[Buffer, ...], trips: tuple[tuple[str, int], ...], target: Target, compact: bool
+) -> Invocation | str:
+    """The vector code, or the reason why there is none."""
+    try:
+        return vectorise(store, buffers, target, dict(trips), compact)
+    except Unsupported as refusal:
+        return str(refusal)
 
 
 def is_one_element(store: Store) -> bool:

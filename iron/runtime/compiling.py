@@ -10,6 +10,7 @@ from iron.codegen.cores import Kernels
 from iron.codegen.machine.core import Style
 from iron.design import Design
 from iron.ir.arguments import ALIGNMENT
+from iron.ir.collector import collecting_rarely
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, FitError, ends_at_users_line, here
 from iron.ir.graph import Graph
@@ -43,7 +44,7 @@ def compile(
     `trace=True` adds the hardware's own trace, for `Program.measure`; a number gives the bytes of its buffer.
     Whatever could not be proved is reported in one `UncheckedWarning`.
     """
-    with ends_at_users_line():
+    with ends_at_users_line(), collecting_rarely():
         if not isinstance(design, Design):
             raise DesignError(
                 f"compile() takes a Design, not {design!r}", here(), hint="call the function that returns it"

@@ -13,6 +13,7 @@ from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
 from iron.formats import txn
 from iron.ir.arguments import KernelArguments
+from iron.ir.collector import collecting_rarely
 from iron.ir.control import Flow
 from iron.ir.diagnostics import LaunchError, here, listed
 from iron.ir.kernel import externals
@@ -95,15 +96,17 @@ class Program:
         return image_cdo(self.design, {})
 
     @cached_property
+    @collecting_rarely()
     def xclbin(self) -> bytes:
         """The image that XRT loads, with every core's program. Its kernel takes the buffers of `arguments`."""
         from iron.emit.image import image_xclbin
-        from iron.toolchain.images import build_xclbin
 
         if self.lowered.plan.scratchpad:
             hint = "leave flow= out, or use flow='xclbin'"
             raise LaunchError("the control code of the ELF flow does not run with an xclbin", here(), hint=hint)
         if self.kernels == "peano":
+            from iron.toolchain.images import build_xclbin
+
             return build_xclbin(self.design, self.aiecc_inputs).read_bytes()
         return image_xclbin(self.design, self._core_programs)
 
@@ -111,9 +114,10 @@ class Program:
     def pdi(self) -> bytes:
         """The device image inside the xclbin, which is what the Linux driver takes."""
         from iron.emit.image import image_pdi
-        from iron.toolchain.images import build_pdi
 
         if self.kernels == "peano":
+            from iron.toolchain.images import build_pdi
+
             return build_pdi(self.design, self.aiecc_inputs).read_bytes()
         return image_pdi(self.design, self._core_programs)
 

@@ -1,6 +1,7 @@
 """How much stack a function may need when Peano compiles it, for values that its registers cannot hold."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from iron.ir.program import REGISTER, Function, Instruction, Loop, Multiply, definitions, uses, walk
 
@@ -10,6 +11,7 @@ _FRAMES = 256
 """The core's own variables, and saved registers."""
 
 
+@lru_cache(maxsize=1024)
 def stack_needed(function: Function) -> int:
     """An estimate of the bytes that Peano spills in a function, from the values that are live at once."""
     steps = list(walk(function.body))

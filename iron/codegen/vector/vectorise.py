@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 
 from msgspec.structs import replace
@@ -67,6 +67,7 @@ def vectorise(
     return min(candidates, key=lambda each: size(each.function) if compact else _cost(each.function.body))
 
 
+@lru_cache(maxsize=1024)
 def size(function: ir.Function) -> int:
     return sum(not ir.is_renaming(step) for step in ir.walk(function.body))
 
