@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from iron.dsl import integers
 from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
-from iron.dsl.spellings import ONE_OF_THE_LIST
-from iron.dsl.tensor import Tensor
+from iron.dsl.spellings import ONE_OF_THE_LIST, NotATile
 from iron.dsl.traced import Integer, TracedInteger, innermost
 from iron.dsl.values import Immediate, Shape, Stored, TracedValue, Value, define, named, table
 from iron.ir.affine import Affine
@@ -36,8 +35,8 @@ def as_operand(given: object) -> Operand:
     if isinstance(given, TracedInteger):
         scalar = given._scalar()
         return named(scalar) if scalar else given._integer()
-    if isinstance(given, Tensor):
-        raise refuse(f"a core cannot read host tensor {given.name!r}", "send it with fifo.fill(view)")
+    if isinstance(given, NotATile):
+        raise given._not_a_tile()
     if not isinstance(given, np.ndarray | np.generic | list | tuple):
         raise refuse(f"{given!r} is not a tile, a number or a NumPy array")
     _refuse_list_of_tiles(given)

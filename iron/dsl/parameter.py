@@ -6,8 +6,8 @@ from typing import Generic
 
 from iron.dsl.arguments import as_dtype, as_int, as_name, refuse
 from iron.dsl.core_tracer import in_core
+from iron.dsl.generics import T_co
 from iron.dsl.index import Index
-from iron.dsl.tensor import T_co
 from iron.dsl.tile import Tile
 from iron.dsl.traced import Integer
 from iron.dsl.tracer import active, require_open

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import permutations
 from math import prod
 from operator import mul
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeAlias, overload
+from typing import Any, ClassVar, Generic, NoReturn, TypeAlias, overload
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,6 +16,8 @@ from typing_extensions import TypeVar
 from iron.dsl.addressing import Indices, Term, gather, with_step, with_strides
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.declarations import Declarations
+from iron.dsl.generics import S_co, T_co
+from iron.dsl.index import Index
 from iron.dsl.spellings import NotATile, WithHints
 from iron.dsl.traced import IndexLike, Integer, Traced, as_integer, innermost
 from iron.dsl.tracer import active, require_open
@@ -25,19 +27,9 @@ from iron.ir.diagnostics import DesignError, here
 from iron.ir.dtypes import is_integer
 from iron.ir.graph import TensorDecl
 
-if TYPE_CHECKING:
-    from iron.dsl.index import Index
-
-    # A bare np.generic has Any as its argument, which makes mypy give up on choosing between overloads.
-    Element: TypeAlias = np.generic[object]
-else:
-    Element = np.generic
-
 _MOST_TRACED_SIZES = 4
 _COMPUTE_IN_A_CORE = "send it to a core with fifo.fill(view), and compute there"
 _S = TypeVar("_S", bound=tuple[int, ...])
-T_co = TypeVar("T_co", bound=np.generic, covariant=True, default=Element)
-S_co = TypeVar("S_co", bound=tuple[int, ...], covariant=True, default=tuple[int, ...])
 
 
 class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
@@ -56,7 +48,7 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
         self._window = window or Window.whole(repr(decl.name), decl.shape)
 
     def _not_a_tile(self) -> DesignError:
-        return refuse(f"host tensor {self.name!r} has no arithmetic: it can only be moved", _COMPUTE_IN_A_CORE)
+        return refuse(f"a core cannot read host tensor {self.name!r}, and the host only moves it", _COMPUTE_IN_A_CORE)
 
     def _view(self, change: Callable[[Window], Window]) -> Tensor[T_co, Any]:
         window = change(self._window)
@@ -86,8 +78,6 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
     @property
     def size_at_launch(self) -> int | Index:
         """The same as `size`, but for a view that parameters cut too: it is then an index."""
-        from iron.dsl.index import Index
-
         total = reduce(mul, self._window.sizes, Affine(1))
         if any(size.has_run_time_divisor for size in self._window.sizes):
             raise refuse(

@@ -21,9 +21,9 @@ from typing_extensions import TypeVar
 
 from iron.dsl import conversions, elementwise, reductions, values
 from iron.dsl.arguments import as_value_dtype, refuse
+from iron.dsl.generics import Element, S_co, T_co
 from iron.dsl.reductions import Axis
 from iron.dsl.spellings import explains_arguments
-from iron.dsl.tensor import Element, S_co, T_co
 from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger, call_numpy_function
 from iron.dsl.values import Immediate, Stored, TracedValue
 from iron.dsl.window import Key, Window
