@@ -8,17 +8,21 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
-from iron.cli import build, check, compare, disasm, doctor, profile, replay, run, tune
+from iron.cli import installation
 from iron.formats.txn import FormatError
 from iron.ir.collector import RARE_COLLECTIONS
 from iron.ir.diagnostics import IronError, Loc, UncheckedWarning, is_users
 
-COMMANDS = (build, run, replay, check, profile, tune, disasm, doctor, compare)
+COMMANDS = ("build", "run", "replay", "check", "profile", "tune", "disasm", "doctor", "compare")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status. A failure is printed as one error, with no traceback."""
+    if damage := installation.damage():
+        print(f"error: {damage}", file=sys.stderr)
+        return 1
     arguments = _parser().parse_args(argv)
     # Compiling makes many small objects and few cycles, and none is worth collecting on the way out.
     gc.set_threshold(RARE_COLLECTIONS)
@@ -44,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="iron", description="Compile and simulate designs for AMD Ryzen AI NPUs.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for command in COMMANDS:
+    for name in COMMANDS:
+        command = import_module(f"{__name__}.{name}")
         summary, _, examples = (command.__doc__ or "").partition("\n\n")
-        name = command.__name__.rpartition(".")[2]
         sub = commands.add_parser(
             name,
             help=summary,

@@ -16,14 +16,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 import iron
+from iron.cli import installation
 from iron.cli.files import write_all
 from iron.device.tiles import Generation
 from iron.ir.diagnostics import IronError
 
 if TYPE_CHECKING:
     from iron.runtime.hardware.self_test.verdict import Verdict
-
-_DISTRIBUTION = "iron-xdna"
 
 
 class Finding(NamedTuple):
@@ -71,17 +70,11 @@ def execute(arguments: argparse.Namespace) -> None:
     lacking = {use: [n for n in needs if findings[n].state in ("missing", "unfit")] for use, needs in uses.items()}
     summary = render("doctor.txt.j2", findings=findings, lacking=lacking, cache=cache_directory())
     print(summary, end="")
-    system = f"iron {_version()}, Python {platform.python_version()}, {platform.platform()}"
+    system = f"iron {installation.version()}, Python {platform.python_version()}, {platform.platform()}"
     report = render("doctor_report.txt.j2", system=system, summary=summary, verdict=findings["self-test"].verdict)
     path = arguments.output or cache_directory() / "doctor.txt"
     write_all(path.parent, {path.name: report.encode()})
     print(f"report: {path}")
-
-
-def _version() -> str:
-    from importlib import metadata
-
-    return next((each.version for each in metadata.distributions(name=_DISTRIBUTION)), "not installed")
 
 
 def _attempt(name: str, check: Callable[[], Finding]) -> Finding:
@@ -94,17 +87,9 @@ def _attempt(name: str, check: Callable[[], Finding]) -> Finding:
 
 
 def _package() -> Finding:
-    """AMD's operator library also installs a package named `iron`, and pip lets either overwrite the other's files."""
-    from importlib import metadata
-
-    others = sorted(set(metadata.packages_distributions().get("iron", ())) - {_DISTRIBUTION})
-    if not others:
-        return Finding("ok", str(Path(__file__).parents[1]))
-    advice = (
-        f"give each its own virtual environment; here, `pip uninstall {' '.join(others)}`, "
-        f"and then install {_DISTRIBUTION} again with --force-reinstall"
-    )
-    return Finding("unfit", f"a package named iron is also installed by {', '.join(others)}", advice)
+    if error := installation.clash():
+        return Finding("unfit", error.message, error.hint)
+    return Finding("ok", str(Path(__file__).parents[1]))
 
 
 def _npu() -> Finding:
