@@ -10,6 +10,7 @@ import fake_driver
 import numpy as np
 import pytest
 from hardware_designs import many_arguments, running_sum, two_sequences
+from step_designs import mapping
 
 import iron
 from iron.cli import main
@@ -149,6 +150,21 @@ def test_a_hang_is_explained_in_the_users_names(driver, first_column):
         f"the DMA of 'ys' from core 'multiply' waits for an object to send: lock {sending.acquire.name!r} is 0",
     ]
     assert caught.value.notes[1][0] == core.loc
+
+
+def test_a_hang_of_a_model_names_the_step_and_its_cores(driver):
+    first, second = (mapping(lambda x, n=n: x + n, device="npu2", name=f"add {n}") for n in (1, 2))
+    with iron.Design("model") as design:
+        between = design.call(first, x=design.input("x", (4, 16), np.int32))["y"]
+        design.call(second, x=between, y=design.output("y", (4, 16), np.int32))
+    program, x = iron.compile(design), ROWS.reshape(-1, 16)[:4]
+    ops = txn.decode(program.control_code).ops
+    driver.outcome = fake_driver.TIMEOUT
+    with pytest.raises(iron.Hang, match="does not say which"):
+        program.run(x=x, backend="npu")
+    driver.operation = max(number for number, op in enumerate(ops) if isinstance(op, txn.Sync))
+    with pytest.raises(iron.Hang, match=r"(?s)step 2 of 2, which runs 'add 2'.*drain of 'ys'.*core 'work' is running"):
+        program.run(x=x, backend="npu")
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ class HardwareBackend:
         else:
             message = f"the driver's watchdog stopped the launch after {seconds:.1f} s"
             remedy = "split it, or load the amdxdna module with a larger tdr_timeout_ms"
-        notes = explain(self._program.design, job.code.data, outcome)
+        notes = explain(self._program.design, job.code, outcome)
         return Hang(message, here(), notes, f"backend='sim' shows what a hang waits for; if it is only long, {remedy}")
 
     def reset(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from iron.device.fields import Field
 from iron.device.tiles import LOCK_MAX, SHIM, Channel, Coord, Direction
+from iron.emit.control_code import ControlCode
 from iron.formats import txn
 from iron.ir.diagnostics import Note
 from iron.ir.graph import HOST
@@ -15,6 +16,7 @@ from iron.ir.physical import CoreImage, PhysicalDesign
 from iron.runtime.hardware.amdxdna import AieMetadata, TileMetadata
 from iron.runtime.hardware.interface import Outcome, TileStatus
 from iron.sim.hangs import names_of
+from iron.steps.launches import ModelCode, StepSpan
 
 _MOST_NOTES = 24
 
@@ -75,11 +77,16 @@ def _layout(kind: TileMetadata, has_core: bool) -> struct.Struct:
     return struct.Struct(f"<{2 * kind.dma_channel_count}I{middle}{kind.lock_count}s")
 
 
-def explain(design: PhysicalDesign, control_code: bytes, outcome: Outcome) -> list[Note]:
+def explain(design: PhysicalDesign, code: ControlCode, outcome: Outcome) -> list[Note]:
     """What the control code, each core and each busy DMA channel was doing when a launch was stuck."""
-    names = names_of(design)
     notes: list[Note] = []
-    ops = txn.decode(control_code).ops
+    if isinstance(code, ModelCode):
+        if not (span := _stuck_step(code, outcome.operation)):
+            return [(None, "the design runs in steps, and this driver does not say which of them it had reached")]
+        design, number = span.bound.part.lowered.design, code.spans.index(span) + 1
+        step = f"step {number} of {len(code.spans)}, which runs {span.bound.step.graph.name!r}"
+        notes.append((span.bound.step.loc, f"the launch is in {step}"))
+    names, ops = names_of(design), txn.decode(code.data).ops
     if outcome.operation is not None and outcome.operation < len(ops):
         op = ops[outcome.operation]
         place = f"the control code is at operation {outcome.operation} of {len(ops)}"
@@ -93,6 +100,12 @@ def explain(design: PhysicalDesign, control_code: bytes, outcome: Outcome) -> li
     if len(notes) > _MOST_NOTES:
         return [*notes[:_MOST_NOTES], (None, f"and {len(notes) - _MOST_NOTES} more")]
     return notes
+
+
+def _stuck_step(code: ModelCode, operation: int | None) -> StepSpan | None:
+    if operation is None:
+        return code.spans[0] if len(code.spans) == 1 else None
+    return next((span for span in code.spans if span.start <= operation < span.stop), None)
 
 
 def _is_set(word: int, bit: int) -> bool:
