@@ -110,7 +110,7 @@ def _compare(script: Path, backend: str, device: str, flow: Flow) -> str:
     except StateError:
         return "skipped: its state needs the xclbin flow"
     except MissingTool as error:
-        return f"skipped: {error.message}"
+        return "; ".join([f"skipped: {error.message}", *(reason for _, reason in error.notes)])
     exact = True
     with npu, program.load("sim") as simulator:
         for seed in range(_LAUNCHES if all(core.loops for core in program.design.cores.values()) else 1):
