@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping
 from difflib import get_close_matches
 from itertools import combinations
@@ -34,9 +35,9 @@ def call(design: Declarations, other: Declarations, arguments: Mapping[str, obje
     tracer = _require_top_level(design, "design.call()")
     if other.is_open:
         raise refuse(f"design {other.name!r} cannot be called before its `with` has ended")
-    if other.target != design.target:
+    if other.target.generation != design.target.generation or other.target.columns > design.target.columns:
         message = f"design {other.name!r} is for {other.device}, but {design.name!r} is for {design.device}"
-        raise refuse(message, "build it with device=design.device")
+        raise refuse(message, "build it with device=design.device, or for fewer columns of the same")
     model = other.model()
     called = _only_sequence(model)
     binder = _Binder(design, other, model, called)
@@ -167,7 +168,8 @@ class _Binder:
         if key in design.adopted:
             return Tensor(design, design.adopted[key])
         is_kept = decl.role in ("constant", "scratch")
-        name = unique(f"{self._other.name}.{decl.name}", design.tensors.keys() | design.parameters.keys())
+        name, taken = f"{self._other.name}.{decl.name}", ChainMap[str, Any](design.tensors, design.parameters)
+        name = unique(f"{name}#{len(design.tensors)}", taken) if name in taken else name
         added = replace(decl, name=name, role=decl.role if is_kept else "temporary", loc=here(), is_added=True)
         design.declare(added)
         if is_kept:

@@ -48,7 +48,7 @@ class Declarations:
         """The tensors that stand for the constants and scratch tensors of the designs that it calls."""
         self.is_open = False
         self._model: Model | None = None
-        self._cores_in_step = 0
+        self._cores_in_step = self._called_steps = 0
         self._placeholders = count()
         self._producers: dict[str, End] = {}
         self._kernels: dict[object, Kernel] = {}
@@ -131,6 +131,9 @@ class Declarations:
 
     def add_turn(self, sequence: str, turn: Turn) -> None:
         """The cores that are declared from here on may use tiles that earlier ones have used."""
+        self._called_steps += len(turn.called.steps)
+        if self._called_steps > limits.CALLS:
+            raise refuse(f"a design may have at most {limits.CALLS} steps", "launch a shorter one several times")
         self.turns.setdefault(sequence, []).append(turn)
         self._cores_in_step = 0
 

@@ -44,6 +44,12 @@ def cpp_header(
         formula = graph.parameters[name].formula
         return formula_text(formula, value_of) if formula else f"std::int64_t{{p.{fields[name].name}}}"
 
+    def is_known(name: str) -> bool:
+        formula = graph.parameters[name].formula
+        return (
+            all(each.removeprefix(PARAMETER) in fields for each in formula.variables()) if formula else name in fields
+        )
+
     def typed(slot: Slot) -> str:
         """In a model, a step may be given a formula, or a parameter of another integer type."""
         name = slot.parameter.name
@@ -58,7 +64,7 @@ def cpp_header(
             title=one_line(repr(name)),
             function=names.new(f"patch_{name}"),
             sizes=[(one_line(repr(size)), value) for size, value in sizes[name].items()],
-            fixed=[(fields[size].name, value) for size, value in sizes[name].items() if size in fields],
+            fixed=[(value_of(size), value) for size, value in sizes[name].items() if is_known(size)],
             tensors=[(tensors[number], f"std::{graph.tensors[number].dtype}_t") for number in _index_tensors(code)],
             indices=[(tensors[each.tensor], each.position, each.length) for each, _ in code.program.indices],
             words=code.patched_words(),
@@ -72,7 +78,7 @@ def cpp_header(
         fields=fields.values(),
         slots=[(typed(slot) if slot.use == "core" else value_of(slot.parameter.name), slot) for slot in plan.slots],
         granules=[(value_of(name), granule) for name, granule in plan.granules.items()],
-        has_formulas=any(slot.parameter.formula for slot in plan.slots),
+        has_formulas=any(decl.formula for decl in graph.parameters.values()),
         fixed=[pair for pair in sequences[0].fixed if all(pair in each.fixed for each in sequences)],
         scratchpad=plan.scratchpad,
         has_indices=bool(indexing),

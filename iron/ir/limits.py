@@ -8,6 +8,8 @@ INDEX_TERMS = 32
 """Terms in an index expression. A core computes a larger one step by step, where no analysis follows it."""
 DECLARATIONS = 2_000
 """FIFOs, and separately parameters, in one design."""
+CALLS = 10_000
+"""Steps that the calls of one design add, in all its runtime sequences."""
 TRANSFERS = 262_144
 """Host transfers, and descriptors, that one launch may need after folding."""
 TRIPS = 2**31 - 1

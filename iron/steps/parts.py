@@ -5,7 +5,9 @@ remove it. So the host's last wait of a step must prove that every core has been
 start on the next launch before its inputs come.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
+from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
@@ -52,6 +54,16 @@ class Part(Struct, frozen=True, eq=False):
                 live.network.graph.cores[busy[0]].loc,
                 hint="have the core produce its last object after it has taken the last of each input",
             )
+
+
+Orders = Sequence[Sequence[Part]]
+"""For each runtime sequence, the part of each step."""
+
+
+def by_weight(orders: Orders) -> list[Part]:
+    """Those that are switched to most often first."""
+    switches = Counter(part for order in orders for part, _ in groupby(order))
+    return [part for part, _ in switches.most_common()]
 
 
 def lower_part(name: str, graph: Graph, options: Options) -> Part:

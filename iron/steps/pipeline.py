@@ -14,9 +14,10 @@ from iron.ir.graph import Graph, ParameterDecl, unique
 from iron.ir.model import Model, Step
 from iron.ir.physical import PhysicalDesign
 from iron.lowering.pipeline import Lowered, Options
+from iron.steps.columns import spread_over_columns
 from iron.steps.islands import Island, Setup, relocated, setup_of
-from iron.steps.parts import Part, fingerprint, lower_part
-from iron.steps.residency import Orders, place_routines, spread_descriptors
+from iron.steps.parts import Orders, Part, fingerprint, lower_part
+from iron.steps.residency import place_routines, spread_descriptors
 from iron.steps.slots import SlotTable, Sum
 from iron.steps.switching import Switch
 from iron.steps.temporaries import HostLayout, lay_out
@@ -62,6 +63,8 @@ def lower_model(model: Model, options: Options, watcher: Watcher = iter) -> Lowe
     """Lower each distinct design once, share out host memory and the array, and plan the switches."""
     options = _settled(options, model.host)
     orders = _lower_parts(model, options, watcher)
+    moved = spread_over_columns(list(orders.values()), model.host.device)
+    orders = {name: [moved[part] for part in order] for name, order in orders.items()}
     layout = lay_out(model, orders)
     setups = _setups(list(orders.values()))
     slots = SlotTable(model.host)

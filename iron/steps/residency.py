@@ -19,10 +19,7 @@ from iron.emit.configuration import descriptor_of
 from iron.emit.image import PROGRAM_LINE
 from iron.emit.machine_code import symbol_values
 from iron.ir.physical import DmaProgram, PhysicalDesign
-from iron.steps.parts import Part
-
-Orders = Sequence[Sequence[Part]]
-"""For each runtime sequence, the part of each step."""
+from iron.steps.parts import Orders, Part, by_weight
 
 
 class _Piece(NamedTuple):
@@ -41,7 +38,7 @@ def place_routines(orders: Orders) -> dict[tuple[Part, Coord], dict[str, int]]:
     """The address of each routine of each core, by its name."""
     by_tile: dict[Coord, dict[Part, dict[str, _Piece]]] = defaultdict(dict)
     known: dict[Coord, dict[Hashable, _Piece]] = defaultdict(dict)
-    for part in _by_weight(orders):
+    for part in by_weight(orders):
         for name, core in part.lowered.design.cores.items():
             code = part.lowered.cores[name].code
             by_tile[core.tile][part] = _pieces(code, symbol_values(core), known[core.tile])
@@ -155,7 +152,7 @@ def spread_descriptors(orders: Orders) -> dict[Part, PhysicalDesign]:
         }
 
     designs = {}
-    for part in _by_weight(orders):
+    for part in by_weight(orders):
         design, renumbered = part.lowered.design, list[DmaProgram]()
         for tile, group in groupby(design.programs, lambda program: program.channel.tile):
             programs = list(group)
@@ -172,8 +169,3 @@ def spread_descriptors(orders: Orders) -> dict[Part, PhysicalDesign]:
 def _renumbered(program: DmaProgram, numbers: Mapping[int, int]) -> DmaProgram:
     steps = tuple(step._replace(id=numbers[step.id], next=numbers[step.next]) for step in program.steps)
     return replace(program, steps=steps)
-
-
-def _by_weight(orders: Orders) -> list[Part]:
-    switches = Counter(part for order in orders for part, _ in groupby(order))
-    return [part for part, _ in switches.most_common()]

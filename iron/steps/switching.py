@@ -99,12 +99,15 @@ def switch_to(before: Holdings, setup: Setup) -> Transition:
     busy = [island.tiles for island in before.current.islands] if before.current else []
     apart = [island for island in missing if before.current and all(map(island.tiles.isdisjoint, busy))]
     others = [island for island in missing if island not in apart]
+    routes = dict.fromkeys(_in_the_way(before.routes, setup.routes), 0) | dict(setup.routes)
     started, state = _install(before, apart, {})
-    prepared, state = _write_idle_descriptors(state, others)
-    routes = dict.fromkeys(_in_the_way(state.routes, setup.routes), 0) | dict(setup.routes)
+    descriptors, state = _write_idle_descriptors(state, others)
+    ports, state = _write_idle_routes(state, routes)
     late, state = _install(state, others, routes)
     lines = sum(len(_missing(island.lines, before.lines)) for island in missing)
-    return Transition(Switch((*started, *prepared), tuple(late), lines * PROGRAM_LINE), replace(state, current=setup))
+    return Transition(
+        Switch((*started, *descriptors, *ports), tuple(late), lines * PROGRAM_LINE), replace(state, current=setup)
+    )
 
 
 def loading(fresh: Holdings, wanted: Holdings) -> list[Op]:
@@ -165,6 +168,17 @@ def _write_idle_descriptors(before: Holdings, islands: Sequence[Island]) -> tupl
     idle = {address: word for address, word in wanted.items() if address not in in_use}
     ops = list(_writes(_missing(idle, before.registers), idle))
     return ops, replace(before, registers={**before.registers, **idle})
+
+
+def _write_idle_routes(before: Holdings, routes: Mapping[int, int]) -> tuple[list[Op], Holdings]:
+    """Those registers that neither carry the streams of the running design nor would catch their words."""
+    if not before.current:
+        return [], before
+    in_use = {*before.current.routes, *_in_the_way(routes, before.current.routes)}
+    idle = {address: word for address, word in routes.items() if address not in in_use}
+    after = {**before.routes, **idle}
+    fillers = {address: word for address, word in _known_routes(after).items() if address not in in_use}
+    return list(_writes(_missing(idle, before.routes), fillers)), replace(before, routes=after)
 
 
 def _merged(mappings: Iterable[Mapping[int, _V]]) -> dict[int, _V]:

@@ -55,7 +55,7 @@ def random_model(seed, device, designs=3, steps=6, storage=False):
     """Calls of random designs, in two runtime sequences. Returns the model, and the inputs and outputs of each."""
     rng, cases = random.Random(seed), []
     while len(cases) < designs:
-        case = random_design(rng.randrange(1 << 30), device, storage=storage)
+        case = random_design(rng.randrange(1 << 30), rng.choice([device, f"{device[:4]}_1col"]), storage=storage)
         with suppress(iron.DesignError):
             iron.compile(case.design)
             cases.append(case)

@@ -14,7 +14,10 @@ SHAPE = (64, 1024)
 
 @pytest.fixture(scope="module")
 def profiles():
-    parts = [mapping(lambda x: x * x, SHAPE, name="<square>"), mapping(lambda x: x + 1, SHAPE, name="next")]
+    parts = [
+        mapping(lambda x: x * x, SHAPE, name="<square>", tile=(0, 2)),
+        mapping(lambda x: x + 1, SHAPE, name="next", tile=(0, 2)),
+    ]
     with Design("model", device="npu1") as design:
         x = design.input("x", SHAPE, np.int32)
         for part in parts * 2:

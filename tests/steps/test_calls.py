@@ -1,7 +1,9 @@
 """`design.call` against NumPy: from the control code on the simulator, and from the image."""
 
+import fake_driver
 import numpy as np
 import pytest
+from object_files import function, object_file
 from peer import derive, needs_aiecc
 from step_designs import first_rows, mapping
 
@@ -179,3 +181,65 @@ def test_a_step_ends_only_when_its_streams_are_empty(seed):
     with iron.compile(design).load(seed=seed) as session:
         for _ in range(2):
             assert np.array_equal(session.run(x=X)["y"], [[X[0], [7] * 16], [X[0] + 1, [7] * 16]])
+
+
+def test_a_step_calls_cpp_that_has_moved_in_program_memory(tmp_path, generation):
+    code = function(generation.architecture, "lda r2, [p0, #0]", "mov p6, p1", "jl @next", "st r0, [p6, #0]")
+    helper = function(generation.architecture, "add r0, r2, #1")
+    (tmp_path / "k.o").write_bytes(object_file(generation.architecture, {"step": code, "next": helper}))
+    step = iron.ExternalKernel("step", tmp_path / "k.o", [iron.In((1,), I32), iron.Out((1,), I32)])
+
+    def in_cpp(x):
+        y = iron.local((1,), I32)
+        step(x, y)
+        return y
+
+    parts = [mapping(each, (4, 1), generation.name, tile=(0, 2)) for each in (lambda x: x * 5, in_cpp)]
+    with Design("with C++", device=generation.name) as design:
+        x = design.call(parts[0], x=design.input("x", (4, 1), I32))["y"]
+        design.call(parts[1], x=x, y=design.output("y", (4, 1), I32))
+    assert np.array_equal(iron.compile(design).run(x=X[:, :1])["y"], X[:, :1] * 5 + 1)
+
+
+def test_the_driver_launches_a_model_also_after_it_has_reloaded_the_array(tmp_path, monkeypatch):
+    driver = fake_driver.Driver(tmp_path / "machine", monkeypatch)
+    with iron.compile(chain("npu2")).load("npu") as session:
+        for x in (X, X + 1, X + 2):
+            assert np.array_equal(session.run(x=x)["y"], x * 8 + 18)
+            if x[0, 0] % 2:
+                driver.suspend()
+
+
+def test_a_view_whose_bounds_are_not_certain_is_checked_at_each_launch():
+    with Design("rows", device="npu1") as design:
+        x, n = design.input("x", (4, 4, 16), I32), Parameter("n", I32, bounds=(0, 3))
+        with runtime_sequence():
+            design.call(mapping(lambda x: x + 1), x=x[n * n], y=design.output("y", X.shape, I32))
+    program, x = iron.compile(design), np.stack([X, 2 * X, 3 * X, 4 * X])
+    assert np.array_equal(program.run(x=x, n=1)["y"], 2 * X + 1)
+    with pytest.raises(iron.LaunchError, match="axis 0 of 'x'"):
+        program.run(x=x, n=2)
+
+
+def test_a_hang_that_depends_on_data_names_its_step():
+    with Design("filter", device="npu1") as positive:
+        xs, ys = ObjectFifo("xs", (16,), I32), ObjectFifo("ys", (16,), I32)
+
+        @core
+        def keep():
+            for _ in iron.range(4):
+                with xs.consume() as a, iron.when(a[0] > 0), ys.produce() as b:
+                    b[:] = a
+
+        with runtime_sequence():
+            xs.fill(positive.input("x", X.shape, I32))
+            ys.drain(positive.output("y", (2, 16), I32))
+    with Design("model", device="npu1") as design:
+        x = design.call(mapping(lambda x: -x), x=design.input("x", X.shape, I32))["y"]
+        design.call(positive, x=x, y=design.output("y", (2, 16), I32))
+    with pytest.warns(iron.UncheckedWarning):
+        program = iron.compile(design)
+    for backend in ("sim", "vliw"):
+        with pytest.raises(iron.Hang, match=r"(?s)drain of 'ys'.*step 1, 'filter'"):
+            program.run(x=X + 10, backend=backend)
+        assert np.array_equal(program.run(x=X, backend=backend)["y"], -X[:2])

@@ -48,6 +48,13 @@ def test_designs_on_tiles_of_their_own_keep_running():
     assert np.array_equal(program.run(x=X)["y"], X * 4 + 3)
 
 
+def test_narrow_designs_move_to_columns_of_their_own():
+    designs = [mapping(lambda x, n=n: x * n, device="npu1_1col", tile=(0, 2)) for n in (2, 3, 5)]
+    program = in_turn(*designs, *designs)
+    assert program.report.count("no switch") == 6
+    assert np.array_equal(program.run(x=X, backend="vliw")["y"], X * 900)
+
+
 def test_programs_that_fit_together_are_never_written_again():
     designs = [mapping(lambda x, n=n: x * n + 1, tile=(0, 2)) for n in (3, 5, 7)]
     steps = in_turn(*designs, *designs).profile().steps

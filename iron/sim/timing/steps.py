@@ -1,7 +1,7 @@
 """The time of each step of a model, and of the switch before it. They add up to the launch.
 
 A step is timed as a design by itself. What the command processor writes for the next step while it would otherwise wait
-costs nothing. Whatever does not fit into that wait counts as part of the switch.
+costs nothing. What does not fit into that wait counts for the switch or the step that it belongs to.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -44,7 +44,8 @@ def time_steps(spans: Sequence[StepSpan], values: Mapping[str, float], costs: Co
             known[key] = _time_alone(span, own, costs)
         alone, ahead, waiting = known[key]
         early, late = switch_seconds(span.switch)
-        times.append(StepTime(span, alone, own, max(0, early + ahead - spare) + late, alone.array_seconds - ahead))
+        hidden = min(ahead, max(0, spare - early))
+        times.append(StepTime(span, alone, own, max(0, early - spare) + late, alone.array_seconds - hidden))
         spare = waiting
     return times
 
