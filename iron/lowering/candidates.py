@@ -17,6 +17,7 @@ from iron.lowering.control.waits import unconfirmed_cores
 from iron.lowering.effort import STEPS, Effort
 from iron.lowering.graph import patterns
 from iron.lowering.graph.buffering import single_buffered
+from iron.lowering.graph.interleaving import CoreOrders
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.multiplexing import Eligible, Members, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.precision import settle_precision
@@ -30,8 +31,8 @@ _STEPS_PER_END = 4
 
 
 class Candidate(NamedTuple):
-    long_orders: bool
-    """A core's channel may be shared in a period that takes most of the core's descriptors."""
+    at_cores: CoreOrders
+    """The fewer orders a core's channel may be shared in, the more is left to the remedies below."""
     host_packets: bool
     """Where the shims lack channels, the host sends packets."""
     relays: bool
@@ -51,11 +52,12 @@ class Candidate(NamedTuple):
 
 
 _REMEDIES = (
-    # long_orders, host_packets, relays, multiplex
-    (True, False, False, False),
-    (True, False, False, True),
-    (True, True, True, True),
-    (False, True, True, True),
+    # at_cores, host_packets, relays, multiplex
+    (CoreOrders.ANY, False, False, False),
+    (CoreOrders.ANY, False, False, True),
+    (CoreOrders.ANY, True, True, True),
+    (CoreOrders.EVEN, True, True, True),
+    (CoreOrders.NONE, True, True, True),
 )
 CANDIDATES = tuple(
     Candidate(*remedies, tiled, double_buffered, separations, own_order, shared_memory)
@@ -138,7 +140,7 @@ class _Sharer:
         graph = settle_precision(choose_layouts(graph, for_fifos=candidate.tiled))
         laid_out = with_links(design, patterns.convert_layouts(graph))
         strategy = Strategy(
-            candidate.shared_memory, candidate.own_order, apart, candidate.long_orders, candidate.host_packets
+            candidate.shared_memory, candidate.own_order, apart, candidate.at_cores, candidate.host_packets
         )
         shared = share_connections(laid_out.graph, laid_out.launches, strategy, self.effort)
         return _Sharing(design, apart, shared if isinstance(shared, Shortage) else with_links(laid_out, shared))

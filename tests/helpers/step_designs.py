@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from itertools import count
 
 import numpy as np
 from random_designs import Case, random_design
@@ -105,11 +104,7 @@ def chained_model(seed, device):
             return model.call(decrement(value), x=view(name, value + 1, model.input, case.inputs))["y"]
 
         for step in range(rng.randint(1, 3)):
-            parts = (
-                random_design(rng.randrange(1 << 30), device, storage=rng.random() < 0.5, launches=True)
-                for _ in count()
-            )
-            part = next(part for part in parts if not any(fifo.init for fifo in part.design.graph().fifos.values()))
+            part = random_design(rng.randrange(1 << 30), device, storage=rng.random() < 0.5, launches=True)
             bound = {name: argument(f"s{step}_{name}", value) for name, value in part.inputs.items()}
             direct = [name for name in part.expected if rng.random() < 0.5]
             bound |= {

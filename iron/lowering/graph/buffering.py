@@ -32,13 +32,15 @@ def fit_depths(graph: Graph, least: Mapping[RingId, Depth]) -> Graph:
         grown = [end for end in graph.ends_of(core.name) if graph.depths[end.ring] != least[end.ring]]
         for end in sorted(grown, key=lambda end: -graph.depths[end.ring].count * graph.ring_bytes(end)):
             if graph.depths[end.ring].count > LOCK_MAX or memory_bytes(graph, core, guessed_stack(core)) > CORE.memory:
-                graph = _offload(graph, end, least[end.ring].count)
+                graph = _offload(graph, end, graph.depths[end.ring].count, least[end.ring].count)
     for name in [name for name in graph.links if (name, 0) in least]:
-        ends = graph.inputs(name)
-        # The new links go on a side where each object is a whole buffer.
-        end = ends[0] if len(ends) == 1 and graph.objects_per_buffer(ends[0]) == 1 else graph.outputs(name)[0]
-        if graph.depths[end.ring] != least[end.ring] and graph.depths[end.ring].count > _most(graph, end):
-            graph = _offload(graph, end, max(_most(graph, end), least[end.ring].count))
+        # The new links go on a side where each object is a whole buffer, and any one part may be the one that waits.
+        ends, inputs, need = graph.part_ends(name), graph.inputs(name), graph.depths[name, 0]
+        if len(ends) == len(inputs) == 1 and graph.objects_per_buffer(inputs[0]) == 1:
+            ends = inputs
+        if need != least[name, 0] and need.count > (most := _most(graph, ends[0])):
+            for end in ends:
+                graph = _offload(graph, end, need.count, max(most, least[name, 0].count))
     return graph
 
 
@@ -55,9 +57,9 @@ def _most(graph: Graph, end: End) -> int:
     return max(1, min(LOCK_MAX, MEM.memory // graph.ring_bytes(end)))
 
 
-def _offload(graph: Graph, end: End, keep: int) -> Graph:
+def _offload(graph: Graph, end: End, need: int, keep: int) -> Graph:
     """Leave `keep` buffers at an end, and chain links before it for the rest."""
-    need, most, fifo = graph.depths[end.ring].count, _most(graph, end), graph.fifos[end.fifo]
+    most, fifo = _most(graph, end), graph.fifos[end.fifo]
     links = graph.device.columns * MEM.channels
     if (need - keep) * fifo.nbytes > graph.device.columns * MEM.memory or need - keep > links * most:
         raise FitError(

@@ -5,6 +5,7 @@ A DMA runs a ring of descriptors for ever, so the order must be a short period t
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from fractions import Fraction
 from functools import cache
 from itertools import islice
@@ -17,15 +18,22 @@ from iron.ir.graph import End, Graph
 
 LONGEST_ORDER = 14
 """A core has 16 descriptors, and each object of the period takes at least one."""
-_SHORT_ORDER = 4
-"""All four channels of a core can have an order of this length."""
+
+
+class CoreOrders(Enum):
+    """The orders in which FIFOs may share a channel of a core."""
+
+    ANY = auto()
+    EVEN = auto()
+    """Each FIFO has one turn in a period, which takes one descriptor at any depth."""
+    NONE = auto()
 
 
 class Interleaver:
-    def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool, long_orders: bool) -> None:
+    def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool, at_cores: CoreOrders) -> None:
         """With `own_order`, follow a core where its order repeats soon. Even spacing takes fewer descriptors."""
         self.launches, self.own_order = launches, own_order
-        self.longest_at_core = LONGEST_ORDER if long_orders else _SHORT_ORDER
+        self.at_cores = at_cores
         self.counts = {name: [launch.counts[name] for launch in launches] for name in graph.fifos}
         """The objects that each FIFO moves in each launch."""
 
@@ -41,10 +49,12 @@ class Interleaver:
         if len(ratios) != 1:
             return None
         ratio, first_busy = ratios.popitem()
-        longest = self.longest_at_core if any(end.kind is CORE for end in ends) else LONGEST_ORDER
+        orders = self.at_cores if any(end.kind is CORE for end in ends) else CoreOrders.ANY
+        longest = {CoreOrders.ANY: LONGEST_ORDER, CoreOrders.EVEN: len(names), CoreOrders.NONE: 0}[orders]
         if not all(ratio) or sum(ratio) > longest:
             return None
-        if self.own_order and (own := self._order_of_a_core(dict(zip(names, ratio, strict=True)), ends, first_busy)):
+        follows_core = self.own_order and orders is CoreOrders.ANY
+        if follows_core and (own := self._order_of_a_core(dict(zip(names, ratio, strict=True)), ends, first_busy)):
             return own
         return tuple(names[index] for index in _evenly_spaced(ratio))
 

@@ -19,7 +19,7 @@ from iron.ir.diagnostics import FitError, Loc, listed, plural
 from iron.ir.graph import Bundle, Fifo, Graph, RingId
 from iron.lowering.effort import Effort
 from iron.lowering.fit.budget import LOCKS_PER_RING, Claim, over_budget
-from iron.lowering.graph.interleaving import LONGEST_ORDER, Interleaver
+from iron.lowering.graph.interleaving import LONGEST_ORDER, CoreOrders, Interleaver
 from iron.lowering.graph.links import stage
 from iron.lowering.graph.merges import Merge, Merges, Use
 
@@ -35,8 +35,7 @@ class Strategy(NamedTuple):
     """Follow the order in which a core uses its FIFOs."""
     apart: frozenset[frozenset[str]] = frozenset()
     """Sets of the user's FIFOs that must not all be on one channel."""
-    long_orders: bool = True
-    """Whether a core's channel may be shared in a long period."""
+    at_cores: CoreOrders = CoreOrders.ANY
     host_packets: bool = False
     """Where the shims lack channels, the host sends packets, which need no fixed order."""
 
@@ -89,7 +88,7 @@ def share_connections(graph: Graph, launches: Sequence[Launch], strategy: Strate
     """Merge connections, the cheapest first, until no pool of channels or wires has too many users."""
     if shortage := _lock_shortage(graph):
         return shortage
-    interleaver = Interleaver(graph, launches, strategy.own_order, strategy.long_orders)
+    interleaver = Interleaver(graph, launches, strategy.own_order, strategy.at_cores)
     while True:
         merges = Merges(graph, strategy.apart, strategy.host_packets)
         effort.spend(len(graph.ends) / 3)
