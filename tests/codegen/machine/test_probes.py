@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 from emitted import assert_only_listed_forms, formats_in
@@ -72,20 +73,22 @@ def notices(image, defect, probe):
     return False
 
 
+def is_like(form, other):
+    """Whether it has the same operands, and does something else with those that we give it.
+
+    Only the configuration word tells a float product from one of integers, and only ignored bits the sizes of look-ups.
+    """
+    names = {re.sub(r"\.f\b|(?<=vldb\.4x)\d+", "", each.syntax) for each in (form, other)}
+    return (other.slot, other.fields) == (form.slot, form.fields) and not other.control and len(names) == 2
+
+
 def test_a_probe_notices_if_its_form_is_skipped_or_taken_for_a_like_one(image, target):
     """IRON_DEFECTS sets how many forms are tried."""
     probes = [probe for probe in image.suite.probes if probe.subject]
     unnoticed = []
     for probe in random.Random(0).sample(probes, min(int(os.environ.get("IRON_DEFECTS", 3)), len(probes))):
         form = probe.subject
-        # To the simulator, only the configuration word tells a float product from one of integers.
-        alike = [
-            other
-            for other in all_forms(target.isa)
-            if (other.slot, other.fields) == (form.slot, form.fields)
-            and not other.control
-            and other.syntax.replace(".f ", " ") != form.syntax.replace(".f ", " ")
-        ]
+        alike = [other for other in all_forms(target.isa) if is_like(form, other)]
         for other in (target.isa.fillers[form.slot], *random.Random(0).sample(alike, min(1, len(alike)))):
 
             def defect(each, form=form, other=other):

@@ -6,9 +6,11 @@ They are made from the list of forms and from the instruction tables, so a new f
 from collections.abc import Iterator, Mapping
 from itertools import product
 
+import numpy as np
+
 from iron.codegen.machine.code import WIDE_FILES
 from iron.codegen.machine.forms import all_forms, form_name
-from iron.codegen.machine.probes.bench import INPUT, RESERVED, Bench, Operand, Probe, Trial, at
+from iron.codegen.machine.probes.bench import INPUT, RESERVED, SLOT, Bench, Operand, Probe, Trial, at
 from iron.codegen.machine.probes.values import defined_bytes, mode_choices, scalar_choices, vector_data
 from iron.codegen.machine.target import Target
 from iron.device.isa import Opcode
@@ -22,12 +24,16 @@ _FURTHEST = 4096
 """Of an offset or a step, so that a pointer stays near data memory."""
 _LONGEST_LATENCY = 8
 _EMPTY_BUNDLE_BYTES = 2
+_TABLE_LINE = 16
 
 
 def instruction_probes(target: Target, generation: Generation) -> Iterator[Probe]:
     """For all forms but those of `control_probes`."""
     for opcode in all_forms(target.isa):
         if opcode.control:
+            continue
+        if opcode.timing.memory and not opcode.addressing:
+            yield _look_up_probe(opcode, target)
             continue
         yield _FormProbe(opcode, target, generation).probe()
         if opcode.timing.bypass or opcode.timing.late:
@@ -142,6 +148,25 @@ class _FormProbe:
         if opcode.timing.memory == "load" and opcode.size > WORD:
             values["memory"] = vector_data(opcode, "memory", opcode.size, random)
         return self.bench.trial(values, defined_bytes(opcode, setting.get(self.sources.get("k", ""))))
+
+
+def _look_up_probe(opcode: Opcode, target: Target) -> Probe:
+    """For a load of four table entries, whose addresses are in a vector. Each lands at the start of 8 bytes."""
+    bench = Bench(f"`{form_name(opcode)}`", target)
+    entry_bytes = int(opcode.mnemonic.split(".")[1].removeprefix("4x")) // 8
+    bench.add("mov", "r0", bench.input_memory("table", SLOT))
+    bench.add("vbcst.32", "x1", "r0")
+    bench.load("x2")
+    bench.add("vadd.32", "x2", "x2", "x1")
+    bench.add(opcode, "wl3", "wl2")
+    bench.store("wl3")
+    # A table has each line twice over, and an address counts both copies.
+    table = b"".join(2 * bench.random.bytes(_TABLE_LINE) for _ in range(SLOT // (2 * _TABLE_LINE)))
+    entries = np.resize(bench.random.permutation(SLOT // (2 * entry_bytes)), SLOT // WORD)
+    trial = bench.trial({"table": table, "x2": (2 * entry_bytes * entries).astype(np.int32).tobytes()})
+    (result,) = trial.results
+    trial = trial._replace(results=[range(start, start + entry_bytes) for start in result[::8]])
+    return Probe(bench.name, bench.finish(), [trial], subject=opcode)
 
 
 def format_probes(target: Target) -> Iterator[Probe]:

@@ -21,7 +21,7 @@ MODES = {
     "crrnd": tuple(ROUNDING_CODES.values()),
     "crupsmode": (0, 1),
     "crsrsmode": (0, 1),
-    "crunpacksize": (1,),
+    "crunpacksize": (0, 1),
 }
 """The control registers that the back end changes as it goes, with the values that it gives them."""
 _LARGE, _NEGATIVE = 0x1234_5679, -0x0765_4321
