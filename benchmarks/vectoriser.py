@@ -65,6 +65,11 @@ KERNELS = {
     "Two planes to pairs, int16": Kernel(lambda x: x.T, ((N, 2), np.int16), [((2, N), np.int16)]),
     "Three planes to RGB, uint8": Kernel(lambda x: x.T, ((N, 3), np.uint8), [((3, N), np.uint8)]),
     "Reversal, int16": Kernel(lambda x: x[::-1], HALVES, [HALVES]),
+    "Transpose of 64 x 64, bfloat16": Kernel(lambda x: x.T, ((64, 64), bfloat16), [((64, 64), bfloat16)]),
+    "Look-up, uint8": Kernel(lambda x: iron.constant(np.arange(256, dtype=np.uint8)[::-1])[x], BYTES, [BYTES]),
+    "Look-up, float32": Kernel(lambda x: iron.constant(np.arange(256, dtype=np.float32))[x], SINGLE, [BYTES]),
+    "int4 to int8": Kernel(lambda x: x.view(iron.int4), ((2 * N,), np.int8), [BYTES]),
+    "int4 to bfloat16": Kernel(lambda x: x.view(iron.int4), ((2 * N,), bfloat16), [BYTES]),
 }
 
 

@@ -117,6 +117,8 @@ class ValueRanges:
                 low, high = self._of(arg)
                 terms = prod(shape[axis] for axis in axes)
                 return low * terms, high * terms
+            case Apply("look_up", (table, _)):
+                return self._of(table)
             case Apply("where", (_, first, second)):
                 return result_interval("where", self._of(first), self._of(second))
             case Apply(op, args, dtype) if dtype != BOOL and not any(is_float(arg.dtype) for arg in args):

@@ -115,14 +115,16 @@ class Generation(Struct, frozen=True):
     """The longest shim burst."""
     has_pad_value: bool
     has_scratchpad: bool
+    bank_line: int
+    """Bytes of a core's data memory after which the other memory of a bank takes over."""
     multiply_shapes: tuple[tuple[str, tuple[int, int, int]], ...]
     """M x K x N of one multiply instruction, by operand type. npu2 has no exact one for bfloat16."""
 
 
 NPU1 = Generation(
-    "npu1", "aie2", 3, 4, 2, False, False, (("int8", (4, 8, 8)), ("int16", (4, 2, 8)), ("bfloat16", (4, 8, 4)))
+    "npu1", "aie2", 3, 4, 2, False, False, 16, (("int8", (4, 8, 8)), ("int16", (4, 2, 8)), ("bfloat16", (4, 8, 4)))
 )
-NPU2 = Generation("npu2", "aie2p", 4, 8, 3, True, True, (("int8", (8, 8, 8)), ("int16", (8, 2, 8))))
+NPU2 = Generation("npu2", "aie2p", 4, 8, 3, True, True, 32, (("int8", (8, 8, 8)), ("int16", (8, 2, 8))))
 
 
 class Device(Struct, frozen=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, overload
 
@@ -11,14 +10,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
-from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import promote
 from iron.dsl.index import Index
+from iron.dsl.look_ups import look_up
 from iron.dsl.reductions import Axis
 from iron.dsl.tile import AnyTile, Tile, Unranked, as_tile
-from iron.dsl.traced import Integer, Traced, implements
+from iron.dsl.traced import Traced, implements
 from iron.dsl.values import Shape, allocate, stored
-from iron.dsl.window import Subscript, as_axes, listed_axes
+from iron.dsl.window import along, as_axes, listed_axes
 from iron.ir.dtypes import Array, DType, is_integer
 from iron.ir.kernel import Role
 
@@ -26,17 +25,12 @@ T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound=tuple[int, ...])
 Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 _MOST_SLICES = 16
-"""Constant indices that fall into more evenly spaced runs than this are looked up in a loop."""
+"""Constant indices that fall into more evenly spaced runs than this are looked up."""
 
 
 def empty(shape: Shape, dtype: DType) -> AnyTile:
     """An intermediate value that is yet to be written."""
     return Tile(allocate(Role.TEMPORARY, shape, dtype))
-
-
-def along(axis: int, *items: Subscript) -> tuple[Subscript, ...]:
-    """The key that applies `items` from that axis on, and takes all of the axes before it."""
-    return (*[slice(None)] * axis, *items)
 
 
 def flattened_unless(x: AnyTile, axis: int | None) -> tuple[AnyTile, int]:
@@ -238,7 +232,7 @@ def _take(a: object, indices: Any, axis: int | None = None) -> AnyTile:
     """A copy of the elements at some indices along an axis. It is also what `x[indices]` does."""
     x, axis = flattened_unless(as_tile(a), axis)
     if isinstance(indices, Traced):
-        return _look_up(x, as_tile(indices), axis)
+        return look_up(x, as_tile(indices), axis)
     positions, size = np.asarray(indices), x.shape[axis]
     if positions.dtype == np.bool_ and positions.shape == (size,):
         positions = np.flatnonzero(positions)
@@ -249,7 +243,7 @@ def _take(a: object, indices: Any, axis: int | None = None) -> AnyTile:
     flat = positions.astype(np.int32).ravel() % size
     runs = list(_runs(flat))
     if len(runs) > _MOST_SLICES:
-        result = _look_up(x, as_tile(flat), axis, in_range=True)
+        result = look_up(x, as_tile(flat.astype(np.min_scalar_type(size))), axis)
     else:
         result = concatenate([_run_of(x, axis, *run) for run in runs], axis)
     return result.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
@@ -271,23 +265,6 @@ def _run_of(x: AnyTile, axis: int, first: int, step: int, count: int) -> AnyTile
     if step == 0:
         return x[along(axis, slice(first, first + 1))].broadcast_to((*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return x[along(axis, slice(first, None, step))][along(axis, slice(count))]
-
-
-def _look_up(x: AnyTile, indices: AnyTile, axis: int, *, in_range: bool = False) -> AnyTile:
-    """Copy one element, or one row, for each index, in a loop on the device."""
-    if not is_integer(indices._value.dtype):
-        raise refuse(
-            f"a tile of {indices._value.dtype} cannot index another: the shape of a result is fixed in advance",
-            "for a mask write np.where(mask, x, 0); convert other values with .astype(np.int32)",
-        )
-    tracer = in_core("a look-up")
-    result = empty((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x._value.dtype)
-    with ExitStack() as loops:
-        at = tuple(Index(Integer(loops.enter_context(tracer.loop(size)), tracer.block)) for size in indices.shape)
-        # Clipping what is known to be in range spares it a check on the device.
-        index = indices[at].clip(0, x.shape[axis] - 1) if in_range else indices[at]
-        result[along(axis, *at)] = x[along(axis, index)]
-    return result
 
 
 @implements("roll")

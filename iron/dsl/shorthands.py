@@ -9,10 +9,10 @@ import numpy as np
 
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.functions import where
-from iron.dsl.shaping import along, as_tiles, concatenate
+from iron.dsl.shaping import as_tiles, concatenate
 from iron.dsl.tile import AnyTile, as_tile
 from iron.dsl.traced import NUMPY_FUNCTIONS, Traced, implements
-from iron.dsl.window import as_axes
+from iron.dsl.window import along, as_axes
 
 
 def _call(name: str, *args: object, **options: object) -> Any:

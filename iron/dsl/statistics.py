@@ -11,9 +11,10 @@ from iron.dsl import reductions
 from iron.dsl.arguments import as_int, refuse
 from iron.dsl.functions import sqrt, where
 from iron.dsl.reductions import Axis
-from iron.dsl.shaping import along, empty, flattened_unless
+from iron.dsl.shaping import empty, flattened_unless
 from iron.dsl.tile import AnyTile, Tile, as_tile
 from iron.dsl.traced import implements
+from iron.dsl.window import along
 from iron.ir.dtypes import F32, is_float
 
 

@@ -165,6 +165,11 @@ def listed_axes(axis: int | Sequence[int] | None, rank: int) -> Sequence[int]:
     return axis if isinstance(axis, Sequence) else [axis]
 
 
+def along(axis: int, *items: Subscript) -> tuple[Subscript, ...]:
+    """The key that applies `items` from that axis on, and takes all of the axes before it."""
+    return (*[slice(None)] * axis, *items)
+
+
 def as_axes(axes: Sequence[object], rank: int) -> tuple[int, ...]:
     """Distinct axes of a value of that rank, with negative ones counted from the end."""
     numbers = [as_int(axis, "an axis") for axis in axes]

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import prod
 from types import SimpleNamespace as Row
 
 from iron.codegen.cores import CompiledCore
 from iron.codegen.main_function import function_names, symbols
-from iron.codegen.vector.vectorise import FEWEST_ELEMENTS
 from iron.device.tiles import PROGRAM_BYTES, Coord, core_address, core_lock
 from iron.emit.text import one_line, render
-from iron.ir.kernel import Store, externals
+from iron.ir.kernel import externals
 from iron.ir.physical import CoreImage, Lock, PhysicalDesign, Storage
 
 LISTING_FILE = "kernels.aie2.s"
@@ -54,14 +52,8 @@ def listing(design: PhysicalDesign, cores: Cores) -> str:
 
 
 def scalar_statements(cores: Cores) -> list[str]:
-    """Each assignment to a tile that runs one element at a time, with its line and the reason."""
-    notes = [
-        f"{stmt.loc}: not vectorised: {reason}"
-        for compiled in cores.values()
-        for stmt, reason in compiled.program.plan.scalar.items()
-        if isinstance(stmt, Store) and prod(stmt.dest.shape) >= FEWEST_ELEMENTS
-    ]
-    return list(dict.fromkeys(notes))
+    """Each statement that runs one element at a time or misses the matrix unit, with its line and the reason."""
+    return list(dict.fromkeys(each for compiled in cores.values() for each in compiled.program.plan.remarks.values()))
 
 
 def explain_cores(design: PhysicalDesign, cores: Cores, is_in_image: bool) -> str:

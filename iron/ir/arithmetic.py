@@ -15,6 +15,7 @@ import numpy as np
 
 from iron.ir.dtypes import BOOL, F32, Array, DType, bits_of, is_float, is_integer
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Scalar
+from iron.ir.look_ups import look_up
 
 
 class Takes(Enum):
@@ -125,6 +126,7 @@ _ROWS = (
     Operation("cast", lambda x, dtype: x.astype(dtype), Takes.ANY, Gives.CHOSEN),
     Operation("bitcast", lambda x, dtype: x.view(dtype), Takes.NUMBERS, Gives.CHOSEN),
     Operation("join_bits", _join_bits, Takes.INTEGERS, Gives.CHOSEN),  # Of unsigned parts, the lowest first.
+    Operation("look_up", look_up, Takes.ANY),  # See `iron.ir.look_ups`.
     Operation("interleave", _interleave, Takes.ANY),  # Only ever a whole `Store` value: see `iron.ir.interleaving`.
 )
 OPERATIONS: Mapping[str, Operation] = {row.name: row for row in _ROWS}

@@ -96,6 +96,10 @@ OpName = Literal[
     "repeat",  # (x, n, count): the nth group of `count` lanes, over and over; both are constants
     "transpose",  # (a, b, rows, columns, n): the nth register of the transpose of a matrix in a and then b
     "to_blocks",  # (x): 64 float32 as the nearest block floats, which only a `Multiply` can read
+    "nibbles",  # (x): a chunk of bytes as a register with a byte for each half, the low one first, extended by its sign
+    # Look-ups in a table at a pointer, which the function never writes. See `iron.ir.look_ups` for its layout.
+    "address",  # (pointer) -> scalar
+    "gather",  # (addresses, half, line, pointer): for 4 of 8 addresses, 8 bytes that start with the entry
     # Changing width, in the pairs of `CONVERSIONS`.
     "widen",  # (x, n): extended by its sign, and shifted left without overflow
     "narrow",  # (x, n): shifted right, rounded and saturated or wrapped as the function's `Mode` says
@@ -340,6 +344,8 @@ class Plan(Struct, frozen=True, eq=False, dict=True):
     """For assignments to tiles, and for whole loops whose bodies then need no code."""
     scalar: Mapping[Stmt, str]
     """Why each of those that goes one element at a time does so."""
+    remarks: Mapping[Stmt, str] = {}
+    """For the user: each statement or loop that stays scalar or misses the matrix unit, with its line and why."""
 
     @cached_property
     def origins(self) -> dict[Function, Loc]:

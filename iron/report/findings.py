@@ -17,6 +17,7 @@ Limit = Literal["compute", "stream", "host memory", "control code", "latency", "
 _SATURATED = 0.75
 """A part that is busy for less of the time does not explain it."""
 _NOTABLE_EXCESS = 1.1
+_NOTABLE_SHARE = 0.2
 
 
 class CoreTime(NamedTuple):
@@ -151,7 +152,18 @@ def bottleneck(estimate: Estimate, cores: Sequence[CoreTime], top: Utilisation) 
         detail = f"its {len(estimate.host.ops)} operations keep the command processor busy for {busy} of the time"
         return Bottleneck(top.limit, f"The control code is the limit: {detail}.")
     what = "Arithmetic" if top.limit == "compute" else "One stream"
-    return Bottleneck(top.limit, f"{what} is the limit: {top.name} is busy for {busy} of the time.")
+    sentence = f"{what} is the limit: {top.name} is busy for {busy} of the time."
+    return Bottleneck(top.limit, sentence + _slow_statement(estimate, cores) if top.limit == "compute" else sentence)
+
+
+def _slow_statement(estimate: Estimate, cores: Sequence[CoreTime]) -> str:
+    """A sentence on what keeps the busiest core slow, if it stays scalar or misses the matrix unit."""
+    busiest = max(cores, key=lambda core: core.busy)
+    remarks = next(core.remarks for core in estimate.cores if core.part.name == busiest.name)
+    for remark, cycles in remarks.most_common(1):
+        if (share := cycles / busiest.cycles) >= _NOTABLE_SHARE:
+            return f" It spends {percent(share)} of that on {remark}."
+    return ""
 
 
 def _stall(design: PhysicalDesign, cores: Sequence[CoreTime]) -> str:

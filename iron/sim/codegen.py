@@ -42,6 +42,7 @@ from iron.ir.kernel import (
     walk,
     writes,
 )
+from iron.ir.look_ups import look_up
 from iron.sim import tile_views
 from iron.sim.tile_views import View
 
@@ -237,6 +238,9 @@ class _SourceWriter:
             case Load(ref):
                 view, key = self._place(ref)
                 return view if key == "..." and not self.kernel.buffers[ref.buffer].layout else f"{view}[{key}]"
+            case Apply("look_up", (Load(first), index), dtype):
+                table = Load(Ref.whole(first.buffer, self.kernel.buffers[first.buffer].shape), dtype)
+                return f"{self._constant(look_up)}({self._value(table)}, {self._value(index)})"
             case Apply(op, args, dtype):
                 values = [self._value(arg) for arg in args]
                 if symbol := arithmetic.OPERATIONS[op].symbol:

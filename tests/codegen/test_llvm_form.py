@@ -19,6 +19,8 @@ from kernels import (
     design_of,
     error_in_ulps,
     random_design,
+    random_interleaving,
+    random_rearrangement,
     sample,
     scalar_statements,
 )
@@ -62,6 +64,13 @@ def on_host(design, inputs, directory):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_cores(seed, path, tmp_path):
     assert_same(*on_host(*random_design(seed, DEVICES[seed % 2], objects=3), tmp_path))
+
+
+@needs_host_tools
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("generate", [random_interleaving, random_rearrangement])
+def test_random_rearrangements(generate, seed, tmp_path):
+    assert_same(*on_host(*generate(seed, DEVICES[seed % 2], objects=2), tmp_path))
 
 
 @needs_host_tools
@@ -303,7 +312,8 @@ each_example = pytest.mark.parametrize("script", GALLERY, ids=lambda script: scr
 @each_example
 def test_no_tile_of_an_example_is_left_to_scalar_code(script):
     device = DEVICES[GALLERY.index(script) % 2]
-    assert scalar_statements(Example.load(script).design(device=device)) == []
+    remarks = scalar_statements(Example.load(script).design(device=device))
+    assert [remark for remark in remarks if "an index comes from data" not in remark] == []
 
 
 @needs_aiecc

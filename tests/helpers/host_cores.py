@@ -119,6 +119,7 @@ class Core:
             r"vmin.ge(\d+)": partial(self.extreme, np.minimum, np.greater_equal),
             r"vsel(\d+)": self.select,
             r"unpack.*I16.I8": lambda x, sign: _lanes(x, 8, sign).astype(np.int16),
+            r"unpack.*I8.I4": lambda x, sign: np.stack([_lanes(x, 8, sign) << 4 >> 4, _lanes(x, 8, sign) >> 4], 1),
             r"acc(\d+).v(\d+).I(\d+).ups": self.upshift,
             r"I(\d+).v(\d+).acc(\d+).srs": self.shift_round_saturate,
             r"v\d+bf16.to.v\d+accfloat": lambda x: x.view(BF16).astype(np.float32),
@@ -282,7 +283,12 @@ def run_on_host(program, inputs, directory, files=None):
     (image,) = program.design.cores.values()
     _loaded(image, memory)
     core, ports, errors = Core(program.device), Ports(image, memory, inputs), []
-    core.patterns |= {"acquire": ports.acquire, "release": ports.release}
+
+    def gather(half, addresses):
+        offsets = (addresses.view(np.uint32) - np.uint32(memory.ctypes.data % 2**32)).reshape(2, 4)[int(half == "hi")]
+        return evaluate.gather(memory, offsets, 32 if core.second else 16)
+
+    core.patterns |= {"acquire": ports.acquire, "release": ports.release, r"load.4x16.(lo|hi)": gather}
     models, modes = [core.model(name) for name, _ in intrinsics], dict(core.modes)
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)

@@ -210,6 +210,47 @@ def random_interleaving(seed, device="npu2", objects=1):
     return design_of(body, *specs, device=device, objects=objects), inputs
 
 
+def random_rearrangement(seed, device="npu2", objects=1):
+    """A look-up, a transpose, a view of another width, or a loop that computes with its variables."""
+    rng = random.Random(seed)
+    kind = ["look-up", "transpose", "view", "loop"][seed // 2 % 4]
+    rows, columns = rng.choice([1, 4, 16, rng.randint(2, 24)]), 4 * rng.choice([2, 8, 16, rng.randint(1, 20)])
+    source, result = rng.choice(INTEGERS), rng.choice(INTEGERS + FLOATS)
+    entries = sample(np.random.default_rng(seed), rng.choice([7, 16, 100, 256]), result)
+
+    def look_up(y, x, rng):
+        table = rng.choice([iron.constant(entries), iron.constant(entries)[::-1], iron.constant(entries).copy()])
+        y[...] = table[iron.clip(x, 0, min(len(entries) - 1, 127))]
+
+    def transpose(y, x, rng):
+        turned = iron.local((columns, rows), source)
+        turned[...] = x.T + rng.choice([0, x[0][:, None]])
+        y[...] = turned.T
+
+    def view(y, x, rng):
+        other = x.view(rng.choice([iron.int4, iron.uint4, *INTEGERS])).astype(rng.choice([np.int16, np.int32]))
+        width = min(other.shape[1], columns)
+        y[...] = 1
+        y[:, :width] = other[:, -width:]
+
+    def loop(y, x, rng):
+        scale, step = rng.choice([1, 3, -5, 70_000]), rng.choice([1, 3, 8])
+        formula = rng.choice([
+            lambda i, j: scale * i + j, lambda i, j: (i * j + 7) % step, lambda i, j: j // step - i,
+            lambda i, j: iron.minimum(i, j) * scale, lambda i, j: (j * 1103515245 + i) // 65536 % 128,
+        ])  # fmt: skip
+        for i in iron.range(rows):
+            for j in iron.range(columns):
+                y[i, j] = (x[i, j].astype(np.int16) + formula(i, j).astype(np.int32)).astype(np.int16)
+
+    def body(y, x):
+        {"look-up": look_up, "transpose": transpose, "view": view, "loop": loop}[kind](y, x, random.Random(~seed))
+
+    inputs = {"x0": sample(np.random.default_rng(seed), (objects, rows, columns), source)}
+    specs = ((rows, columns), result), ((rows, columns), source)
+    return design_of(body, *specs, device=device, objects=objects), inputs
+
+
 # A statement in NumPy, on flat buffers in storage order.
 
 
@@ -225,6 +266,9 @@ def value_of(expr, buffers, memory, scalars):
     match expr:
         case Load(ref):
             return memory[ref.buffer][positions(ref, buffers[ref.buffer], scalars)]
+        case Apply("look_up", (Load(ref), index)):
+            table = buffers[ref.buffer]
+            return memory[ref.buffer][: table.size].reshape(table.shape)[:, 0].ravel()[value(index)]
         case Apply(op, args, dtype):
             return arithmetic.function_of(op, dtype)(*map(value, args))
         case Reduce(op, arg, shape, axes, dtype):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels import assert_same, assigning, design_of, random_design, random_interleaving
+from kernels import assert_same, assigning, design_of, random_design, random_interleaving, random_rearrangement
 
 import iron
 from iron.ir.kernel import Store, walk
@@ -24,7 +24,7 @@ def assert_fusion_changes_nothing(make, inputs):
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
-@given(st.integers(0, 10_000), st.sampled_from([random_design, random_interleaving]))
+@given(st.integers(0, 10_000), st.sampled_from([random_design, random_interleaving, random_rearrangement]))
 def test_random_kernels_keep_their_results(seed, generate):
     assert_fusion_changes_nothing(lambda: generate(seed)[0], generate(seed)[1])
 

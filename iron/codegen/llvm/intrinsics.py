@@ -65,6 +65,7 @@ class Intrinsics(NamedTuple):
     float_adder: tuple[str, Type, int]
     """Its name with `add` or `sub` for {}, its operands, and its control word."""
     unpack: str
+    """With the bits of the wide and of the narrow lanes for the two {}."""
 
 
 _BF16 = Type("bfloat", 32)
@@ -80,7 +81,7 @@ INTRINSICS: Mapping[Generation, Intrinsics] = {
         ),
         float_multiplier=Multiplier("bf.{}16.conf", "bf.{}16.conf", _BF16, _BF16, Type("i64", 8)),
         float_adder=("{}.accfloat", Type("i64", 8), 28),
-        unpack="unpack.I16.I8",
+        unpack="unpack.I{}.I{}",
     ),
     NPU2: Intrinsics(
         prefix="llvm.aie2p.",
@@ -95,6 +96,6 @@ INTRINSICS: Mapping[Generation, Intrinsics] = {
             "I512.I512.ACC1024.bf.{}.conf", "I512.I512.ACC1024.bf.{}.conf", _BF16, _BF16, Type("float", 32)
         ),
         float_adder=("ACC2048.accfloat.{}.conf", Type("float", 64), 60),
-        unpack="unpack.I512.I16.I8",
+        unpack="unpack.I512.I{}.I{}",
     ),
 }

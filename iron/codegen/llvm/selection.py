@@ -295,6 +295,9 @@ class _Selector:
             return out.emit("binary", kind, _NATIVE[name], *map(self._in_vector_register, args))
         if name == "constant":
             return self._get(args[0])
+        if name == "address":
+            assert isinstance(args[0], int)
+            return out.convert("ptrtoint", self.walks[args[0], ()], I32)
         if name in _PREDICATES:
             return out.convert("zext", out.emit("binary", I1, f"icmp {_PREDICATES[name]}", *map(self._get, args)), I32)
         if name == "choose":
@@ -318,6 +321,10 @@ class _Selector:
                 return self.values[x.name]
             case "part" | "pad":
                 return self._resize(self.values[x.name], kind.bits, y if isinstance(y, int) else 0)
+            case "nibbles":
+                return out.call(self.table.unpack.format(8, 4), kind, self._get(x), _sign(x))
+            case "gather":
+                return out.call(f"load.4x16.{'hi' if args[1] else 'lo'}", kind, self._get(x))
             case "first":
                 return self._first(x)
             case "window":
@@ -389,7 +396,7 @@ class _Selector:
         out, lanes, widens = self.out, x.lanes, result.nbytes > x.nbytes
         short, wide = (x, result) if widens else (result, x)
         if wide.dtype.itemsize == 2:
-            return out.call(self.table.unpack, _integers(wide), self._get(x), _sign(x))
+            return out.call(self.table.unpack.format(16, 8), _integers(wide), self._get(x), _sign(x))
         kinds = [Type("bfloat", lanes) if short.dtype == BF16 else _integers(short), self._accumulator(wide)]
         source, target = kinds if widens else kinds[::-1]
         if is_float(x.dtype):

@@ -87,7 +87,7 @@ class Writer:
 
     def _is_accumulator(self, x: object) -> bool:
         assert isinstance(x, Typed) and isinstance(x.type, Type)
-        return x in self.from_accumulators or x.type.element == "i64" or x.type.bits > WORDS.bits
+        return x in self.from_accumulators or x.type.element == "i64" or (x.type.lanes > 0 and x.type.bits > WORDS.bits)
 
     def call(self, name: str, kind: Result, *args: Typed) -> Typed:
         """Calls one of the generation's intrinsics."""

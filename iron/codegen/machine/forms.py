@@ -11,13 +11,13 @@ from iron.device.isa import InstructionSet, Opcode
 from iron.device.isa.registers import OperandClass, RegisterClass
 
 _CONVERSIONS = {
-    "aie2": r"v(lda\.)?ups\.s\d+\.[sd]\d+|v(st\.)?srs\.[sd]\d+\.s\d+|vunpack\.[sd]16\.[sd]8",
+    "aie2": r"v(lda\.)?ups\.s\d+\.[sd]\d+|v(st\.)?srs\.[sd]\d+\.s\d+|vunpack\.[sd]\d+\.[sd]\d",
     "aie2p": r"v(lda\.)?ups\.[24]x\.[sd]|v(st\.)?srs\.[24]x\.[sd]|vunpack\.[sd]",
 }
 GROUPS = {
     "Scalar arithmetic and moves": r"mov|add|sub|and|or|xor|mul|[al]shl|eq|ne|ltu?|eqz|nez|clz|sel\.nez",
     "Branches, locks and the cascade": r"j|jl|jz|jnz|ret|done|acq|rel|cascade\.(get|put)",
-    "Loads, stores and pointer steps": r"load|store|padd|lda\.u(8|16)|st\.s(8|16)",
+    "Loads, stores and pointer steps": r"load|store|padd|lda\.u(8|16)|st\.s(8|16)|vldb\.4x16\.(lo|hi)",
     "Conversions": r"v(lda\.|st\.)?conv\.(fp32\.bf16|bf16\.fp32)|CONVERSIONS",
     "Lane-wise operations": r"v(add|sub|sel|bcst)\.(8|16|32)|v(lt|min_ge|max_lt|extract)\.[sd](8|16|32)|vband|vbor",
     "Vector moves and shuffles": r"vmov|vshift|vshuffle",

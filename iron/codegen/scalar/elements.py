@@ -64,6 +64,9 @@ class ElementWriter(ABC):
                 return self._sums
             case Load(ref):
                 return self._load(ref, at)
+            case Apply("look_up", (Load(table), index)):
+                (position,), line = words_of(self.value(index, at)), self.buffers[table.buffer].shape[-1]
+                return self._load(Ref(table.buffer, table.offset, (1,), (1,)), [position + (position & -line)])
             case Apply(op, args, dtype):
                 return self.arithmetic.apply(op, [self.value(arg, at) for arg in args], args[-1].dtype, dtype)
             case Reduce():

@@ -143,17 +143,17 @@ def sweeps(axes: Sequence[Axis], lanes: int, lead: int = 0) -> tuple[list[Axis],
     if lead and axes[-1].size >= _LONG_LOOP * lanes:
         *rest, last = axes
         head = Sweep(None, (last._replace(size=lead),), None)
-        return rest, [head, *_strips(last, lead, lanes, ())]
+        return rest, [head, *strips(last, lead, lanes, ())]
     outer, inner, width = list(axes), tuple[Axis, ...](), 1
     while outer and width * outer[-1].size <= lanes:
         inner = (outer.pop(), *inner)
         width *= inner[0].size
     if not outer or 2 * width > lanes:
         return outer, [Sweep(None, inner, None)]
-    return outer[:-1], list(_strips(outer[-1], 0, lanes // width, inner))
+    return outer[:-1], list(strips(outer[-1], 0, lanes // width, inner))
 
 
-def _strips(axis: Axis, first: int, step: int, inner: tuple[Axis, ...]) -> Iterator[Sweep]:
+def strips(axis: Axis, first: int, step: int, inner: tuple[Axis, ...]) -> Iterator[Sweep]:
     loop, within = axis._replace(size=axis.size - first).split(step)
     yield Sweep(loop, (within, *inner), tuple(stride * first for stride in axis.strides))
     if tail := (axis.size - first) % step:

@@ -131,6 +131,12 @@ class _Frame:
                 case Multiply(result, a, b, acc) if a.dtype == BLOCK_FLOAT:
                     assert acc
                     values[result.name] = multiply_blocks(get(a), get(b), get(acc))
+                case Op(result, "address", (pointer,)):
+                    values[result.name] = self.pointers[get(pointer)][1]
+                case Op(result, "gather", args):
+                    addresses, half, line, pointer = map(get, args)
+                    found = gather(self.pointers[pointer][0], addresses[4 * half :][:4], line)
+                    values[result.name] = found.view(result.dtype)
                 case Op(result, name, args):
                     value = operate(name, [get(arg) for arg in args], result.dtype, result.lanes, self.mode)
                     assert result.lanes == 1 or (value.dtype, len(value)) == (result.dtype, result.lanes), step
@@ -196,6 +202,8 @@ def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode
             return x[args[1] * lanes :][:lanes]
         case "join":
             return np.concatenate(args)
+        case "nibbles":
+            return np.stack([x << 4 >> 4, x >> 4], axis=1).reshape(-1)
         case "pad":
             return np.concatenate([x, (x.view(np.uint8) ^ 0xA5).view(dtype)])
     assert all(arg.nbytes == REGISTER for arg in args if isinstance(arg, np.ndarray)), name
@@ -223,6 +231,17 @@ def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode
         case "zip":
             return np.stack(args[:2], axis=1).reshape(2, -1)[args[2]]
     return LANEWISE[name](*args)
+
+
+def gather(memory: Array, addresses: Array, line: int) -> Array:
+    """Four look-ups of 16 bits. An address counts both copies of a line, and may read either."""
+    found = np.full((4, 8), 0xA5, np.uint8)
+    for n, address in enumerate(addresses.tolist()):
+        lines, within = divmod(address, 2 * line)
+        start = (2 * lines + n % 2) * line + within // 2
+        assert within % 4 == 0 and 0 <= start < len(memory), address
+        found[n, :2] = memory[start : start + 2]
+    return found.reshape(-1)
 
 
 def _convert(x: Array, shift: int, dtype: DType, mode: Mode) -> Array:

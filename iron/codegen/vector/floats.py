@@ -91,6 +91,10 @@ class Floats:
         if x.dtype == BOOL:
             return x.like(0, F32).unless(x, 1)
         low, high = self.integers.span(x.value)
+        if x.dtype.itemsize == 1:
+            # The multiplier adds the constant where the widened bytes already are.
+            factors = (x.like(factor, UINT16) for factor in (WHOLE_BITS + _HALFWAY >> 15, 1 << 15))
+            return x.astype(INT32).apply("multiply_add", *factors).view(F32) - (WHOLE + _HALFWAY)
         if low >= -_HALFWAY and high < _HALFWAY:
             return (x.astype(INT32) + (WHOLE_BITS + _HALFWAY)).view(F32) - (WHOLE + _HALFWAY)
         # Both halves are exact and of one sign, so their sum is rounded once.

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from iron.codegen.terms import UINT8, span_of_type
 from iron.codegen.vector.idioms import with_short_functions
 from iron.codegen.vector.integers import holds
-from iron.codegen.vector.lifting import accumulation
-from iron.ir.dtypes import BOOL, INT32, INT64, DType, is_float
+from iron.codegen.vector.lifting import accumulation, cast
+from iron.ir.dtypes import BOOL, INT32, INT64, is_float
 from iron.ir.interleaving import MOST_PARTS, apart
 from iron.ir.kernel import Apply, Expr, Load, Reduce, Ref, Store, map_loads, nodes
 
@@ -62,10 +62,6 @@ def fold_of(store: Store) -> Fold:
     else:
         fold = Fold(dest, (value,))
     return _forwards(fold._replace(terms=tuple(map(with_short_functions, fold.terms))))
-
-
-def cast(expr: Expr, dtype: DType) -> Expr:
-    return expr if expr.dtype == dtype else Apply("cast", (expr,), dtype)
 
 
 def _summand(reduce: Reduce) -> Expr:

@@ -4,17 +4,22 @@ from collections.abc import Callable, Sequence
 from math import gcd
 from typing import Any
 
-from iron.codegen.terms import UINT8, Term, span_of_type
+import numpy as np
+
+from iron.codegen.terms import INT16, UINT8, UINT16, Term, span_of_type
 from iron.codegen.vector.axes import Axis, pattern
 from iron.codegen.vector.builder import Builder
 from iron.codegen.vector.idioms import match_rescale
 from iron.codegen.vector.integers import Mask, holds
 from iron.codegen.vector.lanes import Lanes, VectorArithmetic
+from iron.codegen.vector.lifting import COUNTING
 from iron.codegen.vector.longs import Long
 from iron.codegen.vector.memory import Memory
 from iron.ir.affine import Affine
 from iron.ir.dtypes import BF16, BOOL, INT32, INT64, UINT32, DType, is_integer
-from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, Ref, nodes
+from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, Ref, Role, nodes
+from iron.ir.look_ups import as_look_up
+from iron.ir.pattern import extent
 from iron.ir.program import (
     CHUNK,
     REGISTER,
@@ -32,9 +37,21 @@ Place = tuple[Affine, ...]
 """How many elements each reference has moved from its start."""
 
 
+_NO_POINTER = -1
+
+
 def moved(place: Place, strides: Sequence[int] | None, steps: Affine | int = 1) -> Place:
     steps = Affine(steps) if isinstance(steps, int) else steps
     return tuple(at + steps * stride for at, stride in zip(place, strides, strict=True)) if strides else place
+
+
+def _span_of_constants(buffer: Buffer) -> tuple[int, int] | None:
+    """Those of 16 bits take one multiply, whatever their type. Tables that differ within that still share code."""
+    if buffer.role is not Role.CONSTANT or not buffer.init or buffer.dtype not in (INT32, UINT32):
+        return None
+    contents = np.frombuffer(buffer.init, buffer.dtype)
+    span = int(contents.min()), int(contents.max())
+    return next((span_of_type(dtype) for dtype in (UINT16, INT16) if holds(dtype, span)), None)
 
 
 class Frame:
@@ -48,8 +65,11 @@ class Frame:
         self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode, shares=compact)
         self._pointers: list[Pointer] = []
         self._scalars: dict[Expr, Value] = {}
-        self._dtypes = [buffers[ref.buffer].dtype for ref in refs]
-        self._starts = [self._start(ref, dtype) for ref, dtype in zip(refs, self._dtypes, strict=True)]
+        self.dtypes = [buffers[ref.buffer].dtype for ref in refs]
+        self._buffers = buffers
+        self._spans = [_span_of_constants(buffers[ref.buffer]) for ref in refs]
+        self._counts = {n: ref for n, ref in enumerate(refs) if buffers[ref.buffer] is COUNTING}
+        self._starts = [self._start(ref, dtype) for ref, dtype in zip(refs, self.dtypes, strict=True)]
         self.origin: Place = (Affine(),) * len(refs)
         """Where the loops now being written start."""
 
@@ -66,6 +86,8 @@ class Frame:
     def _start(self, ref: Ref, dtype: DType) -> Address:
         """The caller adds what keeps the pointer aligned, and passes the rest as a scalar."""
         offset = ref.offset * dtype.itemsize
+        if self._buffers[ref.buffer] is COUNTING:
+            return Address(_NO_POINTER, offset)
         firm = tuple(term for term in offset.terms if term[1] % REGISTER == 0)
         shared = (n for n, p in enumerate(self._pointers) if (p.buffer, p.offset.terms) == (ref.buffer, firm))
         if (number := next(shared, len(self._pointers))) == len(self._pointers):
@@ -78,11 +100,11 @@ class Frame:
 
     def address(self, reference: int, place: Place) -> Address:
         start = self._starts[reference]
-        return Address(start.pointer, start.offset + place[reference] * self._dtypes[reference].itemsize)
+        return Address(start.pointer, start.offset + place[reference] * self.dtypes[reference].itemsize)
 
     def lead(self, axes: Sequence[Axis]) -> int:
         """How many elements of the destination come before a chunk's start, if that is the same in every row."""
-        offset, size = self.address(0, self.origin).offset, self._dtypes[0].itemsize
+        offset, size = self.address(0, self.origin).offset, self.dtypes[0].itemsize
         steps = [*(step for _, step in offset.terms), *(axis.strides[0] * size for axis in axes[:-1])]
         return -offset.const % CHUNK // size if axes[-1].strides[0] == 1 and gcd(CHUNK, *steps) == CHUNK else 0
 
@@ -112,16 +134,48 @@ class Frame:
         return Term(self.arithmetic, value, dtype)
 
     def load(self, reference: int, place: Place, within: Sequence[Axis], lanes: int | None = None) -> Term:
-        dtype, address, offsets = self._dtypes[reference], self.address(reference, place), pattern(within, reference)
+        dtype, address, offsets = self.dtypes[reference], self.address(reference, place), pattern(within, reference)
         builder, lanes = self.builder, lanes or self.lanes
         if dtype.itemsize == 1 and lanes < 32:
             raise Unsupported("bytes need 32 lanes")
+        if self.is_counting(reference):
+            return self._count(self._counts[reference], place[reference], offsets)
         if dtype == INT64:
             words = self.memory.gather(address, [2 * at + n for at in offsets for n in (0, 1)], UINT32, 2 * lanes)
             return self.term(Long(builder.unzip(words, 0), builder.view(builder.unzip(words, 1), INT32)), dtype)
         stored = UINT8 if dtype == BOOL else dtype
         value = self.memory.gather(address, offsets, stored, lanes, self._neighbours(reference, place, within))
+        if span := self._spans[reference]:
+            self.arithmetic.integers.spans[value] = span
         return self.term(value, stored).astype(dtype)
+
+    def is_counting(self, reference: int) -> bool:
+        return reference in self._counts
+
+    def _count(self, ref: Ref, distance: Affine, offsets: Sequence[int]) -> Term:
+        """What a reference to `COUNTING` reads: its own positions."""
+        integers, (low, high) = self.arithmetic.integers, extent(ref.dims)
+        span = low + ref.offset.const, high + ref.offset.const
+        dtype = INT16 if holds(INT16, span) else INT32
+        first = self.term(integers.splat(self.builder.index(ref.offset + distance), dtype), dtype)
+        count = first + self.term(integers.literal(offsets, dtype), dtype)
+        integers.spans[count.value] = span
+        return count.astype(INT32)
+
+    def _look_up(self, table: Ref, index: Term) -> Term:
+        builder, buffer = self.builder, self._buffers[table.buffer]
+        pointer = next(n for n, each in enumerate(self._pointers) if each.buffer == table.buffer)
+        size, start = buffer.dtype.itemsize, builder.op("address", INT32, 1, pointer)
+        starts = self.term(self.arithmetic.integers.splat(start, INT32), INT32)
+        addresses = starts.apply("multiply_add", index, index.like(2 * size))
+        line, registers = buffer.shape[-1] * size, []
+        for chunk in builder.pieces(addresses.value, CHUNK // INT32.itemsize):
+            halves = (builder.op("gather", INT32, chunk.lanes, chunk, half, line, pointer) for half in (0, 1))
+            registers.append(builder.join(*halves))
+        # Each entry is at the start of 8 bytes.
+        words = builder.unzip(builder.join(*registers), 0)
+        entries = builder.unzip(builder.view(words, UINT16), 0)
+        return self.term(builder.view(entries, buffer.dtype), buffer.dtype)
 
     def _neighbours(self, reference: int, place: Place, within: Sequence[Axis]) -> list[int]:
         """How many elements away from a reference the others are that step through the same memory alike."""
@@ -130,7 +184,7 @@ class Frame:
             address = self.address(other, place)
             is_alike = all(axis.strides[other] == axis.strides[reference] for axis in within)
             if is_alike and (address.pointer, address.offset.terms) == (own.pointer, own.offset.terms):
-                distances.append((address.offset.const - own.offset.const) // self._dtypes[reference].itemsize)
+                distances.append((address.offset.const - own.offset.const) // self.dtypes[reference].itemsize)
         return distances
 
     def store(self, term: Term, place: Place, within: Sequence[Axis]) -> None:
@@ -155,6 +209,8 @@ class Frame:
             return load(expr.ref)
         if isinstance(expr, Const):
             return self.term(self.arithmetic.constant(expr.bits, expr.dtype), expr.dtype)
+        if found := as_look_up(expr):
+            return self._look_up(found[0], self.evaluate(found[1], load))
         is_cast = isinstance(expr, Apply) and expr.op == "cast"
         source = expr.args[0].dtype if is_cast and isinstance(expr, Apply) else expr.dtype
         # A float32 that is known to be a bfloat16 multiplies far more cheaply.

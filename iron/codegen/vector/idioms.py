@@ -3,12 +3,14 @@
 Chief among them is the shift, round and saturate that `>>`, `round_shift`, `saturate` and casts add up to.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from iron.codegen.terms import span_of_type
 from iron.ir.arithmetic import value_of
-from iron.ir.dtypes import BF16, UINT32, is_float, is_integer
+from iron.ir.dtypes import BF16, INT64, UINT32, is_float, is_integer
 from iron.ir.kernel import Apply, Const, Expr, Load, nodes
 from iron.ir.program import Mode
 
@@ -105,3 +107,51 @@ def choose_mode(exprs: Iterable[Expr]) -> Mode:
     found = [rescale for node in everything if (rescale := match_rescale(node))]
     rounds = next((rescale.rounds for rescale in found if rescale.shift), False)
     return Mode("half_up" if rounds else "floor", bool(found and found[0].saturates))
+
+
+class Pieces(NamedTuple):
+    """Several terms are one function, `term`, of the parts of `source` in turn. `first` is the lowest part in it."""
+
+    source: Expr
+    first: Expr
+    term: Expr
+
+    @property
+    def are_nibbles(self) -> bool:
+        return self.first.dtype.itemsize == self.source.dtype.itemsize
+
+
+def match_pieces(terms: Sequence[Expr]) -> Pieces | None:
+    """For what `.view()` makes of a narrower type, or users write in its place."""
+    for first in nodes(terms[0]):
+        source, parts = _parts_like(first)
+        if [replaced(terms[0], first, part) for part in parts] == list(terms):
+            rest = replaced(terms[0], first, Const(0, first.dtype))
+            if not any(isinstance(node, Load) for node in nodes(rest)):
+                return Pieces(source, first, terms[0])
+    return None
+
+
+def _parts_like(first: Expr) -> tuple[Expr, list[Expr]]:
+    """If this is the lowest part of some integer: that integer, and all its parts."""
+
+    def shifted(x: Expr, places: int) -> Expr:
+        return Apply("right_shift", (x, Const(places, x.dtype)), x.dtype)
+
+    match first:
+        case Apply("right_shift", (Apply("left_shift", (x, Const(4))), Const(4))) if x.dtype == np.int8:
+            return x, [first, shifted(x, 4)]
+        case Apply("bitwise_and", (x, Const(15))) if x.dtype == np.uint8:
+            return x, [first, shifted(x, 4)]
+        case Apply("cast", (Apply("right_shift", (x, Const(0))),), dtype) if is_integer(dtype) and x.dtype != INT64:
+            width = 8 * dtype.itemsize
+            return x, [Apply("cast", (shifted(x, at),), dtype) for at in range(0, 8 * x.dtype.itemsize, width)]
+    return first, []
+
+
+def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
+    if expr == old:
+        return new
+    if not isinstance(expr, Apply):
+        return expr
+    return Apply(expr.op, tuple(replaced(arg, old, new) for arg in expr.args), expr.dtype)

@@ -1,6 +1,7 @@
 """NumPy's operations on integers of up to 32 bits, and on booleans, as vector instructions."""
 
 from collections.abc import Sequence
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from iron.codegen.terms import INT16, UINT16, Arithmetic, Term, signed, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder, Definition
 from iron.ir.arithmetic import COMPARISONS
-from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, is_float
+from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, as_int32, is_float
 from iron.ir.program import Mode, Multiply, Op, Operand, OpName, Unsupported, Value
 
 _DIRECT: dict[str, OpName] = {"bitwise_and": "and", "bitwise_or": "or", "minimum": "minimum", "maximum": "maximum"}
@@ -32,11 +33,23 @@ class Integers:
         """What is not one instruction is written in terms of `arithmetic`."""
         self.builder, self.lanes, self.mode, self.arithmetic = builder, lanes, mode, arithmetic
         self.spans: dict[Value, Span] = {}
+        self.unpacks_nibbles = False
+        """If so, bytes are widened another way, since npu2 would have to change a mode between the two."""
 
     def splat(self, scalar: Operand, dtype: DType) -> Value:
         if dtype.itemsize == 1 and self.lanes < 32:
             raise Unsupported("bytes need 32 lanes")
         return self.builder.splat(scalar, dtype, self.lanes)
+
+    def literal(self, numbers: Sequence[int], dtype: DType) -> Value:
+        """Constants for the first lanes. There is no memory for them, so they are put together a bit at a time."""
+        least = min(numbers)
+        unit = gcd(*(number - least for number in numbers)) or 1
+        steps, total = [(number - least) // unit for number in numbers], self.splat(least, dtype)
+        for bit in range(max(steps).bit_length()):
+            lanes = Mask((as_int32(sum(1 << lane for lane, step in enumerate(steps) if step >> bit & 1)),))
+            total = self.select(lanes, self.builder.lanewise("add", total, self.splat(unit << bit, dtype)), total)
+        return total
 
     def span(self, x: Value) -> Span:
         """Inclusive bounds on every lane."""
@@ -183,6 +196,8 @@ class Integers:
             value = builder.view(x, dtype)
         elif (source := self._widened(x)) and (x.dtype.kind == "i" or dtype.itemsize < x.dtype.itemsize):
             value = self.cast(source, dtype)
+        elif dtype.itemsize == 2 > x.dtype.itemsize and self.unpacks_nibbles:
+            value = builder.view(self.narrow(self.widen(x), np.dtype(f"{x.dtype.kind}2")), dtype)
         elif dtype.itemsize > x.dtype.itemsize:
             wide = self.widen(x) if dtype.itemsize == 4 else builder.op("widen", INT16, x.lanes, x, 0)
             value = builder.view(wide, dtype)

@@ -1,11 +1,15 @@
 """Loops that users write over elements or rows, as single statements on whole tiles."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from msgspec.structs import replace
 
-from iron.ir.affine import Affine
-from iron.ir.dtypes import is_float
+from iron.ir.affine import Affine, Nonlinear, Ranges
+from iron.ir.diagnostics import Loc
+from iron.ir.dtypes import INT32, INT64, DType, is_float, limits_of
+from iron.ir.interleaving import as_one
+from iron.ir.intervals import within
 from iron.ir.kernel import (
     Apply,
     Buffer,
@@ -17,8 +21,8 @@ from iron.ir.kernel import (
     Loop,
     Ref,
     Require,
+    Role,
     Scalar,
-    Stmt,
     Store,
     map_loads,
     nodes,
@@ -28,12 +32,26 @@ from iron.ir.pattern import is_injective
 from iron.ir.program import Unsupported
 
 _MOST_NODES = 200
+COUNTING = Buffer(Role.CONSTANT, (1 << 31,), INT32, Loc("", 0))
+"""A buffer that is nowhere, and whose nth element is n. It is put after the kernel's, and has the number -1.
+
+A loop variable is read from it, so that it is cut and merged with the loops as any other operand is.
+"""
+_NONLINEAR = {"mul": "multiply", "floordiv": "floor_divide", "mod": "remainder", "min": "minimum", "max": "maximum"}
 
 
-def as_one_statement(loop: Loop, buffers: Sequence[Buffer]) -> Store:
-    """The destination has a stride of 0 along any loop that accumulates into it; see `accumulation`."""
-    store = _lift(loop, {})
+def as_one_statement(loop: Loop, buffers: Sequence[Buffer], trips: Mapping[str, int] | None = None) -> Store:
+    """The destination has a stride of 0 along any loop that accumulates into it; see `accumulation`.
+
+    `trips` has the trip counts of those loops around this one that have a constant one.
+    """
+    loops, assignments = _nest(loop, {})
+    lifter = _Lifter(loops, trips or {})
+    lifted = [lifter.store(assignment) for assignment in assignments]
+    if not (store := lifted[0] if len(lifted) == 1 else as_one(lifted)):
+        raise Unsupported("its body is more than one assignment")
     requirements(loop)
+    buffers = [*buffers, COUNTING]
     dest, fold = store.dest, accumulation(store)
     if not is_injective(tuple(dim for dim in dest.dims if dim[1] or not fold)):
         raise Unsupported("its trips write the same elements")
@@ -74,33 +92,96 @@ def accumulation(store: Store) -> tuple[str, Expr] | None:
     return None
 
 
-def _lift(stmt: Stmt, lets: Mapping[str, Expr]) -> Store:
-    if isinstance(stmt, Store):
-        return replace(stmt, dest=_checked(stmt.dest, lets), value=_inline(stmt.value, lets, stmt.dest.shape))
-    if not isinstance(stmt, Loop) or stmt.trips.terms or stmt.trips.const < 1 or not stmt.body:
-        raise Unsupported("it is not a nest of loops with constant trip counts")
-    lets = dict(lets)
-    for let in (inner for inner in stmt.body[:-1] if not isinstance(inner, Require)):
-        if not isinstance(let, Let):
+def _nest(loop: Loop, lets: Mapping[str, Expr]) -> tuple[dict[str, int], list[Store]]:
+    """The trips of each loop from this one inwards, and the innermost one's assignments."""
+    if loop.trips.terms or loop.trips.const < 1:
+        raise Unsupported("its number of trips is not a constant")
+    lets, own, assignments = dict(lets), {loop.variable: loop.trips.const}, list[Store]()
+    for stmt in loop.body:
+        if isinstance(stmt, Let):
+            lets[stmt.name] = _inline(stmt.value, lets, ())
+        elif isinstance(stmt, Store):
+            value = _inline(stmt.value, lets, stmt.dest.shape)
+            assignments.append(Store(_checked(stmt.dest, lets), value, stmt.loc))
+        elif isinstance(stmt, Loop) and stmt is loop.body[-1] and not assignments:
+            inner, assignments = _nest(stmt, lets)
+            own |= inner
+        elif not isinstance(stmt, Require):
             raise Unsupported("its body is more than one assignment")
-        lets[let.name] = _inline(let.value, lets, ())
-    store = _lift(stmt.body[-1], lets)
+    if not assignments:
+        raise Unsupported("it assigns nothing")
+    return own, assignments
 
-    def widen(ref: Ref) -> Ref:
-        if stmt.variable in ref.offset.nonlinear_variables():
+
+class _Lifter:
+    """Gives an assignment a leading axis for each loop around it."""
+
+    def __init__(self, loops: Mapping[str, int], outer: Mapping[str, int]) -> None:
+        self.loops = loops
+        self.ranges: Ranges = {name: (Affine(), Affine(trips - 1)) for name, trips in {**outer, **loops}.items()}
+
+    def store(self, store: Store) -> Store:
+        return Store(self._ref(store.dest), self._expr(store.value, store.dest.shape), store.loc)
+
+    def _ref(self, ref: Ref) -> Ref:
+        if not ref.offset.nonlinear_variables().isdisjoint(self.loops):
             raise Unsupported("an index is not linear")
-        stride = ref.offset.coefficient(stmt.variable)
-        offset = ref.offset - Affine.of(stmt.variable) * stride
-        return Ref(ref.buffer, offset, (stmt.trips.const, *ref.shape), (stride, *ref.strides))
+        strides = map(ref.offset.coefficient, self.loops)
+        offset = ref.offset.substitute(dict.fromkeys(self.loops, 0))
+        return Ref(ref.buffer, offset, (*self.loops.values(), *ref.shape), (*strides, *ref.strides))
 
-    if any(isinstance(node, IndexValue) and stmt.variable in node.index.variables() for node in nodes(store.value)):
-        raise Unsupported("it computes with the loop variable")
-    return Store(widen(store.dest), map_loads(store.value, lambda load: Load(widen(load.ref), load.dtype)), store.loc)
+    def _expr(self, expr: Expr, shape: tuple[int, ...]) -> Expr:
+        match expr:
+            case Load(ref, dtype):
+                return Load(self._ref(ref), dtype)
+            case Apply(op, args, dtype):
+                return Apply(op, tuple(self._expr(arg, shape) for arg in args), dtype)
+            case IndexValue(index, dtype) if not index.variables().isdisjoint(self.loops):
+                wide = INT32 if dtype.itemsize <= 4 and not is_float(dtype) and self._fits_inside(index) else INT64
+                return cast(self._index(index, wide, shape), dtype)
+        return expr
+
+    def _fits(self, index: Affine) -> bool:
+        return index.variables() <= self.ranges.keys() and within(index.bounds(self.ranges), limits_of(INT32))
+
+    def _fits_inside(self, index: Affine) -> bool:
+        """Whether 32 bits hold each operand that must not wrap."""
+        terms = [term for term, _ in index.terms if isinstance(term, Nonlinear)]
+        sides = [(term.op, side) for term in terms for side in (term.left, term.right)]
+        return all(self._fits_inside(side) and (op == "mul" or self._fits(side)) for op, side in sides)
+
+    def _index(self, index: Affine, dtype: DType, shape: tuple[int, ...]) -> Expr:
+        """Arithmetic for an index, which wraps in `dtype`."""
+        moving = [
+            (term, factor) for term, factor in index.terms if not Affine.of(term).variables().isdisjoint(self.loops)
+        ]
+        rest = index - Affine(0, tuple(moving))
+        parts: list[Expr] = []
+        if rest.terms:
+            parts.append(IndexValue(rest, dtype))
+        elif rest.const or not moving:
+            parts.append(_wrapped(rest.const, dtype))
+        for term, factor in moving:
+            if isinstance(term, Nonlinear):
+                sides = tuple(self._index(side, dtype, shape) for side in (term.left, term.right))
+                value: Expr = Apply(_NONLINEAR[term.op], sides, dtype)
+            else:
+                value = cast(Load(self._ref(Ref(-1, Affine.of(term), shape, (0,) * len(shape))), INT32), dtype)
+            parts.append(value if factor == 1 else Apply("multiply", (value, _wrapped(factor, dtype)), dtype))
+        return reduce(lambda total, part: Apply("add", (total, part), dtype), parts)
+
+
+def _wrapped(number: int, dtype: DType) -> Const:
+    return Const(number % (1 << 8 * dtype.itemsize), dtype)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
+    return expr if expr.dtype == dtype else Apply("cast", (expr,), dtype)
 
 
 def _checked(ref: Ref, lets: Mapping[str, Expr]) -> Ref:
     if not ref.offset.variables().isdisjoint(lets):
-        raise Unsupported("an index is computed in the loop")
+        raise Unsupported("an index comes from data; a look-up is vectorised if it is written as table[tile]")
     return ref
 
 

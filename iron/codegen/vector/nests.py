@@ -1,20 +1,22 @@
 """Element-wise statements and reductions as loop nests."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 
 from iron.codegen import float_bits
 from iron.codegen.terms import Term, signed
-from iron.codegen.vector.axes import Axis, Sweep, merged, sweeps
-from iron.codegen.vector.builder import Builder
+from iron.codegen.vector import shuffles
+from iron.codegen.vector.axes import Axis, Sweep, merged, pattern, strips, sweeps
 from iron.codegen.vector.folds import Fold
 from iron.codegen.vector.frame import Frame, Place, moved
+from iron.codegen.vector.idioms import Pieces, match_pieces, replaced
 from iron.codegen.vector.integers import Mask
 from iron.codegen.vector.longs import Long
 from iron.ir.arithmetic import identity
 from iron.ir.dtypes import BOOL, F32, INT64, DType, bits_of, is_float
-from iron.ir.kernel import Apply, Expr
-from iron.ir.program import REGISTER, Unsupported, Value
+from iron.ir.kernel import Apply, Expr, Load, Ref
+from iron.ir.program import CHUNK, REGISTER, Unsupported, Value
 
 KEPT, FOLDED = "kept", "folded"
 _SHORT_LOOP = 16
@@ -42,6 +44,8 @@ class NestWriter:
         self.op, self.term_type = str(fold.op), fold.terms[0].dtype
         self.is_ranked = fold.op in ("minimum", "maximum") and is_float(self.term_type)
         """Whether totals are integers that stand for floats, since those take one instruction to compare."""
+        is_run = not fold.op and len(fold.terms) > 1 and fold.spacing == 1 and dtype not in (BOOL, INT64)
+        self.pieces = match_pieces(fold.terms) if is_run else None
 
     def _evaluate(self, expr: Expr, place: Place, within: Sequence[Axis]) -> Term:
         return self.frame.evaluate(expr, lambda ref: self.frame.load(self.numbers[ref], place, within))
@@ -118,12 +122,62 @@ class NestWriter:
         frame.loops(outer, frame.origin, body)
 
     def _store_terms(self, place: Place, within: Sequence[Axis]) -> None:
+        if self.pieces:
+            self._store_pieces(self.pieces, place, within)
+            return
         parts = [self._evaluate(term, place, within).astype(self.dtype) for term in self.fold.terms]
         if self.fold.spacing == 1:
             self.frame.store_in_turns(parts, place, within)
             return
         for turn, part in enumerate(parts):
             self.frame.store(part, (place[0] + turn * self.fold.spacing, *place[1:]), within)
+
+    def _store_pieces(self, pieces: Pieces, place: Place, within: Sequence[Axis]) -> None:
+        """The parts of a register's elements are in the order in which they are stored, so they need no shuffle."""
+        frame, builder, dtype = self.frame, self.frame.builder, pieces.first.dtype
+        if dtype.itemsize * frame.lanes < CHUNK:
+            raise Unsupported("bytes need 32 lanes")
+        whole = self._evaluate(pieces.source, place, within).value
+        run = builder.op("nibbles", dtype, REGISTER, whole) if pieces.are_nibbles else builder.view(whole, dtype)
+        frame.arithmetic.integers.unpacks_nibbles = pieces.are_nibbles
+        offsets = [offset + turn for offset in pattern(within, 0) for turn in range(len(self.fold.terms))]
+        term = replaced(pieces.term, pieces.first, Load(self.fold.dest, dtype))
+        for start in range(0, len(offsets), frame.lanes):
+            part = frame.term(builder.part(run, start // frame.lanes, frame.lanes), dtype)
+            result = frame.evaluate(term, lambda _: part)
+            frame.memory.scatter(result.value, frame.address(0, place), offsets[start : start + frame.lanes])
+
+    def transposing(self) -> None:
+        """For a statement that reads along another axis than it writes. It goes by square blocks of whole chunks."""
+        frame, (*outer, columns) = self.frame, self.kept
+        turned = next((n for n, stride in enumerate(columns.strides) if abs(stride) > 1), 0)
+        rows = next((axis for axis in outer if axis.strides[turned] == 1), None)
+        dtype = frame.dtypes[turned]
+        if not turned or not rows or dtype in (BOOL, INT64) or frame.is_counting(turned):
+            raise Unsupported("it transposes nothing")
+        outer.remove(rows)
+        side = CHUNK // dtype.itemsize
+
+        def block(place: Place, down: Axis, along: Axis) -> None:
+            starts = [frame.address(turned, moved(place, along.strides, n)) for n in range(along.size)]
+            chunks = [frame.memory.gather(start, range(down.size), dtype, side) for start in starts]
+            for n, chunk in enumerate(shuffles.transpose(frame.builder, chunks)[: down.size]):
+                at = moved(place, down.strides, n)
+                line = frame.term(shuffles.resized(frame.builder, chunk, frame.lanes), dtype)
+
+                def load(ref: Ref) -> Term:
+                    return line if self.numbers[ref] == turned else frame.load(self.numbers[ref], at, [along])
+
+                frame.store(frame.evaluate(self.fold.terms[0], load).astype(self.dtype), at, [along])
+
+        for down, along in product(strips(rows, 0, side, ()), strips(columns, 0, side, ())):
+
+            def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+                block(place, *down.lanes, *along.lanes)
+                return ()
+
+            loops = [sweep.loop for sweep in (down, along) if sweep.loop]
+            frame.loops([*outer, *loops], moved(moved(frame.origin, down.start), along.start), body)
 
     def across(self, copies: int, unrolled: bool) -> None:
         """A lane for each result. `copies` rows are folded together, to share loads and hide latency."""
@@ -198,12 +252,7 @@ class NestWriter:
         builder = self.frame.builder
         registers = builder.registers(vector)
         number, skew = divmod(distance * vector.dtype.itemsize, REGISTER)
-        slid = builder.window(registers[number], registers[number], skew)
-        return slid if slid.lanes == vector.lanes else _resized(builder, slid, vector.lanes)
-
-
-def _resized(builder: Builder, register: Value, lanes: int) -> Value:
-    return builder.pad(register) if lanes > register.lanes else builder.part(register, 0, lanes)
+        return shuffles.resized(builder, builder.window(registers[number], registers[number], skew), vector.lanes)
 
 
 def _require_few(trips: int) -> None:

@@ -30,6 +30,27 @@ def as_vector(builder: Builder, run: Sequence[Value], lanes: int) -> Value:
     return builder.assemble([*run, *[run[-1]] * missing], lanes)
 
 
+def resized(builder: Builder, x: Value, lanes: int) -> Value:
+    """The first lanes, or all of them with undefined ones after."""
+    while x.lanes < lanes:
+        x = builder.pad(x)
+    return builder.part(x, 0, lanes)
+
+
+def transpose(builder: Builder, rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square whose rows are chunks. Rows that are missing at the end are undefined."""
+    side = rows[0].lanes
+    rows = [*rows, *[rows[-1]] * (side - len(rows))]
+    # The first round zips chunks, so they need not be side by side.
+    run = [
+        builder.op("zip", a.dtype, 2 * side, builder.pad(a), builder.pad(b), 0)
+        for a, b in zip(rows[: side // 2], rows[side // 2 :], strict=True)
+    ]
+    for _ in range(side.bit_length() - 2):
+        run = _zipped(builder, list(zip(run[: side // 4], run[side // 4 :], strict=True)), side * CHUNK)
+    return [chunk for register in run for chunk in builder.pieces(register, side)]
+
+
 def reverse(builder: Builder, x: Value, count: int) -> Value:
     """The first `count` lanes, last one first.
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from iron.codegen.expansions import LONG
 from iron.codegen.fixed_point import in_fixed_point
 from iron.codegen.vector.axes import Axis, in_storage_order, stays_in_blocks, whole_blocks_first
-from iron.codegen.vector.folds import Fold, cast, fold_of, unrolled_forms
+from iron.codegen.vector.folds import Fold, fold_of, unrolled_forms
 from iron.codegen.vector.frame import Frame
 from iron.codegen.vector.idioms import choose_mode
+from iron.codegen.vector.lifting import COUNTING, cast
 from iron.codegen.vector.multipliers import BlockFloatMultiplier
 from iron.codegen.vector.nests import FOLDED, KEPT, NestWriter
 from iron.codegen.vector.products import Blocking, choose_blocking, write_product
@@ -31,7 +32,7 @@ FEWEST_ELEMENTS = 4
 _MOST_INSTRUCTIONS = 1500
 """About half of a core's program memory."""
 _ROWS_TOGETHER = 4
-_LOOP_ENTRY, _LONGEST_PIPELINED = 40, 330
+_LOOP_ENTRY, _LONGEST_PIPELINED = 40, 200
 
 
 def vectorise(
@@ -50,7 +51,7 @@ def vectorise(
     candidates, refusals = [], []
     if compact:
         target = target._replace(blocking=(1, 1))
-    for write in _Statement(store, buffers, target, trips or {}, compact).ways():
+    for write in _Statement(store, [*buffers, COUNTING], target, trips or {}, compact).ways():
         try:
             frame = write()
             invocation = frame.finish()
@@ -164,6 +165,8 @@ class _Statement:
             yield partial(NestWriter.element_wise, by_columns=False)
             if len(fold.dest.shape) > 1:
                 yield partial(NestWriter.element_wise, by_columns=True)
+            if len(fold.terms) == 1 and sum(size >= FEWEST_ELEMENTS for size in fold.dest.shape) > 1:
+                yield NestWriter.transposing
             return
         terms = prod(fold.dest.shape[axis] for axis in fold.folded)
         results = prod(fold.dest.shape) // terms

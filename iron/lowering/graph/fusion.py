@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from iron.ir import pattern
+from iron.ir.dtypes import INT64, is_integer
 from iron.ir.interleaving import is_interleaving
 from iron.ir.kernel import (
     Apply,
@@ -33,15 +34,20 @@ from iron.ir.kernel import (
 from iron.lowering.graph.epilogues import fold_epilogues
 from iron.lowering.graph.forwarding import forward_casts, merge_turns, place, places_changed, places_read
 
-_MOST_NODES, _MOST_WITH_REPEATS = 64, 160
+_MOST_NODES, _MOST_NODES_OF_FILTER = 64, 176
+_MOST_REPEATS = 2.5
+"""The simulator and scalar code compute a value again wherever it occurs."""
+_OF_FILTERS = {"add", "subtract", "multiply", "cast", "right_shift", "bitwise_and", "minimum", "maximum"}
 _LOOKBACK = 256
 
 
 def fuse(kernel: Kernel) -> Kernel:
     """Put the value of each temporary that is used once into the statement that uses it."""
-    kernel = _absorb_temporaries(_without_unused(forward_casts(kernel)))
-    # A second round sees `c += a @ b` once the sum has been stored straight into c, and a stack once it is whole.
-    return _share_temporaries(fold_epilogues(_absorb_temporaries(merge_turns(kernel))))
+    kernel = _without_unused(forward_casts(kernel))
+    # A second round sees `c += a @ b` once the sum has been stored straight into c, and a third sees a whole stack.
+    kernel = _absorb_temporaries(_absorb_temporaries(kernel))
+    merged = merge_turns(kernel)
+    return _share_temporaries(fold_epilogues(kernel if merged.body == kernel.body else _absorb_temporaries(merged)))
 
 
 def _without_unused(kernel: Kernel) -> Kernel:
@@ -157,9 +163,21 @@ def _substitute(user: Expr, use: Load, value: Expr) -> Expr | None:
     if isinstance(value, MatMul | Reduce) or isinstance(user, MatMul):
         return None
     merged = map_loads(user, lambda load: value if load == use else load)
-    found = list(nodes(merged))
-    is_short = len(found) <= _MOST_NODES or (len(found) <= _MOST_WITH_REPEATS and len(set(found)) <= _MOST_NODES)
-    return merged if is_short else None
+    return merged if _is_short(merged) else None
+
+
+def _is_short(expr: Expr) -> bool:
+    """Whether one loop should compute it. An integer filter gains from length, since its taps share their loads."""
+    found = list(nodes(expr))
+    if len(found) <= _MOST_NODES:
+        return True
+    distinct = set(found)
+    is_filter = all(
+        is_integer(node.dtype) and node.dtype != INT64 and (not isinstance(node, Apply) or node.op in _OF_FILTERS)
+        for node in distinct
+    )
+    most = _MOST_NODES_OF_FILTER if is_filter else _MOST_NODES
+    return len(distinct) <= most and len(found) <= _MOST_REPEATS * most
 
 
 def _share_temporaries(kernel: Kernel) -> Kernel:

@@ -1,5 +1,6 @@
 """Cores as processes: their lock operations, and in between the cycles of their machine code at its real addresses."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ class TimedCore(NamedTuple):
     """The cycles that it then runs of the next launch, before it has to wait. They are no part of this one's time."""
     uses_peak_rates: bool
     assumptions: Sequence[str]
+    remarks: Counter[str]
+    """The cycles of each statement that stays scalar or misses the matrix unit."""
 
 
 class _PlacedCode(NamedTuple):
@@ -38,6 +41,7 @@ class _PlacedCode(NamedTuple):
     work: Work
     conflicts: int
     ahead: int
+    remarks: Counter[str]
 
 
 def timed_cores(
@@ -53,7 +57,7 @@ def timed_cores(
     scripts: dict[object, _PlacedCode] = {}
     for name, core in design.cores.items():
         if core.gate and name not in launch.gated:
-            yield TimedCore(TimedPart(Script([]), (), "core", name), Work(), 0, 0, False, ())
+            yield TimedCore(TimedPart(Script([]), (), "core", name), Work(), 0, 0, False, (), Counter())
             continue
         ports = frozenset(port for port, binding in enumerate(core.ports) if launch.counts[binding.fifo] is not None)
         if (compiled[name], ports) not in codes:
@@ -62,9 +66,9 @@ def timed_cores(
         key = code, tuple(bank_layout(core).items())
         if key not in scripts:
             scripts[key] = _placed(code, core)
-        script, work, conflicts, ahead = scripts[key]
+        script, work, conflicts, ahead, remarks = scripts[key]
         part = TimedPart(script, _ports(core), "core", name)
-        yield TimedCore(part, work, conflicts, ahead, code.uses_peak_rates, code.assumptions)
+        yield TimedCore(part, work, conflicts, ahead, code.uses_peak_rates, code.assumptions, remarks)
 
 
 def _placed(code: IssuedCode, core: CoreImage) -> _PlacedCode:
@@ -83,7 +87,11 @@ def _placed(code: IssuedCode, core: CoreImage) -> _PlacedCode:
     work = total(piece.work.times(times) for piece, times in runs)
     conflicts = round(sum(stalls[piece] * times for piece, times in runs))
     ahead = _cycles_before_blocking(body, core) if core.loops and not core.gate else 0
-    return _PlacedCode(Script(nodes), work, conflicts, ahead)
+    remarks: Counter[str] = Counter()
+    for piece, times in runs:
+        for remark, cycles in piece.remarks:
+            remarks[remark] += cycles * times
+    return _PlacedCode(Script(nodes), work, conflicts, ahead, remarks)
 
 
 def _with_fewer_events(script: Script) -> Script:

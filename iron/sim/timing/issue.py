@@ -41,10 +41,13 @@ class Issue(Spend, frozen=True):
     meetings: tuple[tuple[Accesses, int], ...] = ()
     """Each with the number of cycles in which it happens."""
     work: Work = Work()
+    remarks: tuple[tuple[str, int], ...] = ()
+    """Those of the plan, each with the cycles of its statement."""
 
     def times(self, count: int) -> "Issue":
         meetings = tuple((accesses, count * cycles) for accesses, cycles in self.meetings)
-        return Issue(count * self.cycles, COMPUTE, meetings, self.work.times(count))
+        remarks = tuple((remark, count * cycles) for remark, cycles in self.remarks)
+        return Issue(count * self.cycles, COMPUTE, meetings, self.work.times(count), remarks)
 
 
 def joined(pieces: Sequence[Issue]) -> Issue:
@@ -53,7 +56,8 @@ def joined(pieces: Sequence[Issue]) -> Issue:
         for accesses, cycles in piece.meetings:
             meetings[accesses] += cycles
     cycles = sum(piece.cycles for piece in pieces)
-    return Issue(cycles, COMPUTE, tuple(meetings.items()), total(piece.work for piece in pieces))
+    remarks = tuple(remark for piece in pieces for remark in piece.remarks)
+    return Issue(cycles, COMPUTE, tuple(meetings.items()), total(piece.work for piece in pieces), remarks)
 
 
 class IssuedCode:
@@ -140,10 +144,14 @@ class IssuedCode:
         stmt = self._source(step)
         if isinstance(stmt, Call) and step.external:
             return Issue(self._cycles_of_external(stmt, loops), COMPUTE)
+        piece = self._remarked(self._straight([step], ()), stmt)
         if isinstance(stmt, Loop):
             stmt = as_one_statement(stmt, self._kernel.buffers)
-        piece = self._straight([step], ())
         return replace(piece, work=work_of(stmt, self._costs)) if isinstance(stmt, Store) else piece
+
+    def _remarked(self, piece: Issue, stmt: Stmt | None) -> Issue:
+        remark = self._compiled.program.plan.remarks.get(stmt) if stmt else None
+        return replace(piece, remarks=((remark, piece.cycles),)) if remark else piece
 
     def _cycles_of_external(self, call: Call, loops: Mapping[str, int]) -> int:
         name, loc = call.function.name, call.function.loc
@@ -219,7 +227,7 @@ class IssuedCode:
             self.assumptions.append(
                 f"{stmt.loc}: this varies too irregularly to follow, and is timed by its middle trip"
             )
-        return [joined(pieces).times(runs)]
+        return [self._remarked(joined(pieces).times(runs), self._source(step))]
 
 
 def _halts(timeline: Sequence[Step]) -> bool:

@@ -2,7 +2,7 @@
 
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Slice
 from iron.codegen.machine.selection.builder import ZERO, Chunks, chunks_of
-from iron.codegen.machine.selection.vectors import VectorSelector, lane_bits, lane_type
+from iron.codegen.machine.selection.vectors import VectorSelector, lane_bits, lane_type, sign_letter
 from iron.codegen.vector.controls import multiply_control
 from iron.device.isa.configuration import FLOAT_SUM, NEGATED
 from iron.ir import program as ir
@@ -51,6 +51,10 @@ class Aie2Selector(VectorSelector):
             operands.append(self.scope.in_scalar(shift, "s"))
         modes = None if widens else self.narrowing_modes
         return chunks_of(self.builder.make(family, result_file, result.nbytes // CHUNK, *operands, modes=modes))
+
+    def nibbles(self, source: ir.Value) -> Slice:
+        sign, packed = sign_letter(source.dtype), self.builder.gather(self.scope.chunks(source), VECTOR)
+        return self.builder.make(f"vunpack.{sign}8.{sign}4", VECTOR, 2, packed)
 
     def multiply(self, step: ir.Multiply) -> Chunks:
         builder, floating = self.builder, is_float(step.result.dtype)

@@ -13,8 +13,8 @@ from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import CHUNK
 
-_UNPACK_BYTES = 1
-"""In crunpacksize, where 0 is for nibbles."""
+_UNPACK_NIBBLES, _UNPACK_BYTES = 0, 1
+"""In crunpacksize."""
 _ACCUMULATOR_MODES = {4: 0, 8: 1}
 """For crupsmode and crsrsmode, by the bytes in a lane of the accumulator."""
 
@@ -65,6 +65,10 @@ class Aie2pSelector(VectorSelector):
         assert isinstance(source, ir.Value)
         converted = self._widen if op.name == "widen" else self._narrow
         return chunks_of(converted(source, result, shift))
+
+    def nibbles(self, source: ir.Value) -> Slice:
+        family, packed = f"vunpack.{sign_letter(source.dtype)}", self.builder.gather(self.scope.chunks(source), VECTOR)
+        return self.builder.make(family, VECTOR, 2, packed, modes={"crunpacksize": _UNPACK_NIBBLES})
 
     def _widen(self, source: ir.Value, result: ir.Value, shift: ir.Operand) -> Slice:
         builder, size, sign = self.builder, result.nbytes // CHUNK, sign_letter(source.dtype)

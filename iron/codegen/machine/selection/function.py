@@ -136,6 +136,9 @@ class _Selector:
 
     def _scalar_op(self, op: ir.Op) -> Scalar:
         values = [arg for arg in op.args if isinstance(arg, ir.Value)]
+        if op.name == "address":
+            assert isinstance(op.args[0], int)
+            return self.builder.scalar(self.addressing.pointers[op.args[0]].start)
         if op.name == "first":
             return self.vectors.first(*values)
         if op.name == "less":

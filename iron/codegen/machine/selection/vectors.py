@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Operand, Slice
+from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Extent, Operand, Slice
 from iron.codegen.machine.selection.builder import ZERO, Builder, Chunks, Splat, chunks_of, pieces, side_by_side
 from iron.codegen.machine.selection.scope import Scope
 from iron.codegen.vector.controls import ROUNDING_CODES, TRANSPOSES, shuffle_mode
@@ -63,6 +63,10 @@ class VectorSelector(ABC):
         """Widen or narrow. An instruction that narrows needs `narrowing_modes`."""
 
     @abstractmethod
+    def nibbles(self, source: ir.Value) -> Slice:
+        """A register with a byte for each half of the source's bytes."""
+
+    @abstractmethod
     def multiply(self, step: ir.Multiply) -> Chunks:
         """A product, with its sum."""
 
@@ -90,6 +94,11 @@ class VectorSelector(ABC):
             case "splat":
                 scalar = self.scope.scalar(args[0])
                 return (ZERO if scalar == 0 else Splat(scalar, lane_bits(dtype)),) * size
+            case "nibbles":
+                assert isinstance(args[0], ir.Value)
+                return chunks_of(self.nibbles(args[0]))
+            case "gather":
+                return chunks_of(self._gather(op))
             case "widen" | "narrow":
                 return self.convert(op)
             case "add" | "subtract" if is_float(dtype):
@@ -177,6 +186,15 @@ class VectorSelector(ABC):
         if maker.name in ("add", "subtract") and is_float(maker.result.dtype):
             return ACCUMULATOR
         return VECTOR
+
+    def _gather(self, op: ir.Op) -> Slice:
+        addresses, half, _, number = op.args
+        assert isinstance(number, int)
+        table, result = self.scope.addressing.pointers[number], self.builder.register(VECTOR)
+        source = self.builder.gather(self.scope.chunks(addresses), VECTOR)
+        code = self.builder.emit(f"vldb.4x16.{'hi' if half else 'lo'}", result, source)
+        code.touches = Extent(table.object, table.object, table.region)
+        return result
 
     def _new_mask(self, starts: range) -> Slice:
         return self.builder.register("r", starts.step, starts)
