@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from iron.codegen.llvm.pressure import stack_needed
 from iron.codegen.machine.core import KERNELS, MAIN, CoreCode, Style, compile_core, compile_function
+from iron.codegen.machine.cycles import Called, walk
 from iron.codegen.machine.objects.linking import LinkedObjects, link_objects
 from iron.codegen.main_function import core_program, function_names
 from iron.codegen.plan import plan
@@ -37,6 +38,7 @@ _PEANO_MARGIN = 1.5
 _TYPICAL_BYTES = 5
 """Long programs take at least this much code for each instruction of the IR."""
 _LARGEST_SHOWN = 5
+_MOST_FAVOURED = 16
 
 
 class Backend(NamedTuple):
@@ -115,7 +117,25 @@ def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | N
             code = compile_core(program, backend.generation, style, _objects_of(signature.kernel))
             if code.size <= PROGRAM_BYTES:
                 break
+    if style != backend.style and code.size <= PROGRAM_BYTES:
+        favoured = _busiest_that_fit(program, code, backend)
+        code = compile_core(program, backend.generation, style, code.objects, favoured)
     return _with_stack(signature, program, code, backend, pinned)
+
+
+def _busiest_that_fit(program: CoreProgram, compact: CoreCode, backend: Backend) -> list[str]:
+    """The functions whose fast code the room beside the compact program is best spent on."""
+    cycles: Counter[str] = Counter()
+    for step, times in walk(compact.routines[MAIN].timeline):
+        if isinstance(step, Called) and not step.external:
+            cycles[step.function] += times * compact.routines[step.function].cycles
+    room, names = PROGRAM_BYTES - compact.size, []
+    for name, _ in cycles.most_common(_MOST_FAVOURED):
+        fast = compile_function(program.functions[name], backend.generation, backend.style)
+        if (growth := fast.size - compact.routines[name].size) <= room:
+            room -= growth
+            names.append(name)
+    return names
 
 
 def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style, bool]]:

@@ -5,7 +5,7 @@ and change neither its size nor its cycles. So all cores with one program share 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import accumulate
 
@@ -163,16 +163,24 @@ def compile_function(function: Function, generation: Generation, style: Style) -
 
 
 def compile_core(
-    program: CoreProgram, generation: Generation, style: Style, objects: LinkedObjects | None = None
+    program: CoreProgram,
+    generation: Generation,
+    style: Style,
+    objects: LinkedObjects | None = None,
+    favoured: Collection[str] = (),
 ) -> CoreCode:
-    """Compile main and all that it calls. Without `objects`, the addresses of C++ kernels are left open."""
+    """Compile main and all that it calls. Without `objects`, the addresses of C++ kernels are left open.
+
+    The `favoured` functions are not made compact, whatever the style says.
+    """
     routines: dict[str, Routine] = {}
 
     def complete(name: str) -> Routine:
         """With the stack and the cycles of its callees."""
         if name not in routines:
             function = program.main if name == MAIN else program.functions[name]
-            routine = routine_of(function, generation.architecture, style, name == MAIN)
+            own_style = style._replace(compact=False) if name in favoured else style
+            routine = routine_of(function, generation.architecture, own_style, name == MAIN)
             calls = [step for step, _ in cycles.walk(routine.timeline) if isinstance(step, cycles.Called)]
             callees = {call.function: complete(call.function) for call in calls if not call.external}
             deepest = max((callee.stack for callee in callees.values()), default=0)

@@ -33,6 +33,8 @@ def work_of(stmt: Store, costs: Costs) -> Work:
     value = stmt.value
     if isinstance(value, MatMul):
         macs = prod(value.a.ref.shape) * value.b.ref.shape[-1]
+        if value.precision == "block":  # Their mantissas are bytes.
+            return Work(2 * macs, macs / costs.macs_int8)
         return Work(2 * macs, macs / min(_mac_rate(value.a.dtype, costs), _mac_rate(value.b.dtype, costs)))
     elements = prod(value.shape if isinstance(value, Reduce) else stmt.dest.shape)
     operations = [node for node in set(nodes(value)) if _is_operation(node)]

@@ -99,3 +99,24 @@ def test_a_rescaled_product_does_not_overwrite_a_factor_that_it_still_needs():
     inputs = program.sequence().sample_arguments(0, {})
     expected = ((inputs["x0"].astype(np.int32) @ inputs["x1"] + 64) >> 7).clip(-128, 127)
     np.testing.assert_array_equal(program.run(backend="vliw", **inputs)["y"], expected)
+
+
+def test_a_core_that_is_short_of_program_memory_keeps_its_busiest_loop_fast(monkeypatch):
+    def body(y, a, b):
+        y[:] = 0
+        for _ in iron.range(9):
+            y[:] = iron.matmul(a, b, acc=y)
+        y[:] = iron.maximum(y, 5) * 3
+
+    def compiled():
+        program = iron.compile(design_of(body, ((32, 32), np.int32), *[((32, 32), np.int8)] * 2))
+        (core,) = program.lowered.cores.values()
+        return program, core.code
+
+    _, roomy = compiled()
+    monkeypatch.setattr("iron.codegen.cores.PROGRAM_BYTES", roomy.size - 16)
+    program, crowded = compiled()
+    assert crowded.size < roomy.size
+    assert crowded.routines["vector.1"].cycles == roomy.routines["vector.1"].cycles
+    inputs = program.sequence().sample_arguments(0, {})
+    np.testing.assert_array_equal(program.run(backend="vliw", **inputs)["y"], program.run(**inputs)["y"])
