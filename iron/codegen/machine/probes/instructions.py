@@ -24,7 +24,6 @@ _FURTHEST = 4096
 """Of an offset or a step, so that a pointer stays near data memory."""
 _LONGEST_LATENCY = 8
 _EMPTY_BUNDLE_BYTES = 2
-_TABLE_LINE = 16
 
 
 def instruction_probes(target: Target, generation: Generation) -> Iterator[Probe]:
@@ -33,7 +32,7 @@ def instruction_probes(target: Target, generation: Generation) -> Iterator[Probe
         if opcode.control:
             continue
         if opcode.timing.memory and not opcode.addressing:
-            yield _look_up_probe(opcode, target)
+            yield _look_up_probe(opcode, target, generation.bank_line)
             continue
         yield _FormProbe(opcode, target, generation).probe()
         if opcode.timing.bypass or opcode.timing.late:
@@ -150,7 +149,7 @@ class _FormProbe:
         return self.bench.trial(values, defined_bytes(opcode, setting.get(self.sources.get("k", ""))))
 
 
-def _look_up_probe(opcode: Opcode, target: Target) -> Probe:
+def _look_up_probe(opcode: Opcode, target: Target, line_bytes: int) -> Probe:
     """For a load of four table entries, whose addresses are in a vector. Each lands at the start of 8 bytes."""
     bench = Bench(f"`{form_name(opcode)}`", target)
     entry_bytes = int(opcode.mnemonic.split(".")[1].removeprefix("4x")) // 8
@@ -161,7 +160,7 @@ def _look_up_probe(opcode: Opcode, target: Target) -> Probe:
     bench.add(opcode, "wl3", "wl2")
     bench.store("wl3")
     # A table has each line twice over, and an address counts both copies.
-    table = b"".join(2 * bench.random.bytes(_TABLE_LINE) for _ in range(SLOT // (2 * _TABLE_LINE)))
+    table = b"".join(2 * bench.random.bytes(line_bytes) for _ in range(SLOT // (2 * line_bytes)))
     entries = np.resize(bench.random.permutation(SLOT // (2 * entry_bytes)), SLOT // WORD)
     trial = bench.trial({"table": table, "x2": (2 * entry_bytes * entries).astype(np.int32).tobytes()})
     (result,) = trial.results
