@@ -6,10 +6,10 @@ import os
 # Before NumPy loads: with one thread, CPU time is work and not spinning.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
-from benchmarks import gallery, headlines, peer
+from benchmarks import compile_time, gallery, headlines, peer
 from benchmarks.measure import ROOT
 
-PARTS = ("headlines", "peer", "gallery")
+PARTS = ("headlines", "peer", "compile", "gallery")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=PARTS, help="run one part")
@@ -19,5 +19,7 @@ if arguments.only in (None, "headlines"):
     headlines.report()
 if arguments.only in (None, "peer"):
     peer.report()
+if arguments.only in (None, "compile"):
+    compile_time.report()
 if arguments.only in (None, "gallery"):
     gallery.report(sorted(ROOT.glob(f"programming_examples/{arguments.examples}.py")))
