@@ -12,7 +12,8 @@ from benchmarks.measure import ms, output_of, print_table, process_seconds
 from benchmarks.stages import PASSES
 
 Record = dict[str, Any]
-_STAGES = ("import iron", "import compiler", "trace", *PASSES, "emit", "first launch", "later launch")
+_STAGES = ("import iron", "import compiler", "trace", *PASSES, "emit")
+_LAUNCHES = ("load", "first launch", "new size", "later launch")
 
 
 def measure(script: Path, times: int) -> Record:
@@ -28,6 +29,17 @@ def measure(script: Path, times: int) -> Record:
     return record | {"name": script.stem + (f" x{times}" if times > 1 else "")}
 
 
+def print_launches(records: Sequence[Record]) -> None:
+    print_table(
+        "On the simulator, as multiples of NumPy's loop",
+        ["Design", "NumPy, ms", *_LAUNCHES],
+        (
+            [r["name"], ms(r["numpy"]), *(f"{r[key] / r['numpy']:.1f}" if key in r else "-" for key in _LAUNCHES)]
+            for r in records
+        ),
+    )
+
+
 def report(scripts: Sequence[Path]) -> None:
     pairs = [(measure(script, 1), measure(script, 10)) for script in scripts]
     records = [record for pair in pairs for record in pair if record is pair[0] or record["defines"]]
@@ -38,17 +50,17 @@ def report(scripts: Sequence[Path]) -> None:
     )
     print_table(
         "Totals, ms. aiecc lowers the design's logical MLIR, as a whole process and without compiling cores",
-        ["Design", "build in process", "iron build", "iron run", "aiecc", "bytes", "later launch / NumPy"],
+        ["Design", "build in process", "iron build", "iron run", "aiecc", "bytes"],
         (
             [
                 r["name"],
                 *(ms(r[key]) if r[key] else "-" for key in ("build", "iron build", "iron run", "peer")),
                 r["bytes"],
-                f"{r['later launch'] / r['numpy']:.1f}",
             ]
             for r in records
         ),
     )
+    print_launches(records)
     growing = ("bytes", "build", "first launch", "later launch", "peak MiB")
     print_table(
         "Ten times the size, as a multiple of the usual",

@@ -76,6 +76,7 @@ def main(script: str, times: str = "1") -> None:
         program = iron.compile(example.design(**options))
         return program.mlir, program.configuration, program.control_code
 
+    timed("import simulator", __import__, "iron.runtime.simulator")
     timed("first build", build)
     seconds["build"] = quickest(build)
     for module in (pipeline, checking, preparing, candidates, wiring):
@@ -83,13 +84,16 @@ def main(script: str, times: str = "1") -> None:
     design = timed("trace", example.design, **options)
     program = timed("compile", iron.compile, design)
     timed("emit", lambda: (program.mlir, program.configuration))
-    arguments = example.arguments(design)
-    session = timed("first launch", program.load)
+    arguments: dict[str, Any] = dict(example.arguments(design))
+    session = timed("load", program.load)
     timed("first launch", session.run, **arguments)
     # Rings may take a few launches to come round to a state that has been seen.
     for _ in range(3):
         session.run(**arguments)
     seconds["later launch"] = quickest(lambda: session.run(**arguments))
+    if sizes := program.sequence().sizes:
+        smaller = {name: arguments[name] - program.lowered.plan.granules.get(name, 1) for name in sizes}
+        timed("new size", session.launch, None, arguments | smaller)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     seconds["numpy"] = quickest(lambda: example.reference(**arguments))
     parameters = {name: value for name, value in example.given.items() if not callable(value)}

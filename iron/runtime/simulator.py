@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
 from iron.runtime.simulation import Simulation, play
@@ -19,7 +21,7 @@ from iron.sim.scheduler import Action
 _TAPES = 8
 
 
-class _State(NamedTuple):
+class _State(Struct, frozen=True, cache_hash=True):
     """All of the array but its memory, while it rests between launches."""
 
     locks: tuple[int, ...]
@@ -45,19 +47,28 @@ class SimulatorBackend(Simulation):
         self._channels = [self._machine.array.channel(program.channel) for program in self._design.programs]
         self._tiles = list(dict.fromkeys(channel.tile for channel in self._channels))
         self._ports = [port for core in self._machine.cores for port in core.ports]
-        self._tapes: dict[object, _Tape] = {}
+        self._tapes: dict[tuple[object, object, _State | None], _Tape] = {}
+        self._resting_in: _State | None = None
+        """Where the last launch left the array, if its tape says."""
 
     def _launch(self, job: Job) -> None:
         machine = self._machine
         tapeable = job.predictable and self._seed is None
-        key = (job.code, job.moves, self._state()) if tapeable else None
+        start = (self._resting_in or self._state()) if tapeable else None
+        key, self._resting_in = (job.code, job.moves, start), None
         if tape := self._tapes.get(key):
             self._play(tape, job, machine.progress)
+            if tape.end is not start:
+                self._restore(tape.end)
+            self._resting_in = tape.end
             return
         machine.array.scheduler.tape = [] if tapeable else None
         super()._launch(job)
         if (actions := machine.array.scheduler.tape) is not None and all(core.image.loops for core in machine.cores):
-            self._tapes[key] = _Tape(actions, machine.array.scheduler.host_words, self._state())
+            # Equal states are kept as one object, which is then quick to look up.
+            end = self._state()
+            end = next((each for _, _, each in (key, *self._tapes) if each and each == end), end)
+            self._tapes[key], self._resting_in = _Tape(actions, machine.array.scheduler.host_words, end), end
             while len(self._tapes) > _TAPES or sum(len(t.actions) for t in self._tapes.values()) > LONGEST_TAPE:
                 del self._tapes[next(iter(self._tapes))]
         machine.array.scheduler.tape = None
@@ -84,5 +95,3 @@ class SimulatorBackend(Simulation):
     def _play(self, tape: _Tape, job: Job, progress: Progress | None) -> None:
         self._machine.write_memory(job.patched_code(), job.slots)
         play(tape.actions, tape.words, progress)
-        if tape.end != self._state():
-            self._restore(tape.end)

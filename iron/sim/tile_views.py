@@ -1,6 +1,7 @@
 """NumPy views of a core's buffers, and the arithmetic that is more than one NumPy call."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -9,10 +10,14 @@ import numpy as np
 from iron.ir import pattern
 from iron.ir.arithmetic import evaluate
 from iron.ir.block_floats import to_block_floats
-from iron.ir.dtypes import F32, INT64, Array, DType, is_float
+from iron.ir.dtypes import BF16, F32, INT64, Array, DType, is_float
 from iron.ir.kernel import MatMul, Reduce, Scalar, map_loads
 from iron.ir.layout import Tiled
 from iron.sim.copies import strided
+
+_MOST_PARTS = 256
+"""Of one view, whose rows are remembered."""
+_positions = lru_cache(maxsize=64)(pattern.addresses)
 
 
 class View(NamedTuple):
@@ -38,23 +43,29 @@ class View(NamedTuple):
 
 
 class Blocked:
-    """A view of a buffer that is stored in blocks. Reading gives a row-major copy."""
+    """A view of a buffer that is stored in blocks. Reading gives a row-major copy.
+
+    Wherever it can, each row of a block moves as one wide element, which NumPy does several times faster.
+    """
 
     def __init__(self, view: View, flat: Array) -> None:
         assert view.layout
-        order, self.flat = view.layout.logical_order(view.shape), flat
+        order, self.flat, self.width = view.layout.logical_order(view.shape), flat, view.layout.cols
         self.shape = tuple(size for size, _ in view.dims)
         self.whole = view.offset == 0 and pattern.normalise(view.dims) == ((prod(view.shape), 1),)
+        self.wide = np.dtype((np.void, self.width * flat.itemsize))
         if self.whole:
-            # Each row of a block moves as one wide element, which NumPy does several times faster.
-            self.wide = np.dtype((np.void, view.layout.cols * flat.itemsize))
             self.rows = strided(flat, 0, order).view(self.wide)[..., 0]
         else:
-            self.positions = view._window(pattern.addresses(order))
+            self.positions = view._window(_positions(order))
+            self.rows = flat[: prod(view.shape)].view(self.wide)
+            self._row_numbers: dict[object, Array | None] = {}
 
     def __getitem__(self, key: Any) -> Any:
         if self.whole:
             return self.rows.copy().view(self.flat.dtype).reshape(self.shape)
+        if (numbers := self._rows_at(key)) is not None:
+            return self.rows.take(numbers).view(self.flat.dtype)
         return self.flat[self.positions[key]]
 
     def __setitem__(self, key: Any, value: Array) -> None:
@@ -64,6 +75,17 @@ class Blocked:
             self.rows[...] = np.ascontiguousarray(value).reshape(-1).view(self.wide).reshape(self.rows.shape)
         else:
             self.flat[...] = value
+
+    def _rows_at(self, key: Any) -> Array | None:
+        """The numbers of the blocks' rows that make up a part, if it has only whole ones."""
+        if not self.shape or self.shape[-1] % self.width:
+            return None
+        if key not in self._row_numbers and len(self._row_numbers) < _MOST_PARTS:
+            positions = self.positions[key].reshape(*self.shape[:-1], -1, self.width)
+            numbers = positions[..., 0] // self.width
+            is_whole = np.array_equal(positions, numbers[..., None] * self.width + np.arange(self.width))
+            self._row_numbers[key] = numbers if is_whole else None
+        return self._row_numbers.get(key)
 
     def __iadd__(self, value: Array) -> Self:
         value += self[...]
@@ -104,4 +126,11 @@ def finisher(product: MatMul) -> Callable[[Array], Array]:
 
 def reducer(reduce: Reduce) -> Callable[[Array], Array]:
     function, shape, axes, dtype = getattr(np, reduce.op).reduce, reduce.shape, reduce.axes, reduce.dtype
-    return lambda x: function(x if x.shape == shape else np.broadcast_to(x, shape), axes, dtype)
+
+    def whole(x: Array) -> Array:
+        return x if x.shape == shape else np.broadcast_to(x, shape)
+
+    if dtype == BF16 and reduce.op != "add":
+        # The least and the greatest are the same in float32, where NumPy finds them many times faster.
+        return lambda x: function(whole(x).astype(F32), axes).astype(dtype)
+    return lambda x: function(whole(x), axes, dtype)
