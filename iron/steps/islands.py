@@ -68,8 +68,11 @@ class Setup(Struct, frozen=True, eq=False):
     routes: Mapping[int, int]
 
 
-def setup_of(design: PhysicalDesign, cores: CorePrograms, known: dict[Hashable, Island]) -> Setup:
-    """Sort a design's configuration by island, and by how it is switched. `known` collects the model's islands."""
+def setup_of(design: PhysicalDesign, cores: CorePrograms, trailing: Set[str], known: dict[Hashable, Island]) -> Setup:
+    """Sort a design's configuration by island, and by how it is switched.
+
+    `trailing` cores may not have finished when the step ends. `known` collects the model's islands.
+    """
     tables: dict[int, Words] = {}
     banks: dict[str, dict[int, int]] = defaultdict(dict)
     for op in configuration_ops(design):
@@ -80,7 +83,7 @@ def setup_of(design: PhysicalDesign, cores: CorePrograms, known: dict[Hashable, 
         else:
             tables[op.address] = words
     tables.update(_static_data(design, cores))
-    settings, spent, islands = banks["lock"] | banks["cascade"] | _pad_values(design), _spent(design), []
+    settings, spent, islands = banks["lock"] | banks["cascade"] | _pad_values(design), _spent(design, trailing), []
     for tiles in _groups(design):
         own = [core for core in design.cores.values() if core.tile in tiles]
         island = Island(
@@ -95,7 +98,7 @@ def setup_of(design: PhysicalDesign, cores: CorePrograms, known: dict[Hashable, 
             _occupied(design, tiles),
         )
         parts = island.channels, island.lines, island.tables, island.descriptors, island.settings
-        islands.append(known.setdefault((tiles, *(frozenset(each.items()) for each in parts)), island))
+        islands.append(known.setdefault((tiles, island.spent, *(frozenset(each.items()) for each in parts)), island))
     routes = {address: word for bank in _ROUTE_BANKS for address, word in banks[bank].items()}
     return Setup(design, cores, islands, routes)
 
@@ -171,14 +174,15 @@ def _occupied(design: PhysicalDesign, tiles: Set[Coord]) -> list[range]:
     return [range(start, start + nbytes) for start, nbytes in starts]
 
 
-def _spent(design: PhysicalDesign) -> set[int]:
+def _spent(design: PhysicalDesign, trailing: Set[str]) -> set[int]:
     """Channels and cores take free buffers ahead of time, descriptors count iterations, and cores write their locals.
 
     A lock that starts at 0 counts objects or hands a buffer on, and a step ends only when all that is over. Only a
     descriptor that moves nothing may still be about to give one.
     """
-    gates = {core.gate for core in design.cores.values()}
-    locks = [lock for lock in design.locks if lock.initial or lock in gates]
+    unsure = {core.gate for core in design.cores.values()}
+    unsure |= {port.acquire for name in trailing for port in design.cores[name].ports}
+    locks = [lock for lock in design.locks if lock.initial or lock in unsure]
     spent = set()
     for program in design.programs:
         tile = program.channel.tile

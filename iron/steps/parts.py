@@ -1,29 +1,23 @@
-"""Parts: the distinct designs of a model, each lowered once, in a form that leaves the array at rest.
-
-The array can change hands only when no word is left in a stream, since nothing but a reset of the whole array would
-remove it. So the host's last wait of a step must prove that every core has been sent all its inputs, and no core may
-start on the next launch before its inputs come.
-"""
+"""Parts: the distinct designs of a model, each lowered once, in a form that leaves the array at rest."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
+from contextlib import suppress
 from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from iron.check.causality import Causality
 from iron.check.launch import LiveLaunch, shaping_parameters
-from iron.check.network import Meaning
-from iron.check.static import in_context
-from iron.ir.diagnostics import DesignError, Loc
+from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import Graph, TensorDecl
-from iron.ir.kernel import Acquire, Kernel, Loop, Release, externals
+from iron.ir.kernel import Kernel, externals
 from iron.ir.sequence import Transfer, walk_host
 from iron.lowering.graph.receipts import confirm_ends
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.steps.constants import send_constants
+from iron.steps.rest import inputs_not_shown_taken, only_trailing, runs_ahead
 
 
 class Part(Struct, frozen=True, eq=False):
@@ -36,6 +30,8 @@ class Part(Struct, frozen=True, eq=False):
     """How many tensors the design declares. The compiler's own follow them."""
     reporting: Set[str]
     """The cores that send the host a receipt when they have finished."""
+    trailing: Set[str]
+    """Those that have no channel for a receipt, and may still be taking the end of a broadcast."""
     shaping: Mapping[str, Sequence[str]]
     """For each runtime sequence, the variables that its control code is derived from."""
     moved: Mapping[str, Set[int]]
@@ -48,7 +44,8 @@ class Part(Struct, frozen=True, eq=False):
 
     def require_rest(self, live: LiveLaunch) -> None:
         """For a launch with other sizes than those that it was lowered for."""
-        if busy := sorted(_cores_not_shown_done(live) - self.reporting):
+        excused = self.reporting | (self.trailing & only_trailing(self.lowered.design, live))
+        if busy := sorted(inputs_not_shown_taken(live).keys() - excused):
             raise DesignError(
                 f"with {live.launch.shape.describe()}, no output shows that core {busy[0]!r} has taken all its inputs",
                 live.network.graph.cores[busy[0]].loc,
@@ -75,16 +72,39 @@ def lower_part(name: str, graph: Graph, options: Options) -> Part:
         for each in graph.sequences
     }
     graph = send_constants(name, graph, options.optimize)
-    graph = graph.with_kernels(lambda core: replace(core.kernel, is_gated=_runs_ahead(core.kernel)))
+    graph = graph.with_kernels(lambda core: replace(core.kernel, is_gated=runs_ahead(core.kernel)))
     graph = replace(graph, cores={each: replace(core, loops=True) for each, core in graph.cores.items()})
     lowered = lower(graph, options)
     _require_no_state(lowered)
-    busy = {core for live in lowered.extremes for core in _cores_not_shown_done(live)}
-    if busy:
-        lowered = lower(confirm_ends(graph, sorted(busy)), options)
+    lowered, reporting, trailing = _with_receipts(graph, lowered)
     graph = lowered.design.graph
     shaping = {each: shaping_parameters(graph, live.launch.shape.sequence) for each, live in lowered.launches.items()}
-    return Part(name, lowered, given_tensors, busy, shaping, moved)
+    return Part(name, lowered, given_tensors, reporting, trailing, shaping, moved)
+
+
+def _with_receipts(graph: Graph, lowered: Lowered) -> tuple[Lowered, set[str], set[str]]:
+    """Also gives the cores that send one, and those that go without."""
+    busy, stuck = set[str](), set[str]()
+    for live in lowered.extremes:
+        cores = inputs_not_shown_taken(live).keys()
+        busy |= cores
+        stuck |= cores - only_trailing(lowered.design, live)
+    for reporting in (busy, stuck) if stuck != busy else (busy,):
+        with suppress(FitError):
+            confirmed = lower(confirm_ends(graph, sorted(reporting)), lowered.options) if reporting else lowered
+            if all(_is_at_rest(confirmed, live, reporting) for live in confirmed.extremes):
+                return confirmed, reporting, busy - reporting
+    name = min(stuck or busy)
+    raise FitError(
+        f"design {graph.name!r} cannot be a step: no output shows that core {name!r} has taken all its inputs, "
+        "and no channel is left for it to say so",
+        graph.cores[name].loc,
+        hint="have the core produce its last object after it has taken the last of each input",
+    )
+
+
+def _is_at_rest(lowered: Lowered, live: LiveLaunch, reporting: Set[str]) -> bool:
+    return inputs_not_shown_taken(live).keys() <= reporting | only_trailing(lowered.design, live)
 
 
 def _require_linked_code(graph: Graph) -> None:
@@ -106,32 +126,6 @@ def _require_no_state(lowered: Lowered) -> None:
             lowered.state.holders,
             "keep what changes in a design.scratch(), and what does not in a design.constant()",
         )
-
-
-def _runs_ahead(kernel: Kernel) -> bool:
-    """Whether a core may send an object before it has had to wait for one."""
-    for stmt, context in in_context(kernel.body):
-        if isinstance(stmt, Release) and kernel.produces[stmt.port]:
-            return True
-        is_certain = all(isinstance(outer, Loop) and not outer.trips.terms for outer in context)
-        if isinstance(stmt, Acquire) and not kernel.produces[stmt.port] and is_certain:
-            return False
-    return False
-
-
-def _cores_not_shown_done(live: LiveLaunch) -> set[str]:
-    """Those that may still have an object to take when the host has received everything."""
-    network, graph = live.network, live.network.graph
-    drains = {host.ready: host.words for host in network.host_channels if host.terminal and not host.terminal.sends}
-    proved = Causality(network, data_only=True).closure(drains, {})
-    undecided = [name for name, count in live.launch.counts.items() if count is None]
-    busy = {end.owner for name in undecided for end in graph.consumers(name)}
-    for number, (process, port) in network.givers.items():
-        semaphore = network.semaphores[number]
-        is_input = semaphore.meaning is Meaning.FULL and semaphore.end and not semaphore.end.produces
-        if is_input and semaphore.end and proved.get(number, 0) < network.processes[process].script.given[port]:
-            busy.add(semaphore.end.owner)
-    return busy & graph.cores.keys()
 
 
 def fingerprint(graph: Graph) -> Hashable:

@@ -243,3 +243,35 @@ def test_a_hang_that_depends_on_data_names_its_step():
         with pytest.raises(iron.Hang, match=r"(?s)drain of 'ys'.*step 1, 'filter'"):
             program.run(x=X + 10, backend=backend)
         assert np.array_equal(program.run(x=X, backend=backend)["y"], -X[:2])
+
+
+def crowded(length):
+    """Four cores use every stream to the host's row. Each takes the whole broadcast, and uses one object of it."""
+    with Design("crowded", device="npu1_1col") as design:
+        xs = ObjectFifo("xs", (length,), I32)
+        parts = [ObjectFifo(f"y{n}", (1, length), I32) for n in range(4)]
+        for n, part in enumerate(parts):
+
+            @core
+            def own_only():
+                for turn in iron.range(64):
+                    with xs.consume() as a, iron.when(turn % 4 == n), part.produce() as b:
+                        b[0] = a + 1
+
+        with runtime_sequence():
+            xs.fill(design.input("x", (64, length), I32))
+            ObjectFifo.join(parts).drain(design.output("y", (64, length), I32))
+    with Design("model", device="npu1_1col") as model:
+        x, negating = model.input("x", (64, length), I32), mapping(lambda x: -x, (64, length), "npu1_1col")
+        x = model.call(negating, x=model.call(design, x=x)["y"])["y"]
+        model.call(design, x=x, y=model.output("y", (64, length), I32))
+    return model
+
+
+def test_a_full_array_needs_no_receipts_for_the_end_of_a_long_broadcast():
+    program, x = iron.compile(crowded(128)), np.arange(64 * 128, dtype=I32).reshape(64, 128)
+    assert "receipt" not in program.report
+    for _ in range(2):
+        assert np.array_equal(program.run(x=x)["y"], -x)
+    with pytest.raises(iron.DesignError, match="has taken all its inputs, and no channel is left"):
+        iron.compile(crowded(4))
