@@ -260,7 +260,8 @@ class Sender(DmaChannel):
         self.open_packet: int | None = None
         self.obstacle: object = None
         """What it last stopped for: a receiver, another sender that has an arbiter, or a dead end."""
-        self._turn = range(1 if self.scheduler.rng else _TURN)
+        # Other compilers let channels share a lock, and rely on their taking it in turn, as on a board.
+        self._turn = range(1 if self.scheduler.rng or array.races.tolerated else _TURN)
 
     def step(self) -> None:
         bursts = self.bursts
