@@ -1,5 +1,6 @@
 """Stream switches: their ports, the wires between them, and the connections they can make."""
 
+from functools import cache
 from typing import NamedTuple
 
 from iron.device.fields import Field, Layout
@@ -73,6 +74,7 @@ def neighbour(tile: Coord, bundle: str) -> Coord:
     return Coord(tile.col + dc, tile.row + dr)
 
 
+@cache
 def wires(kind: TileKind, bundle: str) -> int:
     """How many streams can leave a tile in one direction."""
     return sum(port.bundle == bundle for port in MASTERS[kind])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from msgspec import Struct
 
 from iron.ir.diagnostics import LaunchError, here
@@ -32,7 +32,7 @@ class Timings(Struct, frozen=True):
     @property
     def steady(self) -> float:
         """The median of the launches after the first."""
-        return statistics.median(self.steady_launches or (self.first_launch,))
+        return float(np.median(self.steady_launches or (self.first_launch,)))
 
     def __str__(self) -> str:
         parts = [f"configuration {self.configuration * 1e3:.3f} ms", f"first launch {self.first_launch * 1e3:.3f} ms"]

@@ -7,7 +7,6 @@ cannot be read is made again, and one that cannot be written is done without.
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -78,6 +77,8 @@ def _read(entry: Path) -> Routine | None:
 
 def _write(entry: Path, routine: Routine) -> None:
     """An entry appears whole or not at all, so builds may be interrupted or run side by side."""
+    import tempfile
+
     data = msgspec.msgpack.encode(routine)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=entry.parent, delete=False) as file:
