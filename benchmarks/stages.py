@@ -60,14 +60,20 @@ def instrument(module: Any) -> None:
             setattr(module, name, wrap(stage, getattr(module, name)))
 
 
+def instrument_pipeline() -> None:
+    from iron.lowering import candidates, checking, pipeline, preparing
+    from iron.lowering.fit import wiring
+
+    for module in (pipeline, checking, preparing, candidates, wiring):
+        instrument(module)
+
+
 def main(script: str, times: str = "1") -> None:
     timed("import numpy", __import__, "numpy")
     timed("import iron", __import__, "iron")
     timed("import compiler", __import__, "iron.runtime.compiling")
     import iron
     from iron.library import Example
-    from iron.lowering import candidates, checking, pipeline, preparing
-    from iron.lowering.fit import wiring
 
     example = Example.load(script)
     options = example.scaled(int(times))
@@ -79,8 +85,7 @@ def main(script: str, times: str = "1") -> None:
     timed("import simulator", __import__, "iron.runtime.simulator")
     timed("first build", build)
     seconds["build"] = quickest(build)
-    for module in (pipeline, checking, preparing, candidates, wiring):
-        instrument(module)
+    instrument_pipeline()
     design = timed("trace", example.design, **options)
     program = timed("compile", iron.compile, design)
     timed("emit", lambda: (program.mlir, program.configuration))

@@ -66,8 +66,11 @@ def find_dependences(graph: Graph, steps: Sequence[Step], lead: Lead) -> list[tu
             moved[waiter] = placed[-1].end
             latest.update(dict.fromkeys(step.covers, placed[-1]))
     drains = {end.port for end in graph.ends_of(HOST) if not end.produces}
+    by_tensor = defaultdict(list)
+    for each in placed:
+        by_tensor[each.move.run.tensor].append(each)
     for tensor in sorted({each.move.run.tensor for each in placed if each.move.placeholder in drains}):
-        accesses = [each for each in placed if each.move.run.tensor == tensor]
+        accesses = by_tensor[tensor]
         if len({each.move.placeholder for each in accesses}) > 1:
             found += _conflicts(graph, accesses, drains, lead)
     return _essential(sorted(found, key=lambda item: item[0]))

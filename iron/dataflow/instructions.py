@@ -158,17 +158,19 @@ class Flattener:
         self._initial = initial
         self._shims: dict[Hashable, ShimState] = {}
         self._accounts: dict[Process[Any], dict[Activity, int]] = defaultdict(dict)
+        self._loop_counters: dict[tuple[Process[Any], int], Countdown] = defaultdict(self._counter)
+        """Loops of a process that are equally deep never run at once. Sharing a counter keeps snapshots small."""
         self.semaphores: dict[Hashable, SemaphoreState] = {}
         self.counters: list[Countdown] = []
         self.accounts: list[Account] = []
 
     def thread(self, number: int, process: Process[Any]) -> Thread:
         thread = Thread(number)
-        self._flatten(process, process.script, thread.code)
+        self._flatten(process, process.script, thread.code, depth=0)
         thread.code.append(Finish(self._account(process, DONE)))
         return thread
 
-    def _flatten(self, process: Process[Any], script: Script, code: list[Opcode]) -> None:
+    def _flatten(self, process: Process[Any], script: Script, code: list[Opcode], depth: int) -> None:
         for node in script.nodes:
             match node:
                 case Take():
@@ -177,10 +179,10 @@ class Flattener:
                 case Give():
                     code.append(Up(self._semaphore(process.target(node.port)), node.units))
                 case CountedLoop():
-                    counter = self._counter()
+                    counter = self._loop_counters[process, depth]
                     code.append(EnterLoop(counter, node.trips))
                     top = len(code)
-                    self._flatten(process, node.body, code)
+                    self._flatten(process, node.body, code, depth + 1)
                     code.append(EndOfTrip(counter, top))
                 case Spend():
                     code.append(Delay(node.cycles, self._account(process, node.activity)))

@@ -42,9 +42,9 @@ class StateSnapshot(NamedTuple):
     """All that must be equal for a repetition, such as the position of each process."""
     time: int
     left: Sequence[int]
-    """For each loop, the trips that remain."""
+    """For each loop counter, the trips that remain."""
     entries: Sequence[int]
-    """For each loop, how often it has begun."""
+    """For each loop counter, how often it has begun."""
     values: Sequence[int]
     """For each semaphore, its value."""
     taken: Sequence[int]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -85,7 +86,7 @@ class KernelArguments:
             self.sizes[argument] = offset + aligned(tensor.nbytes, WORD)
             self.members[argument].append(number)
 
-    @property
+    @cached_property
     def receipts(self) -> int | None:
         """The number of the tensor `RECEIPTS`, if there is one."""
         return next((number for number, tensor in enumerate(self.tensors) if tensor.name == RECEIPTS), None)

@@ -202,6 +202,8 @@ def roll_loops(tasks: Sequence[Task], longest: int, repeat_chains: bool) -> list
 def _trips(shapes: Sequence[object], offsets: Sequence[int], first: int, period: int) -> int:
     """How often the `period` descriptors from `first` come again, each moved on by a step of its own."""
     trips = min(_SHIM.iterations, (len(offsets) - first) // period)
+    if trips < 2 or shapes[first] != shapes[first + period]:
+        return 1
     for at in range(first, first + period):
         if trips < 2 or not ((step := offsets[at + period] - offsets[at]) == 0 or _is_step(step)):
             return 1
