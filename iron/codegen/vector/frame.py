@@ -108,6 +108,17 @@ class Frame:
         steps = [*(step for _, step in offset.terms), *(axis.strides[0] * size for axis in axes[:-1])]
         return -offset.const % CHUNK // size if axes[-1].strides[0] == 1 and gcd(CHUNK, *steps) == CHUNK else 0
 
+    def at_next_chunk(self, place: Place, strides: Sequence[int]) -> Place:
+        """The first place along an axis at which the destination starts a chunk, for one that varies at run time."""
+        builder, size, offset = self.builder, self.dtypes[0].itemsize, self.address(0, place).offset
+        loose = Affine(offset.const % CHUNK, tuple(term for term in offset.terms if term[1] % CHUNK))
+        if not loose.terms:
+            raise Unsupported("its alignment is known")
+        chunk = builder.scalar("shift_right", builder.index(loose + (CHUNK - 1)), CHUNK.bit_length() - 1)
+        assert isinstance(chunk, Value)
+        steps = Affine.of(chunk.name) * (CHUNK // size) - loose // size
+        return moved(place, strides, steps)
+
     def loops(
         self,
         axes: Sequence[Axis],

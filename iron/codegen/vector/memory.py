@@ -80,7 +80,7 @@ class Memory:
             return builder.splat(builder.load(_after(address, offsets[0] * size), dtype, 1), dtype, lanes)
         if steps == {1}:
             return self._read(_after(address, offsets[0] * size), len(offsets) * size, dtype, lanes)
-        if len(steps) == 1 and abs(step := steps.pop()) <= _LONGEST_STEP and len(offsets) > 2:
+        if len(steps) == 1 and abs(step := steps.pop()) <= _LONGEST_STEP and (len(offsets) > 2 or step == -1):
             if step < 0:
                 forwards = self.gather(address, offsets[::-1], dtype, lanes, neighbours)
                 return shuffles.reverse(builder, forwards, len(offsets))

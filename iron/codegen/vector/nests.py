@@ -1,6 +1,7 @@
 """Element-wise statements and reductions as loop nests."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -111,15 +112,47 @@ class NestWriter:
 
         def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
             for sweep in inner:
-
-                def write(at: Place, _: Sequence[Value]) -> Sequence[Value]:
-                    self._store_terms(at, sweep.lanes)
-                    return ()
-
-                frame.loops([sweep.loop, *rows] if sweep.loop else rows, moved(place, sweep.start), write)
+                loops = [sweep.loop, *rows] if sweep.loop else rows
+                frame.loops(loops, moved(place, sweep.start), partial(self._store_body, sweep.lanes))
             return ()
 
         frame.loops(outer, frame.origin, body)
+
+    def row_by_row(self) -> None:
+        """For rows so short that several would fit one vector, but that lie too far apart to be gathered into one."""
+        *outer, row = self.kept
+        if not outer or not 1 < row.size <= self.frame.lanes // 2:
+            raise Unsupported("its rows are not short")
+        self.frame.loops(outer, self.frame.origin, partial(self._store_body, [row]))
+
+    def realigning(self) -> None:
+        """For long rows whose alignment is known only at run time.
+
+        The vectors at both ends of a row are merged into memory. Those between them start at a chunk, and so overlap
+        the ends, which are computed twice.
+        """
+        frame, (*outer, row) = self.frame, self.kept
+        per_chunk, lanes = CHUNK // self.dtype.itemsize, self.frame.lanes
+        trips = (row.size - per_chunk + 1) // lanes
+        reads_itself = any(
+            isinstance(node, Load) and node.ref.buffer == self.fold.dest.buffer for node in self.fold.nodes
+        )
+        if trips < 2 or row.strides[0] != 1 or len(self.fold.terms) > 1 or reads_itself or self.dtype == INT64:
+            raise Unsupported("its rows cannot be realigned")
+
+        def body(place: Place, _: Sequence[Value]) -> Sequence[Value]:
+            self._store_terms(place, [row._replace(size=min(per_chunk, lanes))])
+            loop, within = row._replace(size=trips * lanes).split(lanes)
+            frame.loops([loop], frame.at_next_chunk(place, row.strides), partial(self._store_body, [within]))
+            for start in range(trips * lanes, row.size, lanes):
+                self._store_terms(moved(place, row.strides, start), [row._replace(size=min(row.size - start, lanes))])
+            return ()
+
+        frame.loops(outer, frame.origin, body)
+
+    def _store_body(self, within: Sequence[Axis], place: Place, _: Sequence[Value]) -> Sequence[Value]:
+        self._store_terms(place, within)
+        return ()
 
     def _store_terms(self, place: Place, within: Sequence[Axis]) -> None:
         if self.pieces:

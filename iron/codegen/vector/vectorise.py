@@ -163,8 +163,11 @@ class _Statement:
         """The ways to arrange the loops. The plainest comes first."""
         if not fold.op:
             yield partial(NestWriter.element_wise, by_columns=False)
-            if len(fold.dest.shape) > 1:
+            if not self.compact and prod(fold.dest.shape) > REGISTER:
+                yield NestWriter.realigning
+            if sum(size > 1 for size in fold.dest.shape) > 1:
                 yield partial(NestWriter.element_wise, by_columns=True)
+                yield NestWriter.row_by_row
             if len(fold.terms) == 1 and sum(size >= FEWEST_ELEMENTS for size in fold.dest.shape) > 1:
                 yield NestWriter.transposing
             return
