@@ -27,11 +27,13 @@ class Kernel(NamedTuple):
     function: Callable[..., Any]
     result: Spec
     operands: list[Spec]
+    terms: int = 1
+    """Of a reduction, for each result."""
 
     @property
     def elements(self) -> int:
-        """Of the result, or of the first operand if that is larger. A pixel counts once."""
-        return max(prod(size for size in shape if size > 4) for shape, _ in (self.result, self.operands[0]))
+        """A pixel or a pair counts once."""
+        return self.terms * prod(size for size in self.result[0] if size > 4)
 
 
 def _fir(x: Any, step: int) -> Any:
@@ -56,9 +58,11 @@ KERNELS = {
     "silu, bfloat16": Kernel(iron.silu, SHORT, [SHORT]),
     "gelu, bfloat16": Kernel(iron.gelu, SHORT, [SHORT]),
     "Softmax of rows of 1024, bfloat16": Kernel(kernels.softmax, ((8, 1024), bfloat16), [((8, 1024), bfloat16)]),
-    "Maxima of rows of 64, bfloat16": Kernel(lambda x: x.max(1), ((64,), bfloat16), [((64, 64), bfloat16)]),
-    "Sums of rows of 64, bfloat16": Kernel(lambda x: x.sum(1), ((64,), np.float32), [((64, 64), bfloat16)]),
+    "Softmax of rows of 128, bfloat16": Kernel(kernels.softmax, ((64, 128), bfloat16), [((64, 128), bfloat16)]),
+    "Maxima of rows of 64, bfloat16": Kernel(lambda x: x.max(1), ((64,), bfloat16), [((64, 64), bfloat16)], 64),
+    "Sums of rows of 64, bfloat16": Kernel(lambda x: x.sum(1), ((64,), np.float32), [((64, 64), bfloat16)], 64),
     "8-tap filter, int16": Kernel(lambda x: _fir(x, 1), HALVES, [((N + 8,), np.int16)]),
+    "The same with a step of 4": Kernel(lambda x: _fir(x, 4), HALVES, [((4 * N + 8,), np.int16)]),
     "Luma from planes, uint8": Kernel(lambda x: _luma(*x), BYTES, [((3, N), np.uint8)]),
     "Luma from RGBA": Kernel(lambda x: _luma(*x.T[:3]), BYTES, [((N, 4), np.uint8)]),
     "Luma from RGB": Kernel(lambda x: _luma(*x.T), BYTES, [((N, 3), np.uint8)]),

@@ -323,6 +323,9 @@ def _padded(array: AnyTile, pad_width: Any, mode: str, constant_values: Any) -> 
     inside = tuple(slice(before, before + size) for (before, _), size in zip(widths, array.shape, strict=True))
     shape = tuple(part.stop + after for part, (_, after) in zip(inside, widths, strict=True))
     result = empty(shape, array._value.dtype)
+    if isinstance(constant_values, Traced) or np.ndim(constant_values) == 0:
+        # Filling it all is quicker than filling its columns.
+        result[...], widths = constant_values, []
     for axis, (before, after) in enumerate(widths):
         if before:
             result[along(axis, slice(before))] = fills[axis][0]

@@ -12,6 +12,7 @@ from iron import Design, Tile
 
 T = TypeVar("T", bound="np.generic[object]")
 S = TypeVar("S", bound=tuple[int, ...])
+_LANES, _SHORT_ROW = 32, 256
 
 
 def _f32(x: Tile[np.generic, S]) -> Tile[np.float32, S]:
@@ -71,8 +72,19 @@ def softmax(x: Tile[T, S]) -> Tile[T, S]:
         powers = iron.exp(_f32(x) - _f32(peak))
         return (powers * (1 / powers.sum(-1, dtype=np.float32, keepdims=True))).astype(x.dtype)
     # A second exponential costs less than a product in float32, and needs no memory for the first.
-    total = iron.exp(_f32(x) - _f32(peak), rough=True).sum(-1, dtype=np.float32, keepdims=True)
-    return iron.exp(_f32(x) - _f32(peak) - iron.log(total)).astype(x.dtype)
+    return iron.exp(_f32(x) - _f32(peak) - iron.log(_sum_of_powers(x, peak))).astype(x.dtype)
+
+
+def _sum_of_powers(x: Tile[T, S], peak: Tile[T, S]) -> Tile[np.float32, S]:
+    """Of `exp(x - peak)` along the last axis, which is kept."""
+    width = x.shape[-1]
+    if width % _LANES or not _LANES < width < min(_SHORT_ROW, x.size // width * _LANES):
+        return iron.exp(_f32(x) - _f32(peak), rough=True).sum(-1, dtype=np.float32, keepdims=True)
+    # Short rows make short loops, so these run down the columns.
+    sums = iron.local((*x.shape[:-1], _LANES), np.float32)
+    for first in iron.range(0, width, _LANES):
+        sums += iron.exp(_f32(x[..., first : first + _LANES]) - _f32(peak), rough=True)
+    return sums.sum(-1, keepdims=True)
 
 
 def rms_norm(x: Tile[T, S], gain: Tile[np.generic, tuple[int]], eps: float = 1e-6) -> Tile[T, S]:

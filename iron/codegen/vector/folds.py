@@ -113,9 +113,13 @@ def _neighbours(fold: Fold, axis: int) -> set[int]:
     size = fold.dest.shape[axis]
     if axis not in fold.folded:
         is_short = not fold.op and len(fold.terms) == 1 and 1 < size <= MOST_PARTS and size < prod(fold.dest.shape)
-        is_adjacent = {abs(ref.strides[axis]) == 1 for ref in fold.refs}
-        return {size} if is_short and any(is_adjacent) else set()
+        return {size} if is_short and any(_is_woven(ref, axis) for ref in fold.refs) else set()
     # A load that steps by n from one result to the next has n terms of a result side by side.
     kept = [other for other, extent in enumerate(fold.dest.shape) if other not in fold.folded and extent > 1]
     steps = {abs(ref.strides[other]) for ref in fold.refs if abs(ref.strides[axis]) == 1 for other in kept}
     return {min(step, size) for step in steps if 1 < step <= MOST_PARTS and size > 1}
+
+
+def _is_woven(ref: Ref, axis: int) -> bool:
+    """Whether the elements along an axis lie side by side, between those that another axis steps to."""
+    return abs(ref.strides[axis]) == 1 and any(size > 1 and 1 < abs(stride) <= MOST_PARTS for size, stride in ref.dims)

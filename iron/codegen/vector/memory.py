@@ -189,10 +189,12 @@ class Memory:
 
     def _blend(self, new: Value, old: Value, start: int, end: int) -> Value:
         """A register with bytes `start` to `end` of its first chunk replaced."""
-        builder, mask = self.builder, as_int32((1 << end) - (1 << start))
-        return builder.view(
-            builder.op("select", UINT8, REGISTER, mask, *(builder.view(x, UINT8) for x in (new, old))), new.dtype
-        )
+        return self._select(as_int32((1 << end) - (1 << start)), new, old)
+
+    def _select(self, mask: Operand, where_set: Value, where_clear: Value) -> Value:
+        """Of the bytes in the first chunks of two registers."""
+        sides = (self.builder.view(x, UINT8) for x in (where_set, where_clear))
+        return self.builder.view(self.builder.op("select", UINT8, REGISTER, mask, *sides), where_set.dtype)
 
     def _chunks(self, address: Address, nbytes: int) -> tuple[list[Address], Operand]:
         """The chunks that hold some bytes, and how far into the first they start.
@@ -257,6 +259,9 @@ class Memory:
                 data = data if end - first == CHUNK else self._blend(data, self._load([chunk], dtype), first, end)
                 builder.store(builder.part(data, 0, lanes), chunk, CHUNK)
             return
+        if nbytes % CHUNK == 0:
+            self._write_across(self._chunks_from(value, start, nbytes), chunks, skew)
+            return
         back = builder.scalar("and", builder.scalar("subtract", 0, skew), REGISTER - 1)
         for n, pair in enumerate(pairwise(chunks)):
             old = self._load(pair, dtype)
@@ -267,3 +272,20 @@ class Memory:
             # The first chunk is stored last, in case the two are one.
             for half in (1, 0):
                 builder.store(builder.part(builder.window(merged, merged, back), half, lanes), pair[half], CHUNK)
+
+    def _chunks_from(self, value: Value, start: int, nbytes: int) -> list[Value]:
+        lanes = CHUNK // value.dtype.itemsize
+        return [self.builder.part(self._from_byte(value, start + at), 0, lanes) for at in range(0, nbytes, CHUNK)]
+
+    def _write_across(self, data: Sequence[Value], chunks: Sequence[Address], skew: Operand) -> None:
+        """Whole chunks of data, from `skew` bytes into the first chunk of memory. Only the two ends need merging."""
+        builder, dtype, lanes = self.builder, data[0].dtype, data[0].lanes
+        back, after_skew = builder.scalar("subtract", CHUNK, skew), builder.scalar("shift_left", -1, skew)
+        pairs = [builder.join(*pair) for pair in pairwise([data[-1], *data])]
+        shifted = [builder.window(pair, pair, back) for pair in pairs]
+        # The first has the end of the data below the skew, and its start above.
+        first, last = (self._load([chunk], dtype) for chunk in (chunks[0], chunks[-1]))
+        head, tail = self._select(after_skew, shifted[0], first), self._select(after_skew, last, shifted[0])
+        # The last chunk is stored first, in case it is the one before it again.
+        for register, chunk in zip([tail, head, *shifted[1:]], [chunks[-1], *chunks[:-1]], strict=True):
+            builder.store(builder.part(register, 0, lanes), chunk, CHUNK)
