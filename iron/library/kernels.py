@@ -3,7 +3,7 @@
 The floating-point ones work in float32, and round once to the type of their first argument.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def softmax(x: Tile[T, S]) -> Tile[T, S]:
     return iron.exp(_f32(x) - _f32(peak) - iron.log(_sum_of_powers(x, peak))).astype(x.dtype)
 
 
-def _sum_of_powers(x: Tile[T, S], peak: Tile[T, S]) -> Tile[np.float32, S]:
+def _sum_of_powers(x: Tile, peak: Tile) -> Tile[np.float32, Any]:
     """Of `exp(x - peak)` along the last axis, which is kept."""
     width = x.shape[-1]
     if width % _LANES or not _LANES < width < min(_SHORT_ROW, x.size // width * _LANES):
