@@ -36,7 +36,9 @@ from iron.ir.kernel import (
     Stmt,
     Store,
     When,
+    expressions,
     has_traffic,
+    nodes,
     reads,
     variables,
     walk,
@@ -45,6 +47,7 @@ from iron.ir.kernel import (
 from iron.ir.look_ups import look_up
 from iron.sim import tile_views
 from iron.sim.tile_views import View
+from iron.sim.whole_loops import Accumulation, batches, whole_body
 
 _INDEX_OPS = {
     "mul": "({} * {})",
@@ -53,6 +56,7 @@ _INDEX_OPS = {
     "min": "min({}, {})",
     "max": "max({}, {})",
 }
+_INDEX_OPS_ON_ARRAYS = _INDEX_OPS | {"min": "np.minimum({}, {})", "max": "np.maximum({}, {})"}
 
 
 class CompiledKernel(NamedTuple):
@@ -87,6 +91,10 @@ class _SourceWriter:
         self.scalars: dict[str, str] = {}
         """How the code spells each `Let`."""
         self.counters: dict[str, str] = {}
+        self.repeated: dict[Expr, str | None] = {}
+        """What the present statement computes more than once, each with the name that it has been given."""
+        self.on_arrays = False
+        """Whether the code is that of many trips of a loop at once."""
         body = self._control(kernel.body, "    ")
         self.lines += [
             "def body(core):",
@@ -129,6 +137,7 @@ class _SourceWriter:
 
     def _head(self, stmt: Loop | When) -> str:
         if isinstance(stmt, When):
+            self._find_repeats([stmt.condition])
             return f"if {self._value(stmt.condition)}:"
         self.counters[stmt.variable] = stmt.variable
         return f"for {stmt.variable} in range({self._index(stmt.trips)}):"
@@ -152,6 +161,9 @@ class _SourceWriter:
     def _block(self, body: Sequence[Stmt], indent: str) -> list[str]:
         lines = []
         for stmt in body:
+            if isinstance(stmt, Loop) and (whole := whole_body(stmt, self.kernel)):
+                lines += [indent + line for line in self._whole_loop(stmt, whole)]
+                continue
             for writing, refs in ((False, reads(stmt)), (True, writes(stmt))):
                 for ref in (ref for ref in refs if ref.buffer in self.kernel.unproven):
                     details = f"{self._constant((ref, stmt.loc))}, {self._index(ref.offset)}"
@@ -161,7 +173,26 @@ class _SourceWriter:
                 lines += self._block(stmt.body, indent + "    ")
         return lines or [indent + "pass"]
 
+    def _whole_loop(self, loop: Loop, body: Sequence[Let | Store | Accumulation]) -> list[str]:
+        lines = [f"for {loop.variable} in {self._constant(batches)}({self._index(loop.trips)}):"]
+        self.on_arrays = True
+        for stmt in body:
+            if isinstance(stmt, Accumulation):
+                self._find_repeats([stmt.addend])
+                elements = self._view(stmt.dest.buffer, View(None, (), (), None))
+                places = f"np.broadcast_to({self._index(stmt.dest.offset)}, {loop.variable}.shape)"
+                lines.append(f"    np.add.at({elements}, {places}, {self._value(stmt.addend)})")
+            else:
+                lines.append(f"    {self._statement(stmt)}")
+        self.on_arrays = False
+        return lines
+
+    def _find_repeats(self, values: Sequence[Expr]) -> None:
+        counts = Counter(node for value in values for node in nodes(value) if isinstance(node, Apply))
+        self.repeated = {node: None for node, count in counts.items() if count > 1}
+
     def _statement(self, stmt: Stmt) -> str:
+        self._find_repeats(expressions(stmt))
         match stmt:
             case Let(name, value):
                 return f"{self.scalars[name]} = {self._value(value)}"
@@ -214,11 +245,12 @@ class _SourceWriter:
 
     def _index(self, index: Affine) -> str:
         terms = []
+        integer, operations = ("np.int64", _INDEX_OPS_ON_ARRAYS) if self.on_arrays else ("int", _INDEX_OPS)
         for term, coefficient in index.terms:
             if isinstance(term, str):
-                text = f"int({self.scalars[term]})" if term in self.scalars else term
+                text = f"{integer}({self.scalars[term]})" if term in self.scalars else term
             else:
-                text = _INDEX_OPS[term.op].format(self._index(term.left), self._index(term.right))
+                text = operations[term.op].format(self._index(term.left), self._index(term.right))
             terms.append(text if coefficient == 1 else f"{coefficient} * {text}")
         return f"({' + '.join([*terms, str(index.const)] if index.const or not terms else terms)})"
 
@@ -228,6 +260,15 @@ class _SourceWriter:
         return f"{self._constant(tile_views.multiplier(product))}({', '.join(operands)})"
 
     def _value(self, expr: Expr) -> str:
+        """Python evaluates from left to right, so what is repeated gets its name where it first stands."""
+        if not (self.repeated and expr in self.repeated):
+            return self._computed(expr)
+        if name := self.repeated[expr]:
+            return name
+        self.repeated[expr] = name = f"t{list(self.repeated).index(expr)}"
+        return f"({name} := {self._computed(expr)})"
+
+    def _computed(self, expr: Expr) -> str:
         match expr:
             case Const():
                 return self._constant(arithmetic.value_of(expr))
