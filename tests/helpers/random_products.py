@@ -30,7 +30,7 @@ def random_product(seed, device):
     rng = random.Random(seed)
     left, right, result = rng.choice(_TYPES)
     m, n = (rng.choice([4, 8, 8, 16, 16, 24, 32, 32, 40, 64]) for _ in "mn")
-    k = rng.choice([8, 8, 16, 24, 32, 64, 72, 104])
+    k = rng.choice([8, 8, 16, 24, 32, 64, 72, 88])
     top, start, side = (rng.choice([0, 0, 0, 0, 0, 4, 8, 8]) for _ in "mkn")
     turns_a, turns_b, accumulates, rescales = (rng.random() < chance for chance in (0.15, 0.3, 0.4, 0.4))
     accumulates &= np.dtype(result).itemsize == 4
