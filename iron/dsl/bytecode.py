@@ -51,6 +51,7 @@ class Listing:
         for entry in bytecode.exception_entries:  # type: ignore[attr-defined]
             covered = range(self.at(entry.start), self.at(entry.end - 1) + 1)
             self._handler.update(dict.fromkeys(covered, self.at(entry.target)))
+        self._globals = {op.argval for op in self.ops if op.opname.endswith(GLOBAL_ACCESSES)}
         self.accesses = [self._accesses(position) for position in range(len(self.ops))]
         """For each position: "LOAD" or "STORE", and the variable, in the order that they happen."""
         self._reads_first: dict[tuple[str, int, int | None], bool] = {}
@@ -66,7 +67,10 @@ class Listing:
                 hint="use an earlier Python, or a later iron",
             )
         names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
-        return list(zip(_VARIABLE_ACCESSES.get(op.opname, ()), names, strict=False))
+        accesses = list(zip(_VARIABLE_ACCESSES.get(op.opname, ()), names, strict=False))
+        if "_FAST" in op.opname:  # A local with the name of a global is that of an inlined comprehension.
+            return [(kind, name) for kind, name in accesses if name not in self._globals]
+        return accesses
 
     def at(self, offset: int) -> int:
         """The position of the instruction at a byte offset."""
@@ -169,12 +173,27 @@ class Listing:
             if (position := pending.pop()) in seen:
                 continue
             seen.add(position)
-            kind = next((kind for kind, other in self.accesses[position] if other == name), None)
-            if kind == "LOAD" or name in globals_of(self.ops[position].argval):
+            restore = self._restore_after_comprehension(position, name)
+            position = position if restore is None else restore
+            kinds = [kind for kind, other in self.accesses[position] if other == name]
+            if restore is not None:
+                del kinds[0]  # That store only puts the old value back.
+            if kinds[:1] == ["LOAD"] or name in globals_of(self.ops[position].argval):
                 return True
-            if kind is None:
+            if not kinds:
                 pending += self.successors(position) + self._catchers(position)
         return False
+
+    def _restore_after_comprehension(self, start: int, name: str) -> int | None:
+        """If a comprehension that starts here has its own variable of that name: where the outer one is put back.
+
+        From Python 3.12 on, a comprehension is inlined, and keeps the outer value on the stack while it runs.
+        """
+        if (self.ops[start].opname, self.ops[start].argval) != ("LOAD_FAST_AND_CLEAR", name) or name in self._globals:
+            return None
+        head = next(at for at in range(start, len(self.ops)) if self.ops[at].opname == "FOR_ITER")
+        end = max(self.successors(head))
+        return next(at for at in range(end, len(self.ops)) if ("STORE", name) in self.accesses[at])
 
     def rebindings(self, entry: int) -> list[tuple[str, int]]:
         """The variable after the `as` of the `with` that starts here, with each position in its block that sets it."""

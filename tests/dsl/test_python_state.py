@@ -33,6 +33,10 @@ k = 0 => v = (k := k + 1)
 k = 0 => v = [k := k + 1 for _ in "a"][0]
 k = 0 => v = [k for _ in "a"][0]; k = 5
 k = 0 => v = (lambda: k)(); k = 5
+k = 0 => [k for k in "a"]; v = k; k = 5
+k = 0 => s = [[k for k in "ab" if k] for j, k in ["ab"]]; v = k + len(s); k = 5
+k = 0 => [k := 3 for _ in ""]; v = k; k = 5
+k = [0] => k = [k + 1 for k in k]; v = k[0]
 k = 0.0 => v = math.copysign(1, k); k = -0.0
 k = 1 => v = k is True; k = True
 pass => try: k += 1;; except NameError: k = 0;; v = k
@@ -195,6 +199,7 @@ s = [];; class K: n = property(lambda self: s.append(1) or len(s));; o = K() => 
 s = [];; class K: __match_args__ = ("n",); n = property(lambda self: s.append(1) or len(s));; o = K() => match o:;;  case K(v): pass
 s = [];; class K:;;  def __init__(self): s.append(1); self.n = len(s);; class L(K):;;  def __init__(self): super().__init__() => v = L().n
 s = [];; class K:;;  def __init__(self): s.append(1);; class L:;;  def __init__(self): K.__init__(self) => L(); v = len(s)
+s = []; d = json.JSONDecoder(parse_int=lambda text: s.append(1) or len(s)) => v = d.decode("1")
 # Caches.
 f = functools.cache(lambda: []) => f().append(1); v = len(f())
 f = functools.lru_cache(lambda n: np.zeros(n, int)); f(2) => f(2)[0] += 1; v = f(2)[0]
@@ -265,6 +270,7 @@ m = mmap.mmap(-1, 8) => m[0] += 1; v = m[0]
 c = ctypes.c_int(0) => c.value += 1; v = c.value
 c = ctypes.pointer(ctypes.c_int(0)) => c[0] += 1; v = c[0]
 h = hashlib.md5() => h.update(b"a"); v = h.digest()[0]
+f = weakref.finalize(np.zeros, int) => v = f.alive; f()
 lock = threading.Lock() => v = lock.acquire(blocking=False)
 e = threading.Event() => v = e.is_set(); e.set()
 c = contextvars.ContextVar("c", default=0) => c.set(c.get() + 1); v = c.get()
@@ -284,6 +290,7 @@ o = types.SimpleNamespace(n=0);; def f(): o.n += 1; return o.n > 3 => v = f()
 READS = """
 k = 3 => v = k; k = 3
 t = 1 => t = 5; v = t
+k = 1 => v = sum([k for k in range(3)]); k = 5
 s = [1] => s.append(2); v = len(s); s.pop()
 pass => s = []; s.append(4); it = iter(s); v = next(it)
 pass => v = next(itertools.count(7)) + sum(n for n in range(3))

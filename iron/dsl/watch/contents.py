@@ -34,6 +34,7 @@ UNSET = object()
 SCALARS = frozenset({type(None), bool, int, float, complex, bytes, range, type(...), type(NotImplemented)})
 _POINTER = struct.calcsize("P")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
 class Unreadable(Exception):
@@ -167,6 +168,8 @@ def keeps_caches(kind: type) -> bool:
 def is_compiled(kind: type) -> bool:
     """Whether a class comes from an extension, or at least adds state that is not in Python attributes."""
     if not kind.__flags__ & _HEAP_TYPE or kind.__flags__ & _IMMUTABLE_TYPE:
+        return True
+    if any(isinstance(member, _COMPILED_METHODS) and member.__objclass__ is kind for member in vars(kind).values()):
         return True
     base = kind.__base__ or object
     pointers = sum(isinstance(member, types.MemberDescriptorType) for member in vars(kind).values())

@@ -21,7 +21,7 @@ _TRUSTED = """
 """
 _EXCEPT = """
     builtins.input builtins.__import__ codecs.open decimal.getcontext decimal.setcontext
-    logging.LogRecord logging.makeLogRecord
+    logging.LogRecord logging.makeLogRecord weakref.finalize
     numpy.random numpy.ctypeslib numpy.fromfile numpy.memmap numpy.open_memmap
     numpy.save numpy.savetxt numpy.savez numpy.savez_compressed numpy.seterr numpy.set_printoptions numpy.setbufsize
 """
