@@ -9,6 +9,7 @@ import numpy as np
 from iron.device.tiles import CORE, KIND_OF_ROW, ROWS, Coord, Device, TileKind
 from iron.ir.diagnostics import DesignError, here
 from iron.ir.dtypes import COMPUTED, STREAMED, DType, int4, uint4
+from iron.ir.layout import Tiled
 
 
 def refuse(message: str, hint: str | None = None) -> DesignError:
@@ -73,3 +74,11 @@ def as_coord(value: Sequence[int] | None, kind: TileKind, device: Device) -> Coo
             f"its {kind.name}s are in columns 0 to {device.columns - 1}, {rows}",
         )
     return tile
+
+
+def check_layout(layout: object, shape: tuple[int, ...]) -> None:
+    """Refuse what is not a layout for objects of that shape."""
+    if not isinstance(layout, Tiled):
+        raise refuse(f"a layout is made by iron.tiled(), not {layout!r}")
+    if not layout.divides(shape):
+        raise refuse(f"blocks of {layout.rows} x {layout.cols} do not divide objects of {shape}")

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from iron.device.tiles import CASCADE_BYTES, MEM, SHIM, WORD
 from iron.dsl import links
 from iron.dsl.addressing import addresses_of
-from iron.dsl.arguments import as_coord, as_dtype, as_int, as_name, as_shape, refuse
+from iron.dsl.arguments import as_coord, as_dtype, as_int, as_name, as_shape, check_layout, refuse
 from iron.dsl.bytecode import listing_of, position_of
 from iron.dsl.core_tracer import CoreTracer, Port, in_core
 from iron.dsl.cores import Core
@@ -434,10 +434,7 @@ def _check_declaration(fifo: Fifo) -> None:
         raise _not_whole_words(fifo, CASCADE_BYTES, "the cascade")
     if fifo.layout is None:
         return
-    if not isinstance(fifo.layout, Tiled):
-        raise refuse(f"a layout is made by iron.tiled(), not {fifo.layout!r}")
-    if not fifo.layout.divides(fifo.shape):
-        raise refuse(f"blocks of {fifo.layout.rows} x {fifo.layout.cols} do not divide objects of {fifo.shape}")
+    check_layout(fifo.layout, fifo.shape)
     if (row := fifo.layout.cols * fifo.dtype.itemsize) % WORD:
         raise refuse(f"each row of a block is {row} bytes, but a DMA moves whole {WORD}-byte words")
 

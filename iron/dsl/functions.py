@@ -16,7 +16,7 @@ from typing_extensions import TypeVar
 
 from iron.device.tiles import CORE
 from iron.dsl import elementwise, reductions
-from iron.dsl.arguments import as_int, as_shape, as_value_dtype, refuse
+from iron.dsl.arguments import as_int, as_shape, as_value_dtype, check_layout, refuse
 from iron.dsl.bytecode import result_is_dropped
 from iron.dsl.elementwise import apply, as_value
 from iron.dsl.index import Index, combine
@@ -27,6 +27,7 @@ from iron.ir.arithmetic import UFUNCS
 from iron.ir.diagnostics import caller_frame
 from iron.ir.dtypes import is_float, is_integer, limits_of
 from iron.ir.kernel import Precision, Role
+from iron.ir.layout import Tiled
 
 T = TypeVar("T", bound=np.generic)
 S = TypeVar("S", bound=tuple[int, ...])
@@ -39,6 +40,7 @@ def local(
     init: Operand | Sequence[float] | None = 0,
     persistent: bool = False,
     *,
+    layout: Tiled | None = None,
     address: int | None = None,
 ) -> Tile[T, S]:
     """Storage in the core. It is set to `init` where it is declared, or only once if it is persistent."""
@@ -47,16 +49,18 @@ def local(
     if (size := math.prod(sizes) * element.itemsize) > CORE.memory:
         message = f"a local of {element} {sizes} takes {size} bytes, and a core has {CORE.memory}"
         raise refuse(message, "work on smaller tiles, or spread them over more cores")
+    if layout is not None:
+        check_layout(layout, sizes)
     init = 0 if init is None else init
     if not persistent:
-        storage = allocate(Role.LOCAL, sizes, element, address=pin)
+        storage = allocate(Role.LOCAL, sizes, element, address=pin, layout=layout)
         elementwise.assign(storage, init)
         return Tile(storage)
     try:
         contents = np.broadcast_to(np.array(init, element), sizes).tobytes()
     except (ValueError, OverflowError) as error:
         raise refuse(f"init does not suit a local of {element} {sizes}: {error}") from None
-    return Tile(allocate(Role.LOCAL, sizes, element, init=contents, address=pin))
+    return Tile(allocate(Role.LOCAL, sizes, element, init=contents, address=pin, layout=layout))
 
 
 def constant(values: np.ndarray[S, np.dtype[T]]) -> Tile[T, S]:

@@ -13,6 +13,7 @@ from iron.ir.pattern import addresses
 from iron.ir.program import Unsupported
 
 _LONG_LOOP = 4
+_ALIGNED_ROWS = 32
 
 
 class Axis(NamedTuple):
@@ -56,8 +57,14 @@ def in_storage_order(
     """Strides and offsets that count stored positions. `trips` bounds the loop variables that have a bound."""
     axes, offsets = _cut_all(axes, buffers), list(offsets)
     for n, buffer in ((n, buffer) for n, buffer in enumerate(buffers) if buffer.layout):
-        boundaries = _boundaries(buffer)
-        starts = _residues(offsets[n], boundaries[-1], trips)
+        *boundaries, period = _boundaries(buffer)
+        unit = period
+        if period < buffer.size:
+            boundaries.append(period)
+        else:
+            # The blocks are as high as the buffer, so a row matters only for its alignment.
+            period, unit = _ALIGNED_ROWS * boundaries[1], _ALIGNED_ROWS * boundaries[0]
+        starts = _residues(offsets[n], period, trips)
         for boundary in boundaries:
             reach = sum((axis.size - 1) * (axis.strides[n] % boundary) for axis in axes)
             if (starts % boundary).max() + reach >= boundary:
@@ -65,7 +72,7 @@ def in_storage_order(
         axes = [a._replace(strides=(*a.strides[:n], _stored(buffer, a.strides[n]), *a.strides[n + 1 :])) for a in axes]
         # Saying what the offset is a multiple of lets accesses stay aligned.
         places = _stored(buffer, starts)
-        unit = gcd(boundaries[-1], *(places - places[0]).tolist())
+        unit = gcd(unit, *(places - places[0]).tolist())
         offsets[n] = _stored(buffer, offsets[n]) // unit * unit + int(places[0]) % unit
     return axes, offsets
 
@@ -88,6 +95,9 @@ def _stored(buffer: Buffer, position: Any) -> Any:
     assert buffer.layout
     total = position * 0
     (_, band), *digits = buffer.layout.logical_order(buffer.shape)
+    if buffer.layout.rows * buffer.shape[-1] == buffer.size:
+        row, column, cols = position // buffer.shape[-1], position % buffer.shape[-1], buffer.layout.cols
+        return (column // cols * buffer.layout.rows + row) * cols + column % cols
     for size, stride in reversed(digits):
         total, position = total + position % size * stride, position // size
     return total + position * band

@@ -102,7 +102,7 @@ def _as_activation(dividend: Expr, divisor: Expr) -> Apply | None:
 def choose_mode(exprs: Iterable[Expr]) -> Mode:
     """Anything can be computed in any mode but floats. This one makes the outermost rescale a single instruction."""
     everything = [node for expr in exprs for node in nodes(expr)]
-    if any(is_float(node.dtype) for node in everything):
+    if any(map(_computes_with_floats, everything)):
         return Mode("half_even", False)
     found = [rescale for node in everything if (rescale := match_rescale(node))]
     rounds = next((rescale.rounds for rescale in found if rescale.shift), False)
@@ -155,3 +155,11 @@ def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
     if not isinstance(expr, Apply):
         return expr
     return Apply(expr.op, tuple(replaced(arg, old, new) for arg in expr.args), expr.dtype)
+
+
+def _computes_with_floats(node: Expr) -> bool:
+    """Loading a float, or taking its bits, does not round."""
+    if isinstance(node, Load) or (isinstance(node, Apply) and node.op == "bitcast"):
+        return False
+    operands = node.args if isinstance(node, Apply) else nodes(node)
+    return any(is_float(each.dtype) for each in (node, *operands))

@@ -36,7 +36,7 @@ def choose_layouts(graph: Graph, for_fifos: bool) -> Graph:
             layout = None
             if buffer.port is not None:
                 layout = ports[buffer.port]
-            elif buffer.role is not Role.TEMPORARY:
+            elif buffer.role is not Role.TEMPORARY and not buffer.layout:
                 layout = _agreed({wish for n, wish in wishes(kernel) if n == number})
             if layout:
                 buffers[number] = replace(buffer, layout=layout)
