@@ -5,8 +5,9 @@ It stands above `iron.dsl`, which fills in its `Declarations`, and above `iron.r
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from math import prod
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeVar
 
@@ -84,13 +85,13 @@ class Design(Declarations):
             return refuse(message, hint)
         return DesignError(message, Loc(frame.f_code.co_filename, frame.f_lineno), hint=hint)
 
-    def input(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
-        """A tensor that the caller gives."""
-        return self._tensor(name, "input", shape, dtype)
+    def input(self, name: str, shape: S, dtype: type[T], *, pad_to: Sequence[int] | None = None) -> Tensor[T, S]:
+        """A tensor that the caller gives. With `pad_to`, the design sees it with zeros added up to that shape."""
+        return self._tensor(name, "input", shape, dtype, pad_to=pad_to)
 
-    def output(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
-        """A tensor that starts each launch as zeros, and is returned."""
-        return self._tensor(name, "output", shape, dtype)
+    def output(self, name: str, shape: S, dtype: type[T], *, pad_to: Sequence[int] | None = None) -> Tensor[T, S]:
+        """A tensor that starts each launch as zeros, and is returned. `pad_to` adds room that is not returned."""
+        return self._tensor(name, "output", shape, dtype, pad_to=pad_to)
 
     def inout(self, name: str, shape: S, dtype: type[T]) -> Tensor[T, S]:
         """A tensor that the caller gives, and gets back as a changed copy."""
@@ -129,12 +130,30 @@ class Design(Declarations):
         calls.add_edge(self)
 
     def _tensor(
-        self, name: str, role: TensorRole, shape: object, dtype: object, contents: Contents | None = None
+        self,
+        name: str,
+        role: TensorRole,
+        shape: object,
+        dtype: object,
+        contents: Contents | None = None,
+        pad_to: object = None,
     ) -> Tensor[Any, Any]:
         what = f"tensor {as_name(name, 'a tensor')!r}"
-        decl = TensorDecl(name, role, as_shape(shape, what), as_dtype(dtype, what), here(), contents)
+        given = as_shape(shape, what)
+        stored = given if pad_to is None else _as_room(pad_to, given, what)
+        unpadded = None if stored == given else given
+        decl = TensorDecl(name, role, stored, as_dtype(dtype, what), here(), contents, unpadded=unpadded)
         self.declare(decl)
         return Tensor(self, decl)
+
+
+def _as_room(pad_to: object, shape: tuple[int, ...], what: str) -> tuple[int, ...]:
+    room = as_shape(pad_to, f"the padding of {what}")
+    least = (prod(shape),) if len(room) == 1 else shape
+    if len(room) != len(least) or any(have < need for have, need in zip(room, least, strict=True)):
+        hint = "give each axis at least its size, or give one axis that holds all the elements"
+        raise refuse(f"{what} of shape {shape} cannot be padded to {room}", hint)
+    return room
 
 
 def _package_of(frame: FrameType) -> str:

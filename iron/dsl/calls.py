@@ -142,6 +142,9 @@ class _Binder:
         if tensor._terms:
             fault = f"is bound to a view of {tensor.name!r} that is gathered, or has a run-time stride"
             raise self._refuse(decl, fault, "pass the whole tensor, and index it in the design that is called")
+        if tensor.shape == decl.unpadded:
+            hint = f"declare {tensor.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
+            raise self._refuse(decl, f"is stored with padding, as {decl.shape}, but this view is {tensor.shape}", hint)
         if (tensor._decl.dtype, tensor.shape) != (decl.dtype, decl.shape):
             given = f"this view of {tensor.name!r} is {tensor._decl.dtype} of shape {tensor.shape}"
             hint = "reshape or slice the view" if tensor._decl.dtype == decl.dtype else "a DMA does not convert"

@@ -141,6 +141,8 @@ class Tensor(NotATile, WithHints, Generic[T_co, S_co]):
                 f"{self.name!r} cannot index {table.name!r}, since the host must know the indices before the launch",
                 "declare it with design.input()",
             )
+        if self._decl.unpadded is not None:
+            raise refuse(f"{self.name!r} is padded, so it cannot index {table.name!r}", "declare it without pad_to")
         if self._terms:
             raise refuse(
                 f"this view of {self.name!r} is itself gathered or has a run-time stride, so it cannot be an index",

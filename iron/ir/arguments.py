@@ -51,6 +51,19 @@ class TensorDecl(Struct, frozen=True):
     contents: Contents | None = None
     is_added: bool = False
     """Whether the compiler declared it, and not the user."""
+    unpadded: tuple[int, ...] | None = None
+    """The shape that the caller sees, if the tensor is stored with padding."""
+
+    @property
+    def given_shape(self) -> tuple[int, ...]:
+        return self.shape if self.unpadded is None else self.unpadded
+
+    def view(self, buffer: Array, offset: int) -> Array:
+        """The elements that the caller sees, in a buffer of bytes."""
+        if len(self.given_shape) != len(self.shape):
+            return np.ndarray(self.given_shape, self.dtype, buffer, offset)
+        stored: Array = np.ndarray(self.shape, self.dtype, buffer, offset)
+        return stored if self.unpadded is None else stored[tuple(slice(size) for size in self.unpadded)]
 
     @property
     def nbytes(self) -> int:
@@ -107,7 +120,7 @@ class KernelArguments:
     def views(self, buffers: Sequence[Array]) -> dict[str, Array]:
         """Each tensor by name, as a view of the kernel's arguments."""
         return {
-            tensor.name: np.ndarray(tensor.shape, tensor.dtype, buffers[argument].reshape(-1).view(np.uint8), offset)
+            tensor.name: tensor.view(buffers[argument].reshape(-1).view(np.uint8), offset)
             for tensor, (argument, offset) in zip(self.tensors, self.places, strict=True)
         }
 

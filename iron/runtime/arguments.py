@@ -63,10 +63,11 @@ def _as_array(decl: TensorDecl | ParameterDecl, value: Any) -> Array:
 def as_tensor(decl: TensorDecl, value: Any) -> Array:
     """An input as a NumPy array, which must have the declared type and shape."""
     array = _as_array(decl, value)
-    if (array.dtype.newbyteorder("="), array.shape) != (decl.dtype, decl.shape):
-        fix = f".astype({decl.dtype})" if array.shape == decl.shape else f"an array of shape {decl.shape}"
+    if (array.dtype.newbyteorder("="), array.shape) != (decl.dtype, decl.given_shape):
+        fix = f".astype({decl.dtype})" if array.shape == decl.given_shape else f"an array of shape {decl.given_shape}"
         raise LaunchError(
-            f"input {decl.name!r} must be {decl.dtype} of shape {decl.shape}, not {array.dtype} of shape {array.shape}",
+            f"input {decl.name!r} must be {decl.dtype} of shape {decl.given_shape}, "
+            f"not {array.dtype} of shape {array.shape}",
             here(),
             [(decl.loc, "it is declared here")],
             f"pass {fix}",
@@ -111,7 +112,7 @@ def _refusal(decl: ParameterDecl, fault: str) -> LaunchError:
     return LaunchError(f"parameter {decl.name!r} {fault}", here(), [(decl.loc, "it is declared here")])
 
 
-def random_tensor(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+def random_tensor(rng: "np.random.Generator", shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     """Standard normal floats, or integers over the type's whole range."""
     if is_float(dtype):
         return rng.standard_normal(shape, np.float32).astype(dtype)

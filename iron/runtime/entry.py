@@ -207,7 +207,7 @@ class Entry:
                 end = min(self.index_limits[name], limits_of(tensor.dtype)[1] + 1)
                 samples[name] = rng.integers(end, size=tensor.shape).astype(tensor.dtype)
             else:
-                samples[name] = random_tensor(rng, tensor.shape, tensor.dtype)
+                samples[name] = random_tensor(rng, tensor.given_shape, tensor.dtype)
         return samples | dict(given)
 
 
