@@ -3,6 +3,7 @@
 from iron.library import kernels
 from iron.library.attention import attention
 from iron.library.convolution import convolve
+from iron.library.decode_attention import decode_attention
 from iron.library.designs import (
     elementwise,
     layer_norm,
@@ -16,7 +17,7 @@ from iron.library.designs import (
 from iron.library.epilogue import Activation
 from iron.library.example import Example, matmul_by_tiles
 from iron.library.images import average_pool2d, conv2d, depthwise_conv2d, max_pool2d
-from iron.library.products import matmul, matvec
+from iron.library.products import matmul, matvec, unpack_weights
 from iron.library.projection import linear
 from iron.library.quantised import pack_weights, quantize
 from iron.library.rows import map_rows
@@ -30,6 +31,7 @@ __all__ = [
     "average_pool2d",
     "conv2d",
     "convolve",
+    "decode_attention",
     "depthwise_conv2d",
     "elementwise",
     "kernels",
@@ -49,4 +51,5 @@ __all__ = [
     "softmax",
     "swiglu",
     "transpose",
+    "unpack_weights",
 ]

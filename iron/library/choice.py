@@ -7,19 +7,23 @@ are then compiled and profiled, so the choice rests on real machine code, and on
 import warnings
 from collections.abc import Callable, Iterable
 from math import inf
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 import iron
 from iron import Design, DesignError
-from iron.library.sizes import WORD, DType, itemsize, refusal
+from iron.library.sizes import WORD, DType, itemsize, refusal, rounded_up
 
 Plan = TypeVar("Plan")
+Precision = Literal["exact", "block"]
 MEMORY_TILE = 512 * 1024
 """Bytes."""
 CALL_CYCLES = 60
 """For the locks and the call around one statement."""
+_BLOCK_FLOATS = (8, 8, 8)
+_VECTOR = 32
+"""Lanes."""
 _MOST_PROFILED, _MOST_REFUSED = 3, 12
 _GOOD_ENOUGH = 1.2
 """A design that is within this factor of what the next might reach ends the search."""
@@ -56,9 +60,10 @@ class Hardware:
         self.shapes = dict(design.target.generation.multiply_shapes)
         self.descriptor_seconds = (self.costs.address_patch + 3 * self.costs.write) / 1e9
 
-    def multiply_shape(self, dtype: DType) -> tuple[int, int, int] | None:
+    def multiply_shape(self, dtype: DType, precision: Precision = "exact") -> tuple[int, int, int] | None:
         """M x K x N of the matrix instruction for a type, if there is one."""
-        return self.shapes.get(np.dtype(dtype).name.removeprefix("u"))
+        shape = self.shapes.get(np.dtype(dtype).name.removeprefix("u"))
+        return _BLOCK_FLOATS if not shape and dtype is iron.bfloat16 and precision == "block" else shape
 
     def macs(self, dtype: DType, precision: str = "exact") -> float:
         """The products that a core can add in a cycle."""
@@ -67,6 +72,22 @@ class Hardware:
             return self.costs.macs_int8 / 2 if has_blocks else self.costs.macs_bfloat16
         # Wider products are built from about eight narrow ones.
         return {1: self.costs.macs_int8, 2: self.costs.macs_int16, 4: self.costs.macs_int16 / 8}[itemsize(dtype)]
+
+    def product_cycles(self, m: int, k: int, n: int, dtype: DType, precision: Precision) -> float:
+        """About how long `iron.matmul` takes to add one product of tiles to some sums."""
+        rate, shape = self.macs(dtype, precision), self.multiply_shape(dtype)
+        if shape:
+            # Blocks of sums are loaded and stored while others are multiplied.
+            cycles = max(m * k * n / rate, m * n * WORD / self.costs.memory_port) * 1.06
+            if m % shape[0] or n % shape[2] or k % shape[1]:
+                cycles = m * k * -(-n // _VECTOR) * 2
+            elif m % (2 * shape[0]) or (m % (4 * shape[0]) and n % (2 * shape[2])):
+                cycles *= 1.3
+        elif precision == "block" and dtype is iron.bfloat16 and not (m % 8 or k % 8 or n % 8):
+            cycles = m * n / 256 * (0.875 * k + 44) * (1.5 if m % 16 or n % 16 else 1)
+        else:
+            cycles = rounded_up(m, 4) * rounded_up(n, 2 * _VECTOR) * (k + 10) / rate
+        return cycles + CALL_CYCLES
 
     def charged(self, nbytes: float, run: int) -> float:
         """What a transfer in runs of `run` bytes takes of host memory's bandwidth."""

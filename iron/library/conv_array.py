@@ -1,59 +1,71 @@
-"""A convolution on the whole array, as a matrix product.
+"""A convolution on the whole array: its FIFOs and transfers. `conv_core.py` has the cores' program.
 
-Each core owns a tile of the result: some rows of a strip, and some output channels. It lays each row of the image out
-as a matrix with a row for each window, padded to the matrix unit. One row of the kernel is then one product.
+A team of cores shares a stream of the image's rows, from which each core copies those that it needs. A group of cores,
+one from each lane of each team, shares a stream of weights.
 """
 
+from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import product
-from typing import Any, cast
-
-from numpy.lib.stride_tricks import sliding_window_view
+from itertools import groupby
+from typing import NamedTuple
 
 import iron
-from iron import Design, Index, ObjectFifo, Tensor, Tile, runtime_sequence
-from iron.library.conv_tiles import Convolution, ConvTiling
-from iron.library.gemm_tiles import BLOCK
-from iron.library.replicas import Fifo, Replicas
-from iron.library.sizes import itemsize, wide
+from iron import Index, ObjectFifo, Tensor, runtime_sequence
+from iron.library.conv_core import Role, convolve_tiles
+from iron.library.conv_tiles import Convolution, ConvTiling, CoreTile
+from iron.library.replicas import Fifo, Replicas, joined
+from iron.library.sizes import Cover, itemsize
+
+
+class _Team(NamedTuple):
+    top: int
+    down: Cover
+    rows: Fifo
+    results: list[Fifo]
+    """One, or one for each lane."""
 
 
 def convolve_on_array(
-    x: Tensor, w: Tensor, y: Tensor, vectors: dict[str, Tensor], conv: Convolution, plan: ConvTiling
+    x: Tensor, w: Tensor, y: Tensor, others: Mapping[str, Tensor], conv: Convolution, plan: ConvTiling, plane: int
 ) -> None:
-    """`y = epilogue(conv(x, w))`."""
-    down, across, strips, windows, team = plan.down, plan.across, plan.strips, conv.windows, Design.current().rows
-    chunks, (kh, kw) = windows.channels // plan.chunk, windows.kernel
-    rows: list[Fifo] = [ObjectFifo(f"x{lane}", (strips.read_width, plan.chunk), x.dtype) for lane in range(down.lanes)]
-    teams = [range(first, min(first + team, down.lanes)) for first in range(0, down.lanes, team)]
-    objects = 1 if plan.repeat == 1 else chunks * kh + min(1, len(vectors))
-    cores, panels = Replicas("convolve"), []
-    results: list[tuple[int, range, Fifo]] = []
-    for group, width in enumerate(across.widths):
-        panels.append(ObjectFifo(f"w{group}", (objects * plan.depth, across.tile), w.dtype))
-        weights = panels[-1].forward(plan.repeat, shape=(plan.depth, across.tile), tile=(group * len(teams), 1))
-        weights.set_depth(panels[-1], 2 if plan.repeat == 1 else 1)
-        for number, lanes in enumerate(teams):
-            col = group * len(teams) + number
-            parts = [ObjectFifo(f"y{group}_{lane}", (down.tile, strips.width, width), y.dtype, 1) for lane in lanes]
-            for lane, out in zip(lanes, parts, strict=True):
-                program = partial(_convolve, conv=conv, plan=plan, lane=lane)
-                cores.add((lane, width), program, [rows[lane], weights, out], (col, 2 + lane % team))
-            results.append((group, lanes, ObjectFifo.join(parts, depth=2, tile=(col, 1), name=f"y{col}")))
+    """`y = epilogue(conv(x, w))`. A core stores `plane` channels of a pixel side by side."""
+    tile, across, (kh, kw) = plan.tile, plan.across, conv.windows.kernel
+    chunks = conv.windows.channels // tile.chunk
+    objects = 1 if plan.repeat == 1 else chunks * tile.products + min(1, len(conv.epilogue.vectors))
+    panels, weights = [], []
+    for group in range(across.lanes):
+        panels.append(ObjectFifo(f"w{group}", (objects * tile.depth, across.tile), w.dtype))
+        weights.append(panels[-1].forward(plan.repeat, shape=(tile.depth, across.tile)))
+        weights[-1].set_depth(panels[-1], 4 if plan.repeat == 1 else 1)
+
+    cores, teams = Replicas("convolve"), []
+    for number, (top, down) in enumerate(plan.bands):
+        feed, rows = _row_feed(f"x{number}", tile, plane, plan.row_buffers)
+        results = []
+        for lane, height in enumerate(down.widths):
+            parts: list[Fifo] = []
+            for group, width in enumerate(across.widths):
+                parts.append(ObjectFifo(f"y{number}_{lane}_{group}", (height, tile.strips.width, width), y.dtype, 1))
+                role = Role.of(conv, top, down, lane, group, width)
+                program = partial(convolve_tiles, conv=conv, plan=plan, role=role)
+                cores.add(role, program, [rows, weights[group], parts[-1]])
+            results.append(joined(parts, f"y{number}_{lane}", axis=2))
+        teams.append(_Team(top, down, feed, [joined(results, f"y{number}")] if plan.joins_lanes else results))
 
     def move_channels(first: Index) -> None:
+        channels = slice(first, first + sum(across.widths))
+        residual = others["residual"][..., channels] if conv.epilogue.residual else None
+        for strip in range(tile.strips.number):
+            for team in teams:
+                _fill_rows(team, x, residual, tile, tile.strips.read(strip))
         for group, panel in enumerate(panels):
             own = across.read(first, group)
-            for _ in iron.range(strips.number * down.steps // plan.repeat):
-                conv.epilogue.send(panel, vectors, own, plan.depth * across.tile * itemsize(w.dtype))
-                panel.fill(w.reshape(kh, kw, chunks, plan.chunk, -1).transpose(2, 0, 1, 3, 4)[..., own])
-        for strip, step in product(range(strips.number), range(down.steps)):
-            for lane, fifo in enumerate(rows):
-                block = x[windows.real_rows(plan.top(step, lane), down.tile), strips.read(strip)]
-                fifo.fill(block.tiles((*block.shape[:2], plan.chunk)))
-            for group, lanes, fifo in results:
-                for top in (plan.top(step, lane) for lane in lanes):
-                    fifo.drain(y[top : top + down.tile, strips.written(strip), across.lane(first, group)])
+            for _ in iron.range(tile.strips.number * plan.steps // plan.repeat):
+                panel.fill(w.reshape(kh, kw, chunks, tile.chunk, -1).transpose(2, 0, 1, 3, 4)[..., own])
+                conv.epilogue.send(panel, others, own, tile.depth * across.tile * itemsize(w.dtype))
+        for strip in range(tile.strips.number):
+            for team in teams:
+                _drain(team, y[team.top : team.top + team.down.size, tile.strips.written(strip), channels])
 
     with runtime_sequence():
         for span in across.spans:
@@ -61,53 +73,57 @@ def convolve_on_array(
                 move_channels(first)
 
 
-def _convolve(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: ConvTiling, lane: int) -> None:
-    """The program of the cores in one lane."""
-    windows, down, pitch, width = conv.windows, plan.down, plan.pitch, plan.across.tile
-    stride, (kh, _) = windows.stride, windows.kernel
-    line = iron.local((windows.columns_under(pitch), plan.chunk), windows.dtype)
-    taps, sums = iron.local(plan.taps_shape, windows.dtype), iron.local(plan.sums_shape, wide(windows.dtype))
-    whole_blocks = plan.depth % BLOCK == 0 and width % BLOCK == 0
-    padded = None if whole_blocks else iron.local((taps.shape[1], sums.shape[1]), windows.dtype)
+def _row_feed(name: str, tile: CoreTile, plane: int, depth: int) -> tuple[Fifo, Fifo]:
+    """The FIFO that the host fills with rows, and the one that the cores take.
 
-    def slot(row: Index) -> Index:
-        return (row % stride * plan.slots + row // stride) * pitch
+    A memory tile turns each row into (planes of channels, phases, pitch, plane), with zeros up to the pitch.
+    """
+    shape, stride, phases = (tile.strips.read_width, tile.chunk), tile.windows.strides[1], tile.phases[1]
+    feed: Fifo = ObjectFifo(name, shape, tile.windows.dtype, depth if tile.unrolled else None)
+    if tile.unrolled:
+        return feed, feed
+    whole = feed.forward(pad=((0, -shape[0] % phases), (0, 0))) if shape[0] % phases else feed
 
-    def lay_out(top: Index, strip: Index) -> None:
-        for r in iron.range(windows.rows_under(down.tile)):
-            y = top * stride + r - windows.padding
-            with iron.when((y >= 0) & (y < windows.height)), rows.consume() as row:
-                plan.strips.place(line, row, strip, 0)
-            if windows.padding:
-                with iron.when((y < 0) | (y >= windows.height)):
-                    line[:] = 0
-            with iron.when(r % stride < kh):
-                taps[slot(r) : slot(r) + pitch, : plan.depth] = _windows(line, plan.depth, stride)
+    def in_planes(row: Tensor) -> Tensor:
+        pixels = row if phases == stride else row[::stride]
+        return pixels.reshape(-1, phases, tile.chunk // plane, plane).transpose(2, 1, 0, 3)
 
-    def one_tile(top: Index, strip: Index) -> None:
-        channels = conv.epilogue.receive(weights, width)
-        sums[:, :width] = 0
-        for _ in iron.range(windows.channels // plan.chunk):
-            lay_out(top, strip)
-            for dy in iron.range(kh):
-                with weights.consume() as w:
-                    if padded is not None:
-                        padded[: plan.depth, :width] = w
-                    left, right = taps[slot(dy) : slot(dy) + len(sums)], w if padded is None else padded
-                    sums[:] = iron.matmul(left, right, acc=sums, precision=conv.precision)
-        with out.produce() as z:
-            for r in iron.range(down.tile):
-                finished: Tile = conv.epilogue.apply(sums[r * pitch : (r + 1) * pitch, :width], channels)
-                z[r] = finished[: plan.strips.width, width - z.shape[2] :]
-
-    for _ in iron.range(plan.across.steps):
-        for strip in iron.range(plan.strips.number):
-            for start in iron.range(lane * down.tile, down.steps * down.step, down.step):
-                # The least of `start` and the last place where a tile fits.
-                last = down.size - down.tile
-                one_tile((start + last - abs(start - last)) // 2 if down.overlap else start, strip)
+    zeros = tile.pitch - -(-shape[0] // stride)
+    return feed, whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, zeros), (0, 0)), depth=depth)
 
 
-def _windows(line: Tile, length: int, stride: int) -> Tile:
-    """A view of a row of pixels as a matrix, with a row for each window."""
-    return cast(Tile, sliding_window_view(cast(Any, line.reshape(-1)), length))[:: stride * line.shape[1]]
+def _fill_rows(team: _Team, x: Tensor, residual: Tensor | None, tile: CoreTile, columns: slice) -> None:
+    """For each step of a team, the rows under it chunk by chunk, and then its residual."""
+    windows, height = tile.windows, sum(team.down.widths)
+    for tops, above, count in _alike_steps(team, tile):
+        for top in iron.range(tops.start, tops.stop, tops.step):
+            first = top * windows.strides[0] - windows.padding + above
+            blocks = [x[first : first + count, columns]]
+            if residual is not None:
+                blocks.append(residual[top : top + height, columns])
+            for block in blocks:
+                team.rows.fill(block.tiles((*block.shape[:2], tile.chunk)))
+
+
+def _alike_steps(team: _Team, tile: CoreTile) -> Iterator[tuple[range, int, int]]:
+    """The first rows of evenly spaced steps, the rows of padding above each, and the real rows under it."""
+    windows, height = tile.windows, sum(team.down.widths)
+
+    def extent(top: int) -> tuple[int, int]:
+        real = windows.real_rows(top, height)
+        return real.start - (top * windows.strides[0] - windows.padding), real.stop - real.start
+
+    for start, stop, step in team.down.spans:
+        for (above, count), alike in groupby(range(team.top + start, team.top + stop, step), extent):
+            tops = list(alike)
+            yield range(tops[0], tops[-1] + 1, step), above, count
+
+
+def _drain(team: _Team, band: Tensor) -> None:
+    for span in team.down.spans:
+        for first in iron.range(*span):
+            if len(team.results) == 1:
+                team.results[0].drain(band[first : first + sum(team.down.widths)])
+                continue
+            for lane, results in enumerate(team.results):
+                results.drain(band[team.down.lane(first, lane)])

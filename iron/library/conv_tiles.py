@@ -1,18 +1,24 @@
-"""The ways to tile a convolution as a matrix product, and what each asks of the device."""
+"""The ways to tile a convolution as matrix products, and what each asks of the device."""
 
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware
+from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware, Precision
 from iron.library.epilogue import Epilogue
-from iron.library.gemm_tiles import BLOCK, MOST_REPEATS, Precision
-from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, per_word, rounded_up
-from iron.library.windows import Strips, Windows, strip_choices
+from iron.library.gemm_tiles import BLOCK, MOST_REPEATS
+from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, rounded_up
+from iron.library.windows import Strips, Windows
 
-_WIDEST, _MOST_PIXELS, _DEEPEST = 128, 512, 512
-_SPARE_BYTES = 1024
-"""For aligning the buffers."""
+LONGEST_UNROLLED = 64
+"""The most elements under one row of the kernel for which a core may lay out every window."""
+_WIDEST, _MOST_PIXELS, _LONGEST_ROW = 128, 512, 512
+_WEIGHT_BYTES = 4096
+"""In an object."""
+_MOST_ROW_BUFFERS = 8
+_MEMORY_TILE_CHANNELS = 6
+_SPARE_BYTES = 2048
+"""For aligning the buffers, and for the activation's intermediate values."""
 
 
 class Convolution(NamedTuple):
@@ -23,141 +29,243 @@ class Convolution(NamedTuple):
     precision: Precision
 
 
-class ConvTiling(NamedTuple):
-    down: Cover
-    """The rows of the result, over lanes of cores that share those rows of the image."""
+class CoreTile(NamedTuple):
+    """What a core computes at once, and how it stores the pixels under that.
+
+    The stored pixels are the rows of a matrix, `pitch` for each row of the image. They are sorted by their position
+    modulo the strides, so the pixels that one tap of the kernel multiplies are consecutive rows. An image of few
+    channels is `unrolled` instead: each row of the matrix is a whole row of a window.
+    """
+
     strips: Strips
+    rows: int
+    outputs: int
     chunk: int
-    """Input channels that are multiplied at once."""
-    across: Cover
-    """The output channels, over lanes of cores that share their weights."""
-    repeat: int
-    """For how many tiles a memory tile keeps the weights. With 1, they stream through."""
+    """The input channels that it holds at once."""
+    unrolled: bool
 
     @property
-    def pitch(self) -> int:
-        """The rows of the product for each row of a tile: its pixels, padded to the matrix unit."""
-        return rounded_up(self.strips.width, BLOCK)
+    def windows(self) -> Windows:
+        return self.strips.windows
 
     @property
     def depth(self) -> int:
-        """The length of the sum for one row of the kernel."""
-        return self.strips.windows.kernel[1] * self.chunk
+        """The rows of weights in an object."""
+        if self.unrolled:
+            return self.windows.kernel[1] * self.chunk
+        return largest_divisor(
+            self.chunk, max(64, _WEIGHT_BYTES // (self.outputs * itemsize(self.windows.dtype))), BLOCK
+        )
+
+    @property
+    def products(self) -> int:
+        """How many objects of weights there are for a chunk."""
+        kh, kw = self.windows.kernel
+        return kh * kw * self.chunk // self.depth
+
+    @property
+    def phases(self) -> tuple[int, int]:
+        """How many remainders of rows, and of columns, it keeps."""
+        (kh, kw), (down, across) = self.windows.kernel, self.windows.strides
+        return min(kh, down), 1 if self.unrolled or kw == 1 else across
+
+    @property
+    def pitch(self) -> int:
+        """The zeros at the end of one row are also the padding before the next."""
+        if self.unrolled:
+            return rounded_up(self.strips.width, BLOCK)
+        stride = self.windows.strides[1]
+        columns = -(-self.strips.read_width // stride) + -(-self.windows.padding // stride)
+        return rounded_up(max(columns, self.strips.width), BLOCK)
 
     @property
     def slots(self) -> int:
-        """A core sorts the rows under a tile by their remainder modulo the stride. It keeps so many of each."""
-        windows = self.strips.windows
-        return -(-windows.rows_under(self.down.tile) // windows.stride)
+        """The rows of the image in each phase."""
+        return -(-self.windows.rows_under(self.rows) // self.windows.strides[0])
 
     @property
-    def taps_shape(self) -> tuple[int, int]:
-        windows = self.strips.windows
-        return min(windows.stride, windows.kernel[0]) * self.slots * self.pitch, rounded_up(self.depth, BLOCK)
+    def margin(self) -> int:
+        """The rows of zeros at each end of the matrix."""
+        return 0 if self.unrolled or self.windows.kernel[1] == 1 else rounded_up(2 * self.windows.kernel[1], BLOCK)
 
     @property
-    def sums_shape(self) -> tuple[int, int]:
-        return self.down.tile * self.pitch, rounded_up(self.across.tile, BLOCK)
+    def stored_shape(self) -> tuple[int, int]:
+        """Each `depth` channels of the chunk are a further stretch of rows."""
+        slices = 1 if self.unrolled else self.chunk // self.depth
+        pixels = slices * self.phases[0] * self.phases[1] * self.slots * self.pitch
+        return pixels + 2 * self.margin, rounded_up(self.depth, BLOCK)
 
-    def top(self, step: int, lane: int) -> int:
-        """The first row of a tile. One that would stick out moves back."""
-        return min(step * self.down.step + lane * self.down.tile, self.down.size - self.down.tile)
+    @property
+    def row_bytes(self) -> int:
+        """Of an object that brings a row of the image."""
+        pixels = self.strips.read_width if self.unrolled else self.phases[1] * self.pitch
+        return pixels * self.chunk * itemsize(self.windows.dtype)
+
+
+class ConvTiling(NamedTuple):
+    """Teams of cores take bands of rows. In a team, lanes divide the rows of each step, and groups the channels."""
+
+    tile: CoreTile
+    lanes: int
+    steps: int
+    across: Cover
+    """The output channels, over the groups."""
+    joins_lanes: bool
+    """Whether a team's results leave on one stream, and not on one for each lane."""
+    repeat: int = 1
+    """For how many tiles a memory tile keeps the weights. With 1, they stream through."""
+    row_buffers: int = 2
+
+    @property
+    def bands(self) -> list[tuple[int, Cover]]:
+        """For each team, its first row and its rows over its lanes."""
+        height, band = self.tile.windows.out_height, self.steps * self.lanes * self.tile.rows
+        tops = range(0, height, band)
+        return [(top, Cover.spread(min(band, height - top), self.tile.rows, self.lanes)) for top in tops]
 
 
 def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float, ConvTiling]]:
-    """Those that seem to fit, with their least times. For each shape of the result's tiles, only the best is given."""
-    windows = conv.windows
-    chunks = divisors(windows.channels, BLOCK if windows.channels % BLOCK == 0 else per_word(windows.dtype))
-    chunks = [chunk for chunk in chunks if chunk * windows.kernel[1] <= _DEEPEST] or chunks[:1]
-    chunks = [chunk for chunk in chunks if conv.epilogue.fits(chunk * windows.kernel[1], windows.dtype)]
-    strips = strip_choices(windows, BLOCK)
-    strips = [each for each in strips if each.width <= _MOST_PIXELS][:4]
-    for across, strip in product(_channel_covers(conv.outputs, hardware), strips):
-        for down in _row_covers(windows.out_height, _MOST_PIXELS // strip.width, across.lanes, hardware):
-            plain = (ConvTiling(down, strip, chunk, across, 1) for chunk in reversed(chunks))
-            if tiling := next((each for each in plain if _core_bytes(conv, each) <= hardware.core_memory), None):
-                tiling = tiling._replace(repeat=_repeat(conv, tiling))
-                yield hardware.seconds(_demands(conv, tiling, hardware)), tiling
+    """Those that seem to fit, with their least times."""
+    windows, cores = conv.windows, hardware.columns * hardware.rows
+    tallest: dict[CoreTile, int] = {}
+    unrolled = windows.channels % BLOCK != 0
+    for across, strips in product(_channel_covers(conv.outputs, hardware), _strips(windows, unrolled)):
+        tiles = [CoreTile(strips, 1, across.tile, chunk, unrolled) for chunk in _chunks(conv, across, unrolled)]
+        tallest |= {tile: _tallest(conv, tile, hardware) for tile in tiles if tile not in tallest}
+        for tile in _worth_trying(tiles, [tallest[tile] for tile in tiles]):
+            for teams, lanes in _teams(cores // across.lanes, 2 * hardware.columns - across.lanes):
+                steps = -(-windows.out_height // (teams * lanes * tile.rows))
+                rows = -(-windows.out_height // (teams * lanes * steps))
+                tiling = ConvTiling(tile._replace(rows=rows), lanes, steps, across, joins_lanes=True)
+                if fitted := _in_memory_tiles(conv, tiling, hardware):
+                    yield hardware.seconds(_demands(conv, fitted, hardware)), fitted
 
 
 def _channel_covers(outputs: int, hardware: Hardware) -> list[Cover]:
-    tiles = {min(outputs, tile) for tile in (BLOCK, 16, 32, 48, 64, 96, _WIDEST)}
+    tiles = [tile for tile in (BLOCK, 16, 32, 48, 64, _WIDEST) if tile <= outputs]
     counts = {hardware.columns, -(-hardware.columns // 2), -(-hardware.columns // 4), 1}
-    return sorted({Cover.spread(outputs, tile, most) for tile in tiles for most in counts})
+    covers = {Cover.spread(outputs, tile, most) for tile in tiles for most in counts}
+    fewest = min(cover.steps for cover in covers)
+    return sorted(cover for cover in covers if cover.steps <= 4 * fewest)
 
 
-def _row_covers(height: int, tallest: int, groups: int, hardware: Hardware) -> list[Cover]:
-    """Each lane takes a channel from the host, and so does each group of output channels."""
-    most = min(hardware.rows * (hardware.columns // groups), 2 * hardware.columns - groups)
-    counts = {min(most, lanes) for lanes in (1, 2, 4, 8, 12)}
-    found = {}
-    for tile, lanes in product(range(min(height, max(1, tallest)), 0, -1), counts):
-        cover = Cover.spread(height, tile, lanes)
-        # Tiles that move back must leave through the same memory tile as the rows that they overlap.
-        last_team = (cover.lanes - 1) % hardware.rows + 1
-        if cover.tiles - height // tile < last_team or cover.lanes <= hardware.rows:
-            found[cover.steps, cover.lanes] = cover
-    covers = list(found.values())
-    return [cover for cover in covers if 4 * cover.tile >= min(tallest, -(-height // cover.lanes), 16)]
+def _strips(windows: Windows, unrolled: bool) -> list[Strips]:
+    """Whole rows, and the widest strips for some pitches."""
+    stride, size = windows.strides[1], windows.out_width
+    halo = 0 if unrolled else -(-(windows.kernel[1] - stride) // stride) + -(-windows.padding // stride)
+    counts = {1, *(-(-size // (pitch - halo)) for pitch in (16, 32, 64, 128, 256) if pitch > halo)}
+    strips = [Strips(windows, -(-size // count)) for count in sorted(counts)]
+    return [each for each in strips if each.read_width <= _LONGEST_ROW]
 
 
-def _core_bytes(conv: Convolution, tiling: ConvTiling) -> int:
-    windows, (pixels, width), (rows, depth) = conv.windows, tiling.sums_shape, tiling.taps_shape
-    padded = 0 if (depth, width) == (tiling.depth, tiling.across.tile) else 1
-    lines = 2 * tiling.strips.read_width + windows.columns_under(tiling.pitch) + BLOCK
-    operands = (rows + (2 + padded) * width) * depth + lines * tiling.chunk
-    results = tiling.down.tile * tiling.strips.width * itemsize(conv.out_dtype)
-    return operands * itemsize(windows.dtype) + ((pixels + 2) * WORD + results) * width + _SPARE_BYTES
+def _chunks(conv: Convolution, across: Cover, unrolled: bool) -> list[int]:
+    """The largest first."""
+    channels = conv.windows.channels
+    chunks = [channels] if unrolled else divisors(channels, BLOCK)[::-1]
+    if conv.epilogue.residual:
+        # It comes in objects like those of the image, and each core's part must lie in one.
+        return [chunk for chunk in chunks if sum(across.widths) % chunk == chunk % across.tile == 0]
+    return chunks
 
 
-def _panel_bytes(conv: Convolution, tiling: ConvTiling) -> int:
-    windows = conv.windows
-    objects = windows.channels // tiling.chunk * windows.kernel[0] + min(1, len(conv.epilogue.vectors))
-    return objects * tiling.depth * tiling.across.tile * itemsize(windows.dtype)
+def _tallest(conv: Convolution, tile: CoreTile, hardware: Hardware) -> int:
+    """The most rows that fit a core, or 0."""
+    rows = 0
+    while rows < min(conv.windows.out_height, _MOST_PIXELS // tile.pitch):
+        if _core_bytes(conv, tile._replace(rows=rows + 1)) > hardware.core_memory:
+            break
+        rows += 1
+    return rows
 
 
-def _repeat(conv: Convolution, tiling: ConvTiling) -> int:
-    if _panel_bytes(conv, tiling) > MEMORY_TILE // 2:
-        return 1
-    return largest_divisor(tiling.down.steps * tiling.strips.number, MOST_REPEATS)
+def _worth_trying(tiles: list[CoreTile], heights: list[int]) -> list[CoreTile]:
+    """The two largest chunks that fit, at their full heights. The second must allow more rows."""
+    found: list[CoreTile] = []
+    for tile, rows in zip(tiles, heights, strict=True):
+        if rows > (found[-1].rows if found else 0):
+            found.append(tile._replace(rows=rows))
+    return found[:2]
+
+
+def _teams(lanes: int, streams: int) -> set[tuple[int, int]]:
+    """(teams, lanes in each), for at most so many lanes in all and so many streams of the image."""
+    counts = [teams for teams in (1, 2, 4, 8) if teams <= min(lanes, streams)]
+    return {(teams, min(8, max(1, lanes // (teams * share)))) for teams in counts for share in (1, 2, 4)}
+
+
+def _core_bytes(conv: Convolution, tile: CoreTile) -> int:
+    (pixels, depth), operand = tile.stored_shape, itemsize(conv.windows.dtype)
+    stored = pixels * depth + (3 if tile.unrolled else 2) * depth * tile.outputs
+    line = conv.windows.columns_under(tile.pitch + BLOCK) * tile.chunk if tile.unrolled else 0
+    results = tile.rows * (tile.pitch * WORD + tile.strips.width * itemsize(conv.out_dtype))
+    vectors = 3 * WORD * len(conv.epilogue.vectors)
+    return (stored + line) * operand + 2 * tile.row_bytes + (results + vectors) * tile.outputs + _SPARE_BYTES
+
+
+def _panel_bytes(conv: Convolution, tile: CoreTile) -> int:
+    objects = conv.windows.channels // tile.chunk * tile.products + min(1, len(conv.epilogue.vectors))
+    return objects * tile.depth * tile.outputs * itemsize(conv.windows.dtype)
+
+
+def _in_memory_tiles(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> ConvTiling | None:
+    """The tiling with its buffers and joins, if the memory tiles have the channels for it."""
+    tile, groups, bands = tiling.tile, tiling.across.lanes, [cover for _, cover in tiling.bands]
+    lanes, most = sum(cover.lanes for cover in bands), _MEMORY_TILE_CHANNELS * hardware.columns
+    padded = tile.phases[1] > 1 and tile.strips.read_width % tile.phases[1]
+    channels = groups + (0 if tile.unrolled else len(bands) * (2 if padded else 1)) + lanes * groups
+    channels += 2 * lanes if groups >= _MEMORY_TILE_CHANNELS else 0
+    if groups > 1 and tiling.lanes > 1 and channels + lanes > most - hardware.columns // 2:
+        if lanes > 2 * hardware.columns or any(cover.steps > 1 and cover.overlap for cover in bands):
+            return None
+        tiling = tiling._replace(joins_lanes=False)
+    if channels > most:
+        return None
+    tiles = tiling.steps * tile.strips.number
+    keeps = _panel_bytes(conv, tile) <= MEMORY_TILE // 2
+    spare = (hardware.core_memory - _core_bytes(conv, tile)) // tile.row_bytes if tiles > 1 else 0
+    row_buffers = min(2 + spare, _MOST_ROW_BUFFERS) if tiling.lanes == 1 else 2
+    return tiling._replace(repeat=largest_divisor(tiles, MOST_REPEATS) if keeps else 1, row_buffers=row_buffers)
 
 
 def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Demands:
-    windows, down, across, strips, costs = conv.windows, tiling.down, tiling.across, tiling.strips, hardware.costs
-    (pixels, width), depth, chunks = tiling.sums_shape, tiling.taps_shape[1], windows.channels // tiling.chunk
-    operand, result, rows = itemsize(windows.dtype), itemsize(conv.out_dtype), windows.rows_under(down.tile)
-    tiles, panel = across.steps * strips.number * down.steps, _panel_bytes(conv, tiling)
-
-    sums = pixels * width * WORD / costs.memory_port
-    multiplying = pixels * depth * width / hardware.macs(windows.dtype, conv.precision)
-    if pixels % (2 * BLOCK) or width % (2 * BLOCK):
-        multiplying *= 1.25
-    # A row is copied twice, and shuffled into blocks on the way.
-    copying = 4 * tiling.pitch * depth * operand / costs.memory_port + 3 * CALL_CYCLES
-    cycles = chunks * (rows * copying + windows.kernel[0] * (multiplying + sums / 2 + CALL_CYCLES)) + 4 * sums
-
-    image = rows * strips.read_width * windows.channels * operand
-    image_run = (strips.read_width * windows.channels if chunks == 1 else tiling.chunk) * operand
-    results = down.tile * strips.width * across.tile * result
-    # Lanes that move the channels beside each other's make one run of them.
-    whole = across.lanes == 1 and across.steps == 1
-    host = tiles * down.lanes * hardware.charged(image, image_run)
-    host += tiles // tiling.repeat * hardware.charged(across.lanes * panel, panel if whole else across.step * operand)
-    host += tiles * hardware.charged(down.lanes * across.lanes * results, results if whole else across.step * result)
-
+    windows, tile, across, costs = conv.windows, tiling.tile, tiling.across, hardware.costs
+    bands, strips, chunks = [cover for _, cover in tiling.bands], tile.strips, windows.channels // tile.chunk
+    operand, result, panel = itemsize(windows.dtype), itemsize(conv.out_dtype), _panel_bytes(conv, tile)
     sweeps = across.steps * strips.number
-    edges = min(down.steps - 1, 2) if windows.padding or down.overlap else 0
-    image_tasks = down.lanes * (1 if strips.number == 1 else sweeps) + edges * sweeps
+    tiles, pixels, rows = sweeps * tiling.steps, tile.rows * tile.pitch, sum(bands[0].widths)
+
+    image_rows = min(windows.rows_under(rows), windows.height) * chunks
+    if conv.epilogue.residual:
+        image_rows += rows * across.step // tile.chunk
+    waiting = max(0, image_rows - tiling.row_buffers) * tile.row_bytes / WORD * costs.cycles_per_host_word
+    depth = tile.stored_shape[1]
+    copying = tile.pitch * depth * operand / 2 if tile.unrolled else tile.row_bytes / costs.memory_port
+    laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * (copying + 2 * CALL_CYCLES))
+    product_cycles = hardware.product_cycles(pixels, depth, tile.outputs, windows.dtype, conv.precision)
+    multiplying = max(chunks * tile.products * product_cycles, panel / costs.stream)
+    finishing = pixels * tile.outputs / 3 + tile.rows * CALL_CYCLES
+
+    whole_rows = tile.chunk == windows.channels
+    image = image_rows * strips.read_width * tile.chunk * operand
+    host = tiles * len(bands) * hardware.charged(image, (strips.read_width if whole_rows else 1) * tile.chunk * operand)
+    whole_panel = across.tile == conv.outputs
+    host += (
+        tiles // tiling.repeat * hardware.charged(across.lanes * panel, panel if whole_panel else across.step * operand)
+    )
+    row = strips.width * sum(across.widths) * result
+    host += sweeps * windows.out_height * hardware.charged(row, row if across.steps == 1 else across.step * result)
+
+    streams = len(bands) if tiling.joins_lanes else sum(cover.lanes for cover in bands)
+    leaving = row * (rows if tiling.joins_lanes else tile.rows)
     vectors = len(conv.epilogue.vectors)
     weight_tasks = tiles // tiling.repeat * (1 + vectors) if vectors else across.steps
-    teams = -(-down.lanes // hardware.rows)
-    result_tasks = sweeps * (teams + down.tiles - down.size // down.tile)
-    leaving = min(down.lanes, hardware.rows) * results
+    image_tasks = len(bands) * tiling.steps if conv.epilogue.residual or chunks > 1 else len(bands)
+    image_tasks += 2 if tiling.steps > 1 else 0
     return Demands(
-        core_cycles=tiles * max(cycles, panel / costs.stream),
+        core_cycles=tiles * (laying_out + multiplying + finishing),
         stream_bytes=max(tiles * image, tiles // tiling.repeat * panel, tiles * leaving),
         host_bytes=host,
-        descriptors=image_tasks + across.lanes * (weight_tasks + result_tasks),
-        early_descriptors=down.lanes + across.lanes,
+        descriptors=across.lanes * weight_tasks + (image_tasks + streams) * (strips.number if sweeps > 1 else 1),
+        early_descriptors=across.lanes + len(bands),
         lead_bytes=2 * leaving + (panel if tiling.repeat > 1 else 0),
     )

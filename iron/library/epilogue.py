@@ -4,7 +4,7 @@ A core that multiplies has no channel to spare, so the bias and the scales follo
 last, their descriptors are written while the core works.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +13,8 @@ import numpy as np
 import iron
 from iron import Design, ObjectFifo, Tensor, Tile
 from iron.library import kernels
-from iron.library.sizes import DType, itemsize, refusal, wide
+from iron.library.padding import Padded, padded_input, padded_output
+from iron.library.sizes import DType, itemsize, per_word, refusal, wide
 
 T = TypeVar("T", bound=np.generic)
 Activation = Callable[..., Tile]
@@ -47,22 +48,29 @@ class Epilogue(NamedTuple):
         """Whether the result is the sums and perhaps a bias."""
         return not (self.scale or self.activation or self.residual or self.gated)
 
+    def unit(self, dtype: DType, out_dtype: DType) -> int:
+        """The fewest sums for which the results and the other inputs are whole words."""
+        inputs = per_word(out_dtype, *self.vectors.values(), *([dtype] if self.residual else []))
+        return max(inputs, per_word(out_dtype) * self.sums_per_result)
+
     def results(self, sums: int) -> int:
         """How many results so many sums give."""
         if sums % self.sums_per_result:
             raise refusal(f"a gated product pairs its sums, so it cannot have {sums} in a row")
         return sums // self.sums_per_result
 
-    def inputs(self, channels: int, result: Tensor, dtype: DType) -> dict[str, Tensor]:
-        """Declare what it needs, for products of `dtype`."""
-        design = Design.current()
+    def declare(
+        self, name: str, axes: Sequence[int], channels: Padded, dtype: DType, out_dtype: DType
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The result for sums of shape (*axes, channels), and the inputs that it needs besides products of `dtype`."""
         if self.gated and self.residual:
-            raise design.error("a gated product cannot also take a residual", "add it in the product that follows")
-        tensors: dict[str, Tensor] = {name: design.input(name, (channels,), of) for name, of in self.vectors.items()}
-        check_bias(tensors.get("bias"), channels, dtype)
+            raise refusal("a gated product cannot also take a residual", "add it in the product that follows")
+        result = padded_output(name, out_dtype, *axes, Padded(*map(self.results, channels)))
+        tensors = {each: padded_input(each, kind, channels) for each, kind in self.vectors.items()}
+        check_bias(tensors.get("bias"), channels.stored, dtype)
         if self.residual:
-            tensors["residual"] = design.input("residual", result.shape, dtype)
-        return tensors
+            tensors["residual"] = padded_input("residual", dtype, *axes, channels)
+        return result, tensors
 
     def fits(self, depth: int, dtype: DType) -> bool:
         """Whether an object with `depth` weights for each channel can hold the vectors."""

@@ -44,11 +44,11 @@ class Example(Struct, frozen=True):
             if tensor.role not in ("input", "inout"):
                 continue
             if callable(sampler := self.given.get(name)):
-                values = sampler(rng, tensor.shape)
+                values = sampler(rng, tensor.given_shape)
             elif wide(tensor.dtype.type) is np.float32:
-                values = rng.standard_normal(tensor.shape, np.float32)
+                values = rng.standard_normal(tensor.given_shape, np.float32)
             else:
-                values = rng.integers(1 << 32, size=tensor.shape, dtype=np.uint32)
+                values = rng.integers(1 << 32, size=tensor.given_shape, dtype=np.uint32)
             arguments[name] = np.asarray(values).astype(tensor.dtype)
         return arguments
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import product as combinations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import iron
-from iron import Design, Index
-from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware
+from iron import Index
+from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware, Precision
 from iron.library.epilogue import Epilogue
-from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, require_counts, wide
+from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, refusal, require_counts, wide
 
-Precision = Literal["exact", "block"]
 BLOCK = 8
 """Every shape of the hardware multiply divides 8 x 8 x 8."""
 MOST_REPEATS = 63
@@ -236,9 +235,9 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
 
 def check_tile(product: Product, tile: tuple[int, int, int]) -> None:
     """Refuse a tile that the user has pinned, if it cannot cover the product."""
-    design, sizes = Design.current(), (product.m, product.k, product.n)
+    sizes = product.m, product.k, product.n
     if not isinstance(tile, tuple | list) or len(tile) != len(sizes):
-        raise design.error(f"a tile is (m, k, n), not {tile!r}")
+        raise refusal(f"a tile is (m, k, n), not {tile!r}")
     along_rows = [
         product.out_dtype,
         *product.epilogue.vectors.values(),
@@ -250,4 +249,4 @@ def check_tile(product: Product, tile: tuple[int, int, int]) -> None:
         require_counts(**{f"the tile's {axis}": part})
         if part > size or part % unit:
             rule = f"at most {axis} = {size}" if part > size else f"a multiple of {unit}, so that rows are whole words"
-            raise design.error(f"the tile's {axis} is {part}, but must be {rule}", "leave the tile to the library")
+            raise refusal(f"the tile's {axis} is {part}, but must be {rule}", "leave the tile to the library")

@@ -29,6 +29,14 @@ _LANES = 32
 """Of a vector."""
 
 
+class Norm(NamedTuple):
+    """An RMS norm that the vector passes through first."""
+
+    length: int
+    """Without padding."""
+    eps: float
+
+
 class MatrixVector(NamedTuple):
     """What is to be multiplied."""
 
@@ -38,15 +46,14 @@ class MatrixVector(NamedTuple):
     out_dtype: DType
     epilogue: Epilogue
     packing: Packing | None
-    eps: float | None
-    """Of the RMS norm that is applied to the vector first, if there is one."""
+    norm: Norm | None
 
     @property
     def unit(self) -> int:
         """The fewest rows that a lane can take."""
         if self.packing:
             return PANEL
-        return per_word(self.dtype, self.out_dtype, *self.epilogue.vectors.values()) * self.epilogue.sums_per_result
+        return self.epilogue.unit(self.dtype, self.out_dtype)
 
     @property
     def row_bytes(self) -> float:
@@ -77,7 +84,7 @@ def gemv_tilings(product: MatrixVector, hardware: Hardware) -> Iterator[tuple[fl
         rows = cover.steps * cover.tile
         vectors = product.k / _LANES
         row_cycles = 5 * vectors if product.packing else 4 * vectors + CALL_CYCLES / 2
-        inputs = cover.lanes + (1 if product.eps is None else 2)
+        inputs = cover.lanes + (2 if product.norm else 1)
         demands = Demands(
             core_cycles=rows * row_cycles,
             stream_bytes=rows * product.row_bytes,
@@ -161,8 +168,8 @@ def _receive_vector(vector: Fifo, product: MatrixVector) -> Tile:
     for n in iron.range(len(x)):
         with vector.consume() as part:
             x[n] = part
-    if product.eps is not None:
-        scale = iron.rsqrt((x.astype(np.float32) * x.astype(np.float32)).mean() + product.eps)
+    if norm := product.norm:
+        scale = iron.rsqrt((x.astype(np.float32) * x.astype(np.float32)).sum() * (1 / norm.length) + norm.eps)
         for n in iron.range(len(x)):
             with vector.consume() as gain:
                 x[n] = kernels.scaled(x[n].astype(np.float32) * gain.astype(np.float32), scale)

@@ -7,17 +7,18 @@ from operator import add
 import numpy as np
 
 import iron
-from iron import Design, Tensor, Tile
-from iron.library.choice import Hardware, fastest
+from iron import Design, Tile
+from iron.library.choice import Hardware, Precision, fastest
 from iron.library.conv_array import convolve_on_array
-from iron.library.conv_tiles import Convolution, ConvTiling, conv_tilings
+from iron.library.conv_tiles import LONGEST_UNROLLED, Convolution, ConvTiling, conv_tilings
 from iron.library.epilogue import Activation, Epilogue
-from iron.library.gemm_tiles import Precision
-from iron.library.sizes import DType, wide
+from iron.library.gemm_tiles import BLOCK
+from iron.library.padding import Padded, padded_input
+from iron.library.sizes import DType, per_word, refusal, require_counts, wide
 from iron.library.stencils import Stencil, StencilTiling, stencil_on_array, stencil_tilings
 from iron.library.windows import Windows
 
-Kernel = int | tuple[int, int]
+Sides = int | tuple[int, int]
 
 
 def conv2d(
@@ -25,35 +26,52 @@ def conv2d(
     width: int,
     channels: int,
     out_channels: int,
-    kernel: Kernel = 3,
+    kernel: Sides = 3,
     *,
     dtype: DType,
     out_dtype: DType,
-    stride: int = 1,
+    stride: Sides = 1,
     padding: int = 0,
     bias: DType | None = None,
     scale: DType | None = None,
     activation: Activation | None = None,
+    residual: bool = False,
     precision: Precision = "exact",
     device: str = "npu2",
 ) -> Design:
-    """`y = activation(conv(x, w) + bias)`, for `x` (height, width, channels) and `w` (*kernel, channels, out)."""
-    windows = Windows(height, width, channels, dtype, _sides(kernel), stride, padding)
-    conv = Convolution(windows, out_channels, out_dtype, Epilogue(bias, scale, activation), precision)
+    """`y = activation(conv(x, w) + bias)`, for `x` (height, width, channels) and `w` (*kernel, channels, out).
 
-    def build(plan: ConvTiling | None) -> Design:
+    The other options are those of `matmul`.
+    """
+    windows = Windows(height, width, channels, dtype, _sides(kernel), _sides(stride), padding)
+    windows.check()
+    require_counts(out_channels=out_channels)
+    if residual and (windows.strides, windows.out_height, windows.out_width) != ((1, 1), height, width):
+        raise refusal("a residual needs a stride of 1, and padding that keeps the size of the image")
+    epilogue = Epilogue(bias, scale, activation, residual)
+    outputs = Padded.of(out_channels, max(per_word(dtype), epilogue.unit(dtype, out_dtype)), BLOCK)
+    if residual or out_channels < BLOCK:
+        outputs = Padded.of(out_channels, BLOCK)
+    inputs = Padded.of(channels, BLOCK)
+    if not residual and windows.kernel[1] * channels <= LONGEST_UNROLLED:
+        inputs = Padded.of(channels, 1 if width * channels % per_word(dtype) == 0 else per_word(dtype))
+    windows = windows._replace(channels=inputs.stored)
+    conv = Convolution(windows, outputs.stored, out_dtype, epilogue, precision)
+    step = windows.strides[0] if windows.kernel[0] == 1 else 1
+    if step > 1:
+        # The rows that no window touches are not sent.
+        conv = conv._replace(windows=windows._replace(height=windows.out_height, strides=(1, windows.strides[1])))
+
+    def build(plan: ConvTiling) -> Design:
         with Design("conv2d", device=device) as design:
-            x = design.input("x", (height, width, channels), dtype)
-            w = design.input("w", (*windows.kernel, channels, out_channels), dtype)
-            windows.check()
-            y = design.output("y", (windows.out_height, windows.out_width, out_channels), out_dtype)
-            vectors = conv.epilogue.inputs(out_channels, y, dtype)
-            if plan:
-                convolve_on_array(x, w, y, vectors, conv, plan)
+            x = padded_input("x", dtype, height, width, inputs)
+            w = padded_input("w", dtype, *windows.kernel, inputs, outputs)
+            y, others = epilogue.declare("y", (windows.out_height, windows.out_width), outputs, dtype, out_dtype)
+            convolve_on_array(x[::step], w, y, others, conv, plan, plane)
         return design
 
-    build(None)
     hardware = Hardware(device)
+    _, plane, _ = hardware.multiply_shape(dtype) or (0, BLOCK, 0)
     return fastest(build, conv_tilings(conv, hardware), hardware)
 
 
@@ -61,11 +79,11 @@ def depthwise_conv2d(
     height: int,
     width: int,
     channels: int,
-    kernel: Kernel = 3,
+    kernel: Sides = 3,
     *,
     dtype: DType,
     out_dtype: DType,
-    stride: int = 1,
+    stride: Sides = 1,
     padding: int = 0,
     bias: DType | None = None,
     scale: DType | None = None,
@@ -73,7 +91,7 @@ def depthwise_conv2d(
     device: str = "npu2",
 ) -> Design:
     """As `conv2d`, but each channel has a kernel of its own: `w` is (*kernel, channels)."""
-    windows = Windows(height, width, channels, dtype, _sides(kernel), stride, padding)
+    windows = Windows(height, width, channels, dtype, _sides(kernel), _sides(stride), padding)
     stencil = Stencil(windows, out_dtype, wide(dtype), 0, add, True, Epilogue(bias, scale, activation))
     return _by_channels("depthwise_conv2d", stencil, device)
 
@@ -82,15 +100,17 @@ def max_pool2d(
     height: int,
     width: int,
     channels: int,
-    kernel: Kernel = 2,
+    kernel: Sides = 2,
     *,
     dtype: DType,
-    stride: int | None = None,
+    stride: Sides | None = None,
     padding: int = 0,
     device: str = "npu2",
 ) -> Design:
-    """`y` is the largest element of each window of `x`. By default the stride is the kernel's height."""
-    windows = Windows(height, width, channels, dtype, _sides(kernel), stride or _sides(kernel)[0], padding)
+    """`y` is the largest element of each window of `x`. By default the windows do not overlap."""
+    windows = Windows(
+        height, width, channels, dtype, _sides(kernel), _sides(kernel if stride is None else stride), padding
+    )
     lowest = np.iinfo(dtype).min if issubclass(dtype, np.integer) else -inf
     return _by_channels("max_pool2d", Stencil(windows, dtype, dtype, lowest, iron.maximum, False, Epilogue()), device)
 
@@ -99,16 +119,18 @@ def average_pool2d(
     height: int,
     width: int,
     channels: int,
-    kernel: Kernel = 2,
+    kernel: Sides = 2,
     *,
     dtype: DType,
     out_dtype: DType | None = None,
-    stride: int | None = None,
+    stride: Sides | None = None,
     padding: int = 0,
     device: str = "npu2",
 ) -> Design:
     """`y` is the mean of each window of `x`, in which padding counts as zeros. An integer is the nearest one."""
-    windows = Windows(height, width, channels, dtype, _sides(kernel), stride or _sides(kernel)[0], padding)
+    windows = Windows(
+        height, width, channels, dtype, _sides(kernel), _sides(kernel if stride is None else stride), padding
+    )
     result = out_dtype or dtype
 
     def mean(sums: Tile) -> Tile:
@@ -119,27 +141,26 @@ def average_pool2d(
     return _by_channels("average_pool2d", stencil, device)
 
 
-def _sides(kernel: Kernel) -> tuple[int, int]:
+def _sides(kernel: Sides) -> tuple[int, int]:
     height, width = kernel if isinstance(kernel, Sequence) else (kernel, kernel)
     return height, width
 
 
 def _by_channels(name: str, stencil: Stencil, device: str) -> Design:
-    windows = stencil.windows
+    windows, epilogue, dtype = stencil.windows, stencil.epilogue, stencil.windows.dtype
+    windows.check()
+    unit = max(per_word(dtype), epilogue.unit(dtype, stencil.out_dtype))
+    channels = Padded.of(windows.channels, unit)
+    stencil = stencil._replace(windows=windows._replace(channels=channels.stored))
 
-    def build(plan: StencilTiling | None) -> Design:
+    def build(plan: StencilTiling) -> Design:
         with Design(name, device=device) as design:
-            x = design.input("x", (windows.height, windows.width, windows.channels), windows.dtype)
-            others: dict[str, Tensor] = {}
-            if stencil.weighted:
-                others["w"] = design.input("w", (*windows.kernel, windows.channels), windows.dtype)
-            windows.check()
-            y = design.output("y", (windows.out_height, windows.out_width, windows.channels), stencil.out_dtype)
-            others |= stencil.epilogue.inputs(windows.channels, y, windows.dtype)
-            if plan:
-                stencil_on_array(x, y, others, stencil, plan)
+            x = padded_input("x", dtype, windows.height, windows.width, channels)
+            kernel = {"w": padded_input("w", dtype, *windows.kernel, channels)} if stencil.weighted else {}
+            plane = windows.out_height, windows.out_width
+            y, others = epilogue.declare("y", plane, channels, dtype, stencil.out_dtype)
+            stencil_on_array(x, y, kernel | others, stencil, plan)
         return design
 
-    build(None)
     hardware = Hardware(device)
     return fastest(build, stencil_tilings(stencil, hardware), hardware)

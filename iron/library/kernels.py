@@ -3,7 +3,8 @@
 The floating-point ones work in float32, and round once to the type of their first argument.
 """
 
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from iron import Design, Tile
 T = TypeVar("T", bound="np.generic[object]")
 S = TypeVar("S", bound=tuple[int, ...])
 _LANES, _SHORT_ROW = 32, 256
+Lazy = Callable[[], Tile]
+"""A value that is written out anew for each use, so that it is never stored."""
 
 
 def _f32(x: Tile[np.generic, S]) -> Tile[np.float32, S]:
@@ -20,23 +23,30 @@ def _f32(x: Tile[np.generic, S]) -> Tile[np.float32, S]:
 
 
 def scaled(x: Tile, factor: Tile) -> Tile[np.float32]:
-    """`x * factor` in float32, to 16 bits, for finite floats.
+    """`x * factor` in float32, to 16 bits, for finite floats. `factor` broadcasts to `x`.
 
-    A core multiplies bfloat16, so each float32 is taken as the sum of two. That is ten times as fast as `*`.
+    A core multiplies bfloat16, so a float32 is taken as the sum of a few. That is ten times as fast as `*`.
     """
-    (x_high, *x_low), (high, *low) = _halves(x), _halves(factor)
-    pairs = [(x_high, high), *((each, high) for each in x_low), *((x_high, each) for each in low)]
-    shape = np.broadcast_shapes(x.shape, factor.shape)
-    first, *others = (_f32(a.broadcast_to(shape)) * _f32(b.broadcast_to(shape)) for a, b in pairs)
-    return sum(others, first)
+    return _times(lambda: x, factor, 2)
 
 
-def _halves(x: Tile) -> list[Tile]:
-    """One bfloat16 or two, whose sum is near `x`."""
-    if x.dtype is iron.bfloat16:
-        return [x]
-    high = x.astype(iron.bfloat16)
-    return [high, (_f32(x) - _f32(high)).astype(iron.bfloat16)]
+def _times(x: Lazy, factor: Tile, pieces: int) -> Tile[np.float32]:
+    """To 8 bits for each piece of the factor."""
+    right = [_piece(lambda: factor, n) for n in range(1 if factor.dtype is iron.bfloat16 else pieces)]
+    terms = []
+    for n in range(1 if x().dtype is iron.bfloat16 else 2):
+        for each in right[: pieces - n]:
+            left = _piece(x, n)
+            terms.append(_f32(left) * _f32(each.broadcast_to(left.shape)))
+    return sum(terms[1:], terms[0])
+
+
+def _piece(x: Lazy, n: int) -> Tile:
+    """The nth of the ever smaller bfloat16 whose sum is `x`."""
+    rest = x()
+    for earlier in range(n):
+        rest = _f32(rest) - _f32(_piece(x, earlier))
+    return rest if rest.dtype is iron.bfloat16 else rest.astype(iron.bfloat16)
 
 
 def relu(x: Tile[T, S]) -> Tile[T, S]:
@@ -90,15 +100,30 @@ def _sum_of_powers(x: Tile, peak: Tile) -> Tile[np.float32, Any]:
 def rms_norm(x: Tile[T, S], gain: Tile[np.generic, tuple[int]], eps: float = 1e-6) -> Tile[T, S]:
     """Along the last axis."""
     scale = iron.rsqrt((_f32(x) * _f32(x)).mean(-1, keepdims=True) + eps)
-    return (_f32(x) * scale * _f32(gain.broadcast_to(x.shape))).astype(x.dtype)
+    if x.dtype is iron.bfloat16:
+        normed: Tile = _times(lambda: _f32(x) * _f32(gain.broadcast_to(x.shape)), scale, 2)
+    else:
+        normed = _f32(x) * scale * _f32(gain.broadcast_to(x.shape))
+    return cast(Tile[T, S], normed.astype(x.dtype))
 
 
 def layer_norm(
     x: Tile[T, S], gain: Tile[np.generic, tuple[int]], bias: Tile[np.generic, tuple[int]], eps: float = 1e-5
 ) -> Tile[T, S]:
     """Along the last axis."""
-    centred = _f32(x) - x.mean(-1, keepdims=True)
-    return (rms_norm(centred, gain, eps) + _f32(bias.broadcast_to(x.shape))).astype(x.dtype)
+    mean = x.mean(-1, keepdims=True)
+    if not x.dtype is gain.dtype is iron.bfloat16:
+        return (rms_norm(_f32(x) - mean, gain, eps) + _f32(bias.broadcast_to(x.shape))).astype(x.dtype)
+
+    def deviation(piece: int) -> Tile:
+        return _f32(_piece(lambda: _f32(x) - mean, piece))
+
+    squares = [deviation(first) * deviation(second) for first in (0, 1) for second in (0, 1)]
+    scale = iron.rsqrt(sum(squares[1:], squares[0]).mean(-1, keepdims=True) + eps)
+    # The bias may cancel most of the rest, which therefore keeps all its bits.
+    gains = gain.broadcast_to(x.shape)
+    centred = _times(lambda: _f32(x) * _f32(gains), scale, 3) - _times(lambda: gains, mean * scale, 3)
+    return (centred + _f32(bias.broadcast_to(x.shape))).astype(x.dtype)
 
 
 def rope(x: Tile[T, S], cos: Tile, sin: Tile, interleaved: bool = False) -> Tile[T, S]:

@@ -2,14 +2,20 @@
 
 import numpy as np
 
-from iron import Design, Parameter, bfloat16
-from iron.library.choice import Hardware, fastest
+import iron
+from iron import Design, Parameter, Tile, bfloat16
+from iron.library.choice import Hardware, Precision, fastest
 from iron.library.epilogue import Activation, Epilogue
 from iron.library.gemm import gemm
-from iron.library.gemm_tiles import Precision, Product, Tiling, check_tile, tilings
-from iron.library.gemv import MatrixVector, gemv, gemv_tilings
-from iron.library.quantised import Bits, Packing
-from iron.library.sizes import Cover, DType, refusal, require_words
+from iron.library.gemm_tiles import Product, Tiling, check_tile, tilings
+from iron.library.gemv import MatrixVector, Norm, gemv, gemv_tilings
+from iron.library.padding import Padded, padded_input, padded_output
+from iron.library.quantised import PANEL, Bits, Packing
+from iron.library.sizes import Cover, DType, largest_divisor, per_word, refusal, require_counts
+from iron.library.streams import Stream
+
+_PADDED_TO = 16
+"""A size that must be padded becomes one that suits the matrix unit."""
 
 
 def matmul(
@@ -38,12 +44,28 @@ def matmul(
     and the value of column j of `c`. `batch` gives `a`, `b` and `c` a first axis of that length. `variable_rows` adds
     a parameter `rows`, from 1 to `m`, which says how many rows a launch needs.
     """
-    epilogue = Epilogue(bias, scale, activation, residual, gated)
-    product = Product(1 if batch is None else batch, m, k, n, dtype, out_dtype, transposed_b, epilogue, precision)
-    stack = () if batch is None else (batch,)
-    shapes = {"a": (*stack, m, k), "b": (*stack, n, k) if transposed_b else (*stack, k, n)}
-    shapes["c"] = (*stack, m, epilogue.results(n))
-    return _on_whole_array("matmul", shapes, product, tile, variable_rows, device)
+    require_counts(m=m, k=k, n=n, batch=1 if batch is None else batch)
+    epilogue, stack = Epilogue(bias, scale, activation, residual, gated), () if batch is None else (batch,)
+    inner = Padded.of(k, per_word(dtype), _PADDED_TO)
+    across = Padded.of(n, max(epilogue.unit(dtype, out_dtype), 1 if transposed_b else per_word(dtype)), _PADDED_TO)
+    product = Product(batch or 1, m, inner.stored, across.stored, dtype, out_dtype, transposed_b, epilogue, precision)
+    if tile is not None:
+        check_tile(product, tile)
+
+    def build(tiling: Tiling) -> Design:
+        with Design("matmul", device=device) as design:
+            a = padded_input("a", dtype, *stack, m, inner)
+            b = padded_input("b", dtype, *stack, *((across, inner) if transposed_b else (inner, across)))
+            c, others = epilogue.declare("c", (*stack, m), across, dtype, out_dtype)
+            rows = Parameter("rows", np.int32, bounds=(1, m)) if variable_rows else None
+            if not stack:
+                a, b, c = a[None], b[None], c[None]
+            gemm(a, b, c, others, product._replace(rows=rows), tiling)
+        return design
+
+    hardware = Hardware(device)
+    plans = list(tilings(product._replace(rows=m if variable_rows else None), tile, hardware))
+    return build(min(plans)[1]) if tile and plans else fastest(build, plans, hardware)
 
 
 def matvec(
@@ -67,65 +89,50 @@ def matvec(
     With `bits`, `a` is what `pack_weights` gives for groups of that size, and `x` is bfloat16. With `norm_eps`, `x`
     first passes through an RMS norm, whose `gain` is one more input.
     """
+    require_counts(m=m, k=k)
     epilogue, packing = Epilogue(bias, scale, activation, residual, gated), Packing(bits, group) if bits else None
-    product, hardware = MatrixVector(m, k, dtype, out_dtype, epilogue, packing, norm_eps), Hardware(device)
     if (packing or norm_eps is not None) and dtype is not bfloat16:
         raise refusal(f"with bits or norm_eps the vector must be bfloat16, not {np.dtype(dtype)}")
+    if packing:
+        packing.check(k)
+    rows, inner = Padded.of(m, PANEL if packing else epilogue.unit(dtype, out_dtype)), Padded.of(k, per_word(dtype))
+    norm = None if norm_eps is None else Norm(k, norm_eps)
+    product = MatrixVector(rows.stored, inner.stored, dtype, out_dtype, epilogue, packing, norm)
+    as_row = Product(1, 1, inner.stored, rows.stored, dtype, out_dtype, True, epilogue, "exact")
 
-    def build(cover: Cover | None) -> Design:
+    def build(plan: Cover | Tiling) -> Design:
         with Design("matvec", device=device) as design:
-            if packing:
-                packing.check(m, k)
-            a = design.input("a", packing.shape(m, k), np.int8) if packing else design.input("a", (m, k), dtype)
-            x = [design.input("x", (k,), dtype)]
-            y = design.output("y", (epilogue.results(m),), out_dtype)
-            others = epilogue.inputs(m, y, dtype)
-            if norm_eps is not None:
-                x.append(design.input("gain", (k,), dtype))
-            for tensor in (*x, y, *others.values()):
-                require_words(f"tensor {tensor.name!r}", tensor.size, tensor.dtype)
-            if cover:
-                gemv(a, x, y, others, product, cover)
+            a = design.input("a", packing.shape(m, k), np.int8) if packing else padded_input("a", dtype, rows, inner)
+            x = padded_input("x", dtype, inner)
+            y, others = epilogue.declare("y", (), rows, dtype, out_dtype)
+            if isinstance(plan, Cover):
+                gemv(a, [x, padded_input("gain", dtype, inner)] if norm else [x], y, others, product, plan)
+            else:
+                gemm(x[None, None], a[None], y[None, None], others, as_row, plan)
         return design
 
-    build(None)
+    hardware = Hardware(device)
     if product.suits(hardware):
         return fastest(build, gemv_tilings(product, hardware), hardware)
-    if norm_eps is not None:
+    if norm:
         raise refusal(f"a vector of {k} is too long for a core to take its norm", "call rms_norm first")
-    as_row = Product(1, 1, k, m, dtype, out_dtype, True, epilogue, "exact")
-    return _on_whole_array("matvec", {"a": (m, k), "x": (k,), "y": (epilogue.results(m),)}, as_row, None, False, device)
+    return fastest(build, tilings(as_row, None, hardware), hardware)
 
 
-def _on_whole_array(
-    name: str,
-    shapes: dict[str, tuple[int, ...]],
-    product: Product,
-    tile: tuple[int, int, int] | None,
-    variable_rows: bool,
-    device: str,
-) -> Design:
-    """`shapes` are those of the two operands and of the result, in the order of the design's arguments."""
-    first, second, result = shapes
-    left, right = (second, first) if name == "matvec" else (first, second)
+def unpack_weights(m: int, k: int, *, bits: Bits = 4, group: int = 32, device: str = "npu2") -> Design:
+    """`y` (k, m) is the transpose of the packed matrix `a` in bfloat16, for `matmul` to take as `b`."""
+    require_counts(m=m, k=k)
+    packing = Packing(bits, group)
+    packing.check(k)
 
-    def build(tiling: Tiling | None) -> Design:
-        with Design(name, device=device) as design:
-            tensors = {each: design.input(each, shapes[each], product.dtype) for each in (first, second)}
-            c = design.output(result, shapes[result], product.out_dtype)
-            others = product.epilogue.inputs(product.n, c, product.dtype)
-            for tensor in (*tensors.values(), c, *others.values()):
-                require_words(f"each row of {tensor.name!r}", tensor.shape[-1], tensor.dtype)
-            if tile is not None:
-                check_tile(product, tile)
-            if tiling:
-                rows = Parameter("rows", np.int32, bounds=(1, product.m)) if variable_rows else None
-                a, b = tensors[left].reshape(product.batch, -1, product.k), tensors[right]
-                b = b.reshape(product.batch, *b.shape[-2:])
-                gemm(a, b, c.reshape(product.batch, product.m, -1), others, product._replace(rows=rows), tiling)
-        return design
+    def weights(blocks: Tile) -> Tile:
+        integers, scales = packing.unpack(blocks)
+        return iron.local(integers.shape, bfloat16, integers) * iron.local(scales.shape, bfloat16, scales)[:, None]
 
-    build(None)
-    hardware = Hardware(device)
-    plans = list(tilings(product._replace(rows=product.m if variable_rows else None), tile, hardware))
-    return build(min(plans)[1]) if tile and plans else fastest(build, plans, hardware)
+    with Design("unpack_weights", device=device) as design:
+        a = design.input("a", packing.shape(m, k), np.int8)
+        y = padded_output("y", bfloat16, k, Padded.of(m, PANEL)).reshape(k, -1, PANEL).transpose(1, 0, 2)
+        lanes, count = min(len(a), 2 * design.columns, 8), largest_divisor(k // group, max(1, 128 // group))
+        for lane in range(lanes):
+            Stream.load(a[lane::lanes], (count, packing.block_bytes)).map(weights).store(y[lane::lanes])
+    return design

@@ -37,9 +37,9 @@ class Packing(NamedTuple):
         """Of the int8 tensor that holds an (m, k) matrix."""
         return rounded_up(m, PANEL) // PANEL, k // self.group, self.block_bytes
 
-    def check(self, m: int, k: int) -> None:
-        """In a design: refuse what cannot be packed."""
-        require_counts(m=m, k=k, group=self.group)
+    def check(self, k: int) -> None:
+        """Refuse what cannot be packed."""
+        require_counts(group=self.group)
         if fault := _fault(self.bits, self.group, k):
             raise refusal(fault)
 
@@ -54,8 +54,8 @@ class Packing(NamedTuple):
 def _fault(bits: int, group: int, k: int) -> str | None:
     if bits not in (4, 8):
         return f"weights have 4 or 8 bits, not {bits!r}"
-    if not 0 < group <= _LARGEST_GROUP or k % group:
-        return f"a group must be at most {_LARGEST_GROUP} and divide k = {k}, so it cannot be {group}"
+    if not 0 < group <= _LARGEST_GROUP or group % 2 or k % group:
+        return f"a group must be even, at most {_LARGEST_GROUP} and divide k = {k}, so it cannot be {group}"
     return None
 
 

@@ -34,7 +34,7 @@ def joined(parts: Sequence[Fifo], name: str, axis: int = 0) -> Fifo:
     if len(parts) == 1:
         return parts[0]
     if len(parts) <= MOST_JOINED:
-        return ObjectFifo.join(parts, axis, name=name)
+        return ObjectFifo.join(parts, axis, depth=2, name=name)
     size = -(-len(parts) // -(-len(parts) // MOST_JOINED))
     groups = [joined(parts[at : at + size], f"{name}_{at}", axis) for at in range(0, len(parts), size)]
     return joined(groups, name, axis)

@@ -18,6 +18,8 @@ Reduction = Literal["sum", "max", "min"]
 _COMBINE: dict[Reduction, Callable[[Tile, Tile], Tile]] = {"sum": add, "max": iron.maximum, "min": iron.minimum}
 _SCRATCH_BYTES = 24
 """Room for a function's intermediate values, per element: six float32."""
+_BLOCK_OVERHEAD = 1024
+"""The bytes that a core could move in the time of the locks and calls for one block."""
 
 
 class _Plan(NamedTuple):
@@ -53,7 +55,12 @@ def _plan(inputs: Sequence[Tensor], outputs: Sequence[Tensor] = (), whole: Seque
     row_bytes = (_bytes([inputs[0], *outputs]) + cores * _bytes(inputs[1:])) // size
     room, longest = design.core_memory - _bytes(whole), max(prod(each.shape[1:]) for each in tensors)
     fitting = min(room // (2 * row_bytes + _SCRATCH_BYTES * longest), size // (lanes * cores))
-    height = max(unit, 1 << max(1, fitting).bit_length() - 1)
+
+    def cost(height: int) -> int:
+        """Of the busiest lane, in bytes. Nothing overlaps with its first block on the way in and its last going out."""
+        return (-(-size // (lanes * cores * height)) + 2) * (height * row_bytes + _BLOCK_OVERHEAD)
+
+    height = min((max(unit, 1 << power) for power in range(max(1, fitting).bit_length())), key=cost)
     # Rows that leave no room for one float32 copy beside double buffers get single ones.
     depth = 1 if height * (2 * row_bytes + 4 * longest) + 1024 > room else None
     return _Plan(deal(size, cores * height, lanes), cores, height, depth)
@@ -113,38 +120,45 @@ def map_rows(function: Callable[..., Tile], operands: Sequence[Tensor], result: 
             Stream.join(parts).store([result[run] for run in runs])
 
 
-def reduce_all(kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor) -> None:
-    """Reduce `function(*operands)`, which are vectors. Each core's total passes to the next, and the last is stored."""
+def reduce_all(
+    kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor, length: int
+) -> None:
+    """Reduce the first `length` elements of `function(*operands)`, which are vectors.
+
+    Each core's total passes to the next, and the last is stored.
+    """
     if kind not in _COMBINE:
         raise Design.current().error(f"a reduction is 'sum', 'max' or 'min', not {kind!r}")
     if itemsize(result.dtype) != WORD:
         raise Design.current().error(f"the result of a reduction has 32 bits, so it cannot be {np.dtype(result.dtype)}")
     with Design.current().step():
-        _reduce_on_array(kind, function, operands, result)
+        _reduce_on_array(kind, function, operands, result, len(operands[0]) - length)
 
 
 def _reduce_on_array(
-    kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor
+    kind: Reduction, function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor, padding: int
 ) -> None:
     plan, combine = _plan(operands), _COMBINE[kind]
     carries: list[ObjectFifo[np.generic]] = []
     for runs in plan.lanes:
-        # A last block that moved back begins with elements that are already counted.
-        repeated = -len(operands[0]) % plan.block if runs is plan.lanes[-1] else 0
+        # The last block may begin with elements that are already counted, since it moved back, and end in padding.
+        counted = range(-len(operands[0]) % plan.block, plan.block - padding)
         for row, streams in enumerate(plan.feed(operands, runs)):
             carries.append(ObjectFifo(kind, (1,), result.dtype))
-            moved, skip = int(repeated > 0), max(repeated - row * plan.height, 0)
+            own = range(max(counted.start - row * plan.height, 0), min(counted.stop - row * plan.height, plan.height))
+            cut = 1 if runs is plan.lanes[-1] and len(own) < plan.height else 0
 
             @core(name=kind)
             def reduce() -> None:
                 totals = iron.local((plan.height,), result.dtype, _identity(kind, result.dtype))
-                for steps, first in ((streams[0].count - moved, 0), (moved, skip)):
+                for steps, part in ((streams[0].count - cut, range(plan.height)), (cut, own)):
                     for _ in iron.range(steps):
                         with ExitStack() as stack:
                             tiles = [plan.own(stack.enter_context(stream.consume()), row) for stream in streams]
-                            if first < plan.height:
-                                values = _as_terms(function(*(tile[first:] for tile in tiles)), totals[first:])
-                                totals[first:] = combine(totals[first:], values)
+                            if part:
+                                kept = slice(part.start, part.stop)
+                                values = _as_terms(function(*(tile[kept] for tile in tiles)), totals[kept])
+                                totals[kept] = combine(totals[kept], values)
                 with carries[-1].produce() as y:
                     y[:] = totals.sum(dtype=result.dtype) if kind == "sum" else getattr(totals, kind)()
                     for before in carries[-2:-1]:

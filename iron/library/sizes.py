@@ -50,7 +50,7 @@ def require_axes(what: str, shape: tuple[int, ...], *axes: str) -> None:
 def require_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, int | np.integer) or count < 1:
-            raise Design.current().error(f"{name} must be a whole number of at least 1, not {count!r}")
+            raise refusal(f"{name} must be a whole number of at least 1, not {count!r}")
 
 
 class Cover(NamedTuple):
@@ -105,6 +105,12 @@ class Cover(NamedTuple):
         """How many elements each lane has in a step."""
         return [min(self.tile, self.size - lane * self.tile) for lane in range(self.lanes)]
 
+    def runs(self, first: int, stop: int) -> list[slice]:
+        """The elements of some tiles, where each tile that would stick out moves back by itself."""
+        whole = min(stop, self.size // self.tile)
+        runs = [slice(first * self.tile, whole * self.tile)] if whole > first else []
+        return runs + [slice(self.size - self.tile, self.size) for _ in range(max(first, whole), stop)]
+
     def in_units_of(self, unit: int) -> "Cover":
         """The same cover, counted in groups of so many elements."""
         return Cover(self.size // unit, self.tile // unit, self.lanes)
@@ -141,7 +147,7 @@ def output_length(padded: int, kernel: int, stride: int) -> int:
     """How many windows fit along one side of a padded image."""
     require_counts(kernel=kernel, stride=stride)
     if (least := padded.bounds[0] if isinstance(padded, Index) else padded) < kernel:
-        raise Design.current().error(f"a kernel of {kernel} is larger than the padded image's {least}")
+        raise refusal(f"a kernel of {kernel} is larger than the padded image's {least}")
     return (padded - kernel) // stride + 1
 
 

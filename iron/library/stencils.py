@@ -71,7 +71,7 @@ def stencil_on_array(x: Tensor, y: Tensor, others: Mapping[str, Tensor], stencil
     for lane, (band,) in enumerate(deal(windows.out_height, 1, plan.lanes)):
         height = band.stop - band.start
         real = windows.real_rows(band.start, height)
-        above = real.start - (band.start * windows.stride - windows.padding)
+        above = real.start - (band.start * windows.strides[0] - windows.padding)
         rows = ObjectFifo(f"x{lane}", (strips.read_width, chunk), x.dtype)
         out = ObjectFifo(f"y{lane}", (strips.width, chunk), y.dtype)
         inside = range(above, above + real.stop - real.start)
@@ -97,7 +97,7 @@ def _slide(
 ) -> None:
     """The program of a core. Of the rows of the padded image under its band, those `inside` are sent to it."""
     windows, strips, chunk = stencil.windows, plan.strips, plan.chunk
-    (kh, kw), stride = windows.kernel, windows.stride
+    (kh, kw), (down, across) = windows.kernel, windows.strides
     lines = iron.local((kh, windows.columns_under(strips.width), chunk), windows.dtype)
     total = iron.local((strips.width, chunk), stencil.sum_dtype)
     kernel = iron.local((kh, kw, chunk), windows.dtype) if shared else None
@@ -108,7 +108,7 @@ def _slide(
             line = lines[(top + dy) % kh]
             partial_sum: Tile = total
             for dx in range(kw):
-                term = line[dx : dx + (strips.width - 1) * stride + 1 : stride].astype(total.dtype)
+                term = line[dx : dx + (strips.width - 1) * across + 1 : across].astype(total.dtype)
                 partial_sum = stencil.add(
                     partial_sum, term if kernel is None else term * kernel[dy, dx].astype(total.dtype)
                 )
@@ -127,5 +127,5 @@ def _slide(
                     strips.place(lines[r % kh], row, strip, stencil.empty)
                 with iron.when((r < inside.start) | (r >= inside.stop)):
                     lines[r % kh] = stencil.empty
-                with iron.when((r >= kh - 1) & ((r - kh + 1) % stride == 0)):
+                with iron.when((r >= kh - 1) & ((r - kh + 1) % down == 0)):
                     one_row(r + 1, channels)

@@ -9,8 +9,8 @@ from math import gcd
 from typing import NamedTuple
 
 import iron
-from iron import Design, Index, Tile
-from iron.library.sizes import DType, output_length, per_word, rounded_up
+from iron import Index, Tile
+from iron.library.sizes import DType, output_length, per_word, refusal, require_counts, rounded_up
 
 
 class Windows(NamedTuple):
@@ -21,34 +21,36 @@ class Windows(NamedTuple):
     channels: int
     dtype: DType
     kernel: tuple[int, int]
-    stride: int
+    strides: tuple[int, int]
     padding: int
 
     def check(self) -> None:
+        require_counts(height=self.height, width=self.width, channels=self.channels)
+        require_counts(kernel=min(self.kernel))
         if not 0 <= self.padding < min(self.kernel):
             most = min(self.kernel) - 1
-            raise Design.current().error(f"padding must be from 0 to {most} for this kernel, not {self.padding}")
-        for size, kernel in zip((self.height, self.width), self.kernel, strict=True):
-            output_length(size + 2 * self.padding, kernel, self.stride)
+            raise refusal(f"padding must be from 0 to {most} for this kernel, not {self.padding}")
+        for size, kernel, stride in zip((self.height, self.width), self.kernel, self.strides, strict=True):
+            output_length(size + 2 * self.padding, kernel, stride)
 
     @property
     def out_height(self) -> int:
-        return (self.height + 2 * self.padding - self.kernel[0]) // self.stride + 1
+        return (self.height + 2 * self.padding - self.kernel[0]) // self.strides[0] + 1
 
     @property
     def out_width(self) -> int:
-        return (self.width + 2 * self.padding - self.kernel[1]) // self.stride + 1
+        return (self.width + 2 * self.padding - self.kernel[1]) // self.strides[1] + 1
 
     def rows_under(self, rows: int) -> int:
         """How many rows of the padded image lie under so many rows of results."""
-        return (rows - 1) * self.stride + self.kernel[0]
+        return (rows - 1) * self.strides[0] + self.kernel[0]
 
     def columns_under(self, columns: int) -> int:
-        return (columns - 1) * self.stride + self.kernel[1]
+        return (columns - 1) * self.strides[1] + self.kernel[1]
 
     def real_rows(self, top: int, rows: int) -> slice:
         """The rows of the image itself that lie under `rows` rows of results, from `top` on."""
-        first = top * self.stride - self.padding
+        first = top * self.strides[0] - self.padding
         return slice(max(first, 0), min(first + self.rows_under(rows), self.height))
 
 
@@ -87,7 +89,15 @@ class Strips(NamedTuple):
 
     def _first_column(self, strip: int) -> int:
         first: int = self.written(strip).start
-        return first * self.windows.stride - self.windows.padding
+        return first * self.windows.strides[1] - self.windows.padding
+
+    def shift(self, strip: Index) -> Index | int:
+        """In a core: where a strip's first window starts among the pixels that are sent for it."""
+        windows = self.windows
+        if self.number == 1:
+            return -windows.padding
+        wanted = iron.minimum(strip * self.width, windows.out_width - self.width) * windows.strides[1] - windows.padding
+        return wanted - iron.maximum(0, iron.minimum(wanted - wanted % self.unit, windows.width - self.read_width))
 
     def place(self, line: Tile, row: Tile, strip: Index, padding: float) -> None:
         """In a core: set `line` to the pixels under a strip, from the `row` that was sent for it."""

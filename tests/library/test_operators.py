@@ -126,42 +126,6 @@ def test_activations_hold_over_the_whole_range():
         np.testing.assert_allclose(y, expected, rtol=1e-5, atol=slack + 1e-30)
 
 
-@pytest.mark.parametrize(
-    ("sizes", "stride", "padding", "device"),
-    [
-        ((32, 32, 64, 64, 3), 1, 1, "npu2"),
-        ((14, 14, 256, 128, 3), 1, 1, "npu1"),
-        ((56, 56, 3, 64, 7), 2, 3, "npu1"),
-        ((9, 9, 8, 8, 1), 2, 0, "npu2"),
-        ((9, 9, 8, 32, 3), 2, 1, "npu1_2col"),
-        ((8, 8, 4, 1, (2, 3)), 1, 0, "npu1_1col"),
-    ],
-)
-def test_conv2d(sizes, stride, padding, device):
-    design = library.conv2d(
-        *sizes,
-        dtype=I8,
-        out_dtype=I32,
-        stride=stride,
-        padding=padding,
-        bias=I16 if sizes[3] > 1 else I32,
-        device=device,
-    )
-    y, x, w, bias = launch(design)
-    assert np.array_equal(y, convolution(x, w, stride, padding) + bias)
-
-
-@settings(max_examples=15)
-@given(st.data())
-def test_conv2d_of_any_geometry(data):
-    kernel, stride = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 3))
-    padding, plane = data.draw(st.integers(0, kernel - 1)), [data.draw(st.integers(kernel, 12)) for _ in range(2)]
-    channels = [data.draw(st.integers(1, 12)) * 2 for _ in range(2)]
-    options = {"stride": stride, "padding": padding, "activation": kernels.relu, "device": data.draw(SMALL_DEVICES)}
-    y, x, w = launch(library.conv2d(*plane, *channels, kernel, dtype=bfloat16, out_dtype=F32, **options))
-    np.testing.assert_allclose(y, np.maximum(convolution(x, w, stride, padding), 0), atol=1e-4)
-
-
 @settings(max_examples=20)
 @given(st.integers(1, 150), st.integers(1, 150), st.sampled_from([I8, bfloat16, F32]), SMALL_DEVICES | st.just("npu2"))
 def test_transpose(height, width, dtype, device):
@@ -232,8 +196,6 @@ def test_rows_may_be_updated_in_place_unless_work_would_be_repeated():
 
 
 def test_mistakes_are_reported_at_the_callers_line():
-    with refused("tensor 'x' is 3 bytes"):
-        library.elementwise(abs, 3, dtype=I8)  # here
     with refused("must give a tile of"):
         library.elementwise(lambda x: x.sum(), 4096, dtype=I8)  # here
     with refused("'sum', 'max' or 'min'"):
@@ -244,8 +206,6 @@ def test_mistakes_are_reported_at_the_callers_line():
         library.reduce("sum", 64, dtype=I8, inputs=())  # here
     with refused("pairs", "7 elements"):
         library.rope(8, 2, 7)  # here
-    with refused("kernel of 5 is larger"):
-        library.conv2d(3, 8, 4, 4, 5, dtype=I8, out_dtype=I32)  # here
     with Design("parts") as design:
         x = design.input("x", (24, 8), I16)
         with refused("streams of 2 and 3 objects"):

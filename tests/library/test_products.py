@@ -99,6 +99,25 @@ def test_matvec(device):
     assert np.array_equal(program.run(a=a, x=x, bias=bias.astype(F32))["y"], product(a, x) + bias.astype(F32))
 
 
+def test_a_residual_is_added_and_gates_are_applied():
+    a, b, residual = operands(I8, (37, 48), (48, 100), (37, 100))
+    design = matmul(37, 48, 100, dtype=I8, out_dtype=I32, residual=True, device="npu1_2col")
+    assert np.array_equal(iron.compile(design).run(a=a, b=b, residual=residual)["c"], product(a, b) + residual)
+    options = {"gated": True, "activation": lambda gate, up: gate - up, "device": "npu2_2col"}
+    expected = product(a, b[:, 0::2]) - product(a, b[:, 1::2])
+    c = iron.compile(matmul(37, 48, 100, dtype=I8, out_dtype=I32, **options)).run(a=a, b=b, backend="vliw")["c"]
+    assert np.array_equal(c, expected)
+    y = iron.compile(matvec(100, 48, dtype=I8, out_dtype=I32, **options)).run(a=b.T, x=a[0])["y"]
+    assert np.array_equal(y, expected[0])
+
+
+def test_batches_with_a_number_of_rows_that_each_launch_gives():
+    a, b = operands(I16, (2, 64, 32), (2, 32, 16))
+    program = iron.compile(matmul(64, 32, 16, dtype=I16, out_dtype=I32, batch=2, variable_rows=True, device="npu1"))
+    for rows in (1, 64):
+        assert np.array_equal(program.run(a=a, b=b, rows=rows)["c"][:, :rows], product(a, b)[:, :rows])
+
+
 @pytest.mark.parametrize(("size", "most"), [(2048, 8392), (4096, 16776), (8192, 65536)])
 def test_control_code_stays_small(size, most):
     """The first two limits are half of what mlir-aie emits. It refuses the third size."""
@@ -107,8 +126,8 @@ def test_control_code_stays_small(size, most):
 
 
 def test_mistakes_are_reported_at_the_callers_line():
-    with refused("each row of 'a' is 6 bytes", "pad its 3 elements to 4"):
-        matmul(8, 3, 8, dtype=I16, out_dtype=I32)  # here
+    with refused("pairs its sums", "7"):
+        matmul(8, 8, 7, dtype=bfloat16, out_dtype=F32, gated=True)  # here
     with refused("the tile's m is 64", "at most m = 8"):
         matmul(8, 8, 8, dtype=I16, out_dtype=I32, tile=(64, 8, 8))  # here
     with refused("the tile's k is 3", "multiple of 2"):
