@@ -15,7 +15,7 @@ import numpy as np
 
 from iron.device.tiles import CORE, KIND_OF_ROW, STACK_BYTES
 from iron.dsl import calls
-from iron.dsl.arguments import as_dtype, as_name, as_shape, refuse
+from iron.dsl.arguments import as_dtype, as_int, as_name, as_shape, refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import Tracer, active, tracing
@@ -64,6 +64,11 @@ class Design(Declarations):
     def columns(self) -> int:
         """Columns of the device. Each has a shim, a memory tile and `rows` cores."""
         return self.target.columns
+
+    def narrower(self, columns: int) -> str:
+        """The device with at most so many of these columns, for a design that is to be called."""
+        columns = as_int(columns, "a number of columns", least=1)
+        return self.device if columns >= self.columns else f"{self.target.generation.name}_{columns}col"
 
     @property
     def rows(self) -> int:

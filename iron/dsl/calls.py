@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping
+from contextlib import nullcontext
 from difflib import get_close_matches
 from itertools import combinations
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,9 @@ from msgspec.structs import replace
 from iron.device.tiles import WORD
 from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations
+from iron.dsl.fifo import ObjectFifo
 from iron.dsl.parameter import Parameter
-from iron.dsl.sequence import DEFAULT_SEQUENCE, SequenceTracer
+from iron.dsl.sequence import DEFAULT_SEQUENCE, SequenceTracer, runtime_sequence
 from iron.dsl.tensor import Tensor, not_writable
 from iron.dsl.traced import Traced, as_integer
 from iron.dsl.tracer import Tracer, active, require_open
@@ -28,6 +31,9 @@ from iron.ir.dtypes import is_float, limits_of
 from iron.ir.graph import ParameterDecl, TensorDecl, unique
 from iron.ir.model import Model, Step, Steps, Value, View, whole_view
 from iron.ir.sequence import RuntimeSequence, Transfer, walk_host
+
+_COPIED_ELEMENTS = 1024
+"""The most in one object of a gather."""
 
 
 def call(design: Declarations, other: Declarations, arguments: Mapping[str, object]) -> dict[str, Tensor[Any, Any]]:
@@ -101,6 +107,27 @@ def _view_of(tensor: Tensor[Any, Any]) -> View:
     return View(tensor.name, window.offset, pattern.normalise(zip(window.shape, window.strides, strict=True)))
 
 
+def _free_name(design: Declarations, name: str) -> str:
+    taken = ChainMap[str, Any](design.tensors, design.parameters)
+    return unique(f"{name}#{len(design.tensors)}", taken) if name in taken else name
+
+
+def _gathered(design: Declarations, view: Tensor[Any, Any]) -> Tensor[Any, Any]:
+    """A temporary with the elements of a view that the launch decides. A step of its own copies them there."""
+    tracer = active("design.call()")
+    key = view, tracer.name if isinstance(tracer, SequenceTracer) else DEFAULT_SEQUENCE
+    if key not in design.adopted or not view._decl.is_read_only:
+        name = _free_name(design, f"{view.name}.gathered")
+        design.adopted[key] = TensorDecl(name, "temporary", view.shape, view._decl.dtype, here(), is_added=True)
+        design.declare(design.adopted[key])
+        fifo = ObjectFifo(name, (gcd(view.size, _COPIED_ELEMENTS),), view.dtype)
+        add_edge(design)
+        with nullcontext() if isinstance(tracer, SequenceTracer) else runtime_sequence():
+            fifo.fill(view)
+            fifo.drain(Tensor(design, design.adopted[key]))
+    return Tensor(design, design.adopted[key])
+
+
 class _Binder:
     """Checks one call, in the names of both designs."""
 
@@ -139,9 +166,6 @@ class _Binder:
             hint = "an array becomes a tensor with design.constant(); the results of a call are taken by name"
             raise self._refuse(decl, f"takes a view of a host tensor, not {type(tensor).__name__}", hint)
         require_open(tensor._design, f"tensor {tensor.name!r}")
-        if tensor._terms:
-            fault = f"is bound to a view of {tensor.name!r} that is gathered, or has a run-time stride"
-            raise self._refuse(decl, fault, "pass the whole tensor, and index it in the design that is called")
         if tensor.shape == decl.unpadded:
             hint = f"declare {tensor.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
             raise self._refuse(decl, f"is stored with padding, as {decl.shape}, but this view is {tensor.shape}", hint)
@@ -151,6 +175,11 @@ class _Binder:
             raise self._refuse(decl, f"is {decl.dtype} of shape {decl.shape}, but {given}", hint)
         if not decl.is_read_only and tensor._decl.is_read_only:
             raise not_writable(tensor._decl)
+        if tensor._terms and (not decl.is_read_only or decl.name in self._indices):
+            fault = f"is not only read, but this view of {tensor.name!r} is gathered or has a run-time stride"
+            raise self._refuse(decl, fault, "pass the whole tensor, and index it in the design that is called")
+        if tensor._terms:
+            return _gathered(self._design, tensor)
         view, per_word = _view_of(tensor), WORD // decl.dtype.itemsize
         active("a view").require_in_scope(tensor._window.block)
         self._design.require_bounds(view.offset, "an offset", here())
@@ -171,8 +200,7 @@ class _Binder:
         if key in design.adopted:
             return Tensor(design, design.adopted[key])
         is_kept = decl.role in ("constant", "scratch")
-        name, taken = f"{self._other.name}.{decl.name}", ChainMap[str, Any](design.tensors, design.parameters)
-        name = unique(f"{name}#{len(design.tensors)}", taken) if name in taken else name
+        name = _free_name(design, f"{self._other.name}.{decl.name}")
         added = replace(decl, name=name, role=decl.role if is_kept else "temporary", loc=here(), is_added=True)
         design.declare(added)
         if is_kept:

@@ -45,7 +45,7 @@ def split_into_steps(graph: Graph, turns: Mapping[str, Sequence[Turn]]) -> Model
 def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], groups: Mapping[str, set[str]]) -> Steps:
     steps: list[Step] = []
     requirements: list[Require] = []
-    start = 0
+    start, has_calls = 0, any(turn.called.steps for turn in turns)
     for turn in (*turns, Turn(len(sequence.body), Steps(()), sequence.loc)):
         body = sequence.body[start : turn.position]
         fifos = _fifos_of(graph, body, groups)
@@ -56,7 +56,7 @@ def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], gr
         if fifos:
             own = replace(sequence, body=_without_earlier_waits(body, {each.id for each in _transfers(body)}))
             loc = next(stmt.loc for stmt in walk_host(body) if isinstance(stmt, Transfer))
-            steps.append(_own_step(_subgraph(graph, fifos, own), own, loc))
+            steps.append(_own_step(_subgraph(graph, fifos, own, has_calls), own, loc))
         else:
             requirements += [stmt for stmt in body if isinstance(stmt, Require)]
         steps += turn.called.steps
@@ -99,7 +99,7 @@ def _fifos_of(graph: Graph, body: Sequence[HostStmt], groups: Mapping[str, set[s
     return set[str]().union(*(groups[end.fifo] for end in graph.ends_of(HOST) if end.port in placeholders))
 
 
-def _subgraph(graph: Graph, fifos: set[str], sequence: RuntimeSequence) -> Graph:
+def _subgraph(graph: Graph, fifos: set[str], sequence: RuntimeSequence, is_among_calls: bool) -> Graph:
     ends = tuple(end for end in graph.ends if end.fifo in fifos)
     owners = {end.owner for end in ends}
     cores = {name: core for name, core in graph.cores.items() if name in owners}
@@ -107,7 +107,7 @@ def _subgraph(graph: Graph, fifos: set[str], sequence: RuntimeSequence) -> Graph
         raise too_many_cores(core, graph.device)
     return replace(
         graph,
-        name=graph.name if len(cores) == len(graph.cores) else next(iter(cores), graph.name),
+        name=graph.name if len(fifos) == len(graph.fifos) and not is_among_calls else next(iter(cores), "copy"),
         fifos={name: fifo for name, fifo in graph.fifos.items() if name in fifos},
         cores=cores,
         links={name: link for name, link in graph.links.items() if name in owners},

@@ -23,7 +23,7 @@ SHAPE = (4, 16)
         (lambda d, x: {"x": x, "y": x}, ["'x' is an input, so it cannot be written"]),
         (lambda d, x: {"x": (s := d.scratch("s", (5, 16), I32))[1:], "y": s[:4]}, ["overlaps that of 'x'"]),
         (lambda d, x: {"x": x, "y": d.scratch("s", (16,), I32).broadcast_to(SHAPE)}, ["overlaps itself"]),
-        (lambda d, x: {"x": x[d.input("ids", (4,), I32)]}, ["gathered"]),
+        (lambda d, x: {"x": x, "y": d.scratch("s", SHAPE, I32)[d.input("ids", (4,), I32)]}, ["gathered"]),
     ],
 )
 def test_a_tensor_that_does_not_suit(bind, words):

@@ -120,6 +120,16 @@ def test_a_step_gathers_by_a_part_of_the_models_input():
     assert np.array_equal(iron.compile(design).run(ids=ids)["y"], -(table[[3, 9, 0, 7], 16:] + 1))
 
 
+def test_a_gathered_view_is_copied_once_for_all_the_steps_that_read_it():
+    with Design("embedding", device="npu1") as design:
+        rows, y = design.constant("table", X)[design.input("ids", (4,), I32)], design.output("y", (2, 4, 16), I32)
+        design.call(mapping(lambda x: -x), x=rows, y=y[0])
+        design.call(mapping(lambda x: x + 1), x=rows, y=y[1])
+    program, ids = iron.compile(design), np.array([3, 3, 0, 2], I32)
+    assert np.array_equal(program.run(ids=ids)["y"], [-X[ids], X[ids] + 1])
+    assert [step.name for step in program.profile().steps] == ["copy", "map", "map#2"]
+
+
 def test_a_model_can_be_called_and_brings_its_constants():
     with Design("inner", device="npu1") as inner:
         y = inner.output("y", (2, 4, 16), I32)
