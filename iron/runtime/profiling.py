@@ -41,7 +41,7 @@ def trace_plan(design: PhysicalDesign) -> TracePlan:
         raise LaunchError("the program has no hardware trace", here(), hint="compile it with trace=True")
     if not design.trace.units:
         reason = "has a free wire to the host" if design.trace.left_out else "but the shims is in use"
-        hint = "leave a column of the device unused, or have fewer streams go down into each memory tile"
+        hint = "build the design for fewer columns than the device has"
         raise LaunchError(
             f"nothing can be traced, since no tile {reason}", here(), hint=hint if design.trace.left_out else None
         )

@@ -161,10 +161,18 @@ def test_full_columns_send_their_packets_round_by_a_free_one():
 
 
 def test_cores_that_no_wire_leaves_are_left_out_and_the_design_still_fits():
-    program = iron.compile(four_to_one("npu1_2col", 2), trace=True)
-    assert [unit.tile for unit in program.design.trace.units] == [(0, 1), (1, 1)]
-    assert "8 tiles between (0, 2) and (1, 5) had no free wire" in program.report
+    program = iron.compile(four_to_one("npu1", 4), trace=True)
+    assert [unit.tile for unit in program.design.trace.units] == [(column, 1) for column in range(4)]
+    assert "16 tiles between (0, 2) and (3, 5) had no free wire" in program.report
     assert_packets_arrive(program.design)
+
+
+def test_a_design_for_part_of_the_array_gets_another_column_only_if_it_needs_one(driver):
+    program = iron.compile(four_to_one("npu2_2col", 2), trace=4096)
+    assert program.device == "npu2_3col" and len(program.measure().measured.cores) == 8
+    assert (program.run(backend="vliw")["out"] == 7).all()
+    assert iron.compile(gallery("memcpy_all_columns", device="npu1_1col"), trace=4096).device == "npu1_2col"
+    assert iron.compile(gallery("vector_add", device="npu1_1col"), trace=4096).device == "npu1_1col"
 
 
 def test_a_design_that_takes_every_channel_to_the_host_is_refused():

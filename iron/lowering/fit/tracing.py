@@ -7,12 +7,13 @@ placement, routing and code that ships, tracing cannot spoil a fit, and a full t
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
+from operator import itemgetter
 
 from msgspec.structs import replace
 
 from iron.device import switch, trace
 from iron.device.switch import FIFO, OPPOSITE, Port
-from iron.device.tiles import SHIM, WORD, Channel, Coord, Direction
+from iron.device.tiles import DEVICES, SHIM, WORD, Channel, Coord, Direction
 from iron.device.trace import Stall
 from iron.ir.arguments import ALIGNMENT, aligned
 from iron.ir.diagnostics import FitError
@@ -30,15 +31,34 @@ _PACKET_IDS = range(1, switch.PACKET_HEADER["id"].largest + 1)
 
 
 def add_trace(design: PhysicalDesign, nbytes: int) -> PhysicalDesign:
-    """The design with a trace of every tile from which a free shim channel can be reached, into `nbytes` of buffer."""
-    probes, network = _probes(design), _Network(design)
-    free = _free_channels(design, list(probes))
-    if not free:
+    """The design with a trace of every tile from which a free shim channel can be reached, into `nbytes` of buffer.
+
+    A design for part of the array gets one more column, if that lets more be traced.
+    """
+    device, options = design.graph.device, []
+    wider = [
+        each for each in DEVICES.values() if (each.generation, each.columns) == (device.generation, device.columns + 1)
+    ]
+    for each in (device, *wider):
+        if traced := _traced(replace(design, graph=replace(design.graph, device=each)), nbytes):
+            assert traced.trace
+            options.append((len(traced.trace.left_out), traced))
+            if not traced.trace.left_out:
+                break
+    if not options:
         raise FitError(
-            f"the trace needs a channel to the host, and the drains take all that {design.graph.device.name} has",
+            f"the trace needs a channel to the host, and the drains take all that {device.name} has",
             design.graph.loc,
-            hint="use a device with more columns, or join two outputs into one FIFO",
+            hint="join two outputs into one FIFO, or build the design for fewer columns",
         )
+    return min(options, key=itemgetter(0))[1]
+
+
+def _traced(design: PhysicalDesign, nbytes: int) -> PhysicalDesign | None:
+    """None if no shim channel is free."""
+    probes, network = _probes(design), _Network(design)
+    if not (free := _free_channels(design, list(probes))):
+        return None
     left, channels = list(probes), list[Channel]()
     while left and free:
         channel, ways = _best_collector(network, free, left)
