@@ -14,6 +14,7 @@ import numpy as np
 import iron
 
 sys.path.insert(0, str(Path(__file__).with_name("helpers")))
+from crowded_cores import crowded_cores
 from random_designs import random_design
 from step_designs import chained_model
 
@@ -21,6 +22,8 @@ from step_designs import chained_model
 def case_of(seed, device):
     if seed % 8 == 7:
         return chained_model(seed, device)
+    if seed % 8 == 4:
+        return crowded_cores(seed, device)
     return random_design(seed, device, storage=seed % 4 > 0, launches=seed % 4 > 1)
 
 

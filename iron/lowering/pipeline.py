@@ -28,6 +28,7 @@ from iron.lowering.fit.netlist import Netlist
 from iron.lowering.fit.tracing import add_trace
 from iron.lowering.fit.wiring import place_and_wire
 from iron.lowering.graph.formulas import name_formulas
+from iron.lowering.graph.interleaving import CoreOrders
 from iron.lowering.graph.lanes import part_alternating_transfers, part_shared_channels
 from iron.lowering.graph.parameters import plan_parameters
 from iron.lowering.graph.state import OnChipState, find_state, marked_graphs
@@ -147,8 +148,9 @@ def _first_fit(prepared: Prepared, options: Options) -> Fitted:
             misfit = fitted
         else:
             return _with_host_lanes(fitted, prepared, options)
-        # Otherwise the error would be about pairs of FIFOs that were never the first choice, or about added cores.
-        if not (candidate.separations or candidate.relays):
+        # Otherwise the error would be about a way of sharing that was never the first choice, or about added cores.
+        is_first_choice = not candidate.separations and candidate.at_cores is CoreOrders.ANY
+        if is_first_choice and (isinstance(form, FitError) or not candidate.relays):
             misfits.append(misfit)
     raise misfits[-1]
 

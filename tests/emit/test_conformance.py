@@ -112,7 +112,8 @@ def test_the_logical_form_hands_over_parameters_with_the_same_operations(tmp_pat
 @needs_aiecc
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_designs(tmp_path, seed):
-    assert_both_forms(compiled(random_design(seed).design, optimize=seed % 5 != 4), tmp_path)
+    case = random_design(seed, storage=seed % 4 > 1, launches=seed % 2 == 1)
+    assert_both_forms(compiled(case.design, optimize=seed % 5 != 4), tmp_path)
 
 
 @needs_aiecc

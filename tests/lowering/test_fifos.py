@@ -431,7 +431,7 @@ def test_an_order_that_depends_on_data_is_refused():
                         y += x
 
         host(design, dict.fromkeys(inputs, 1), {ys: 1})
-    with refused("core 'choose'", "4 input DMA channels of 2", "'flags'", "'left'", "'right'"):
+    with refused("core 'choose'", "3 input DMA channels of 2", "'left'", "'middle'", "'right'", "undecided"):
         iron.compile(design)
 
 
