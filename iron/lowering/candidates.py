@@ -21,6 +21,7 @@ from iron.lowering.graph.interleaving import CoreOrders
 from iron.lowering.graph.layouts import choose_layouts
 from iron.lowering.graph.multiplexing import Eligible, Members, eligible_fifos, more_members, multiplex
 from iron.lowering.graph.precision import settle_precision
+from iron.lowering.graph.receipts import confirm_ends
 from iron.lowering.graph.relays import add_relays
 from iron.lowering.graph.sharing import Shortage, Strategy, share_connections
 from iron.lowering.stages import Balanced, Form, Live, Prepared
@@ -180,8 +181,18 @@ class _Sharer:
             if graph is None:
                 break
             self.effort.spend(_STEPS_PER_END * len(graph.ends))
-            sharing = self._share(rebalance(graph, self.optimize), candidate, sharing.apart)
+            sharing = self._share(self._confirmed(rebalance(graph, self.optimize)), candidate, sharing.apart)
         return sharing
+
+    def _confirmed(self, design: Balanced) -> Balanced:
+        """A relay that waits for each launch must be known to have started, like any core, so it may need a receipt."""
+        if not any(design.graph.cores[name].relays_for for launch in design.launches for name in launch.gated):
+            return design
+        live = prove_live(design, may_grow=True)
+        late = (
+            {name for launch in live.launches for name in unconfirmed_cores(launch)} if isinstance(live, Live) else ()
+        )
+        return rebalance(confirm_ends(design.graph, sorted(late)), self.optimize) if late else design
 
     @cached_property
     def _eligible(self) -> dict[str, Eligible]:

@@ -91,7 +91,9 @@ def _with_receipts(graph: Graph, lowered: Lowered) -> tuple[Lowered, set[str], s
         stuck |= cores - only_trailing(lowered.design, live)
     for reporting in (busy, stuck) if stuck != busy else (busy,):
         with suppress(FitError):
-            confirmed = lower(confirm_ends(graph, sorted(reporting)), lowered.options) if reporting else lowered
+            # A relay is not in the design as it was given. The receipt of the core that it serves speaks for it.
+            senders = sorted({lowered.design.graph.cores[name].relays_for or name for name in reporting})
+            confirmed = lower(confirm_ends(graph, senders), lowered.options) if reporting else lowered
             if all(_is_at_rest(confirmed, live, reporting) for live in confirmed.extremes):
                 return confirmed, reporting, busy - reporting
     name = min(stuck or busy)

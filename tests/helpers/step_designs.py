@@ -4,6 +4,7 @@ import random
 from contextlib import suppress
 
 import numpy as np
+from crowded_cores import crowded_cores
 from random_designs import Case, random_design
 
 import iron
@@ -95,7 +96,7 @@ def chained_model(seed, device):
         def argument(name, value):
             if np.ndim(value) == 0:
                 case.inputs[name] = value + 5
-                return Parameter(name, I32, bounds=(5, 5 + max(2, value))) - 5
+                return Parameter(name, I32, bounds=(5 + min(1, value), 5 + max(2, value))) - 5
             if name.endswith("_ids"):
                 case.inputs[name] = value
                 return model.input(name, value.shape, value.dtype)
@@ -105,6 +106,8 @@ def chained_model(seed, device):
 
         for step in range(rng.randint(1, 3)):
             part = random_design(rng.randrange(1 << 30), device, storage=rng.random() < 0.5, launches=True)
+            if rng.random() < 0.15:
+                part = crowded_cores(rng.randrange(1 << 30), device)
             bound = {name: argument(f"s{step}_{name}", value) for name, value in part.inputs.items()}
             direct = [name for name in part.expected if rng.random() < 0.5]
             bound |= {

@@ -4,12 +4,13 @@ import operator
 
 import numpy as np
 import pytest
+from crowded_cores import crowded_cores
 from peer import assert_conforms, needs_aiecc
 from support import I32, refused
 
 import iron
 from iron import Design, ObjectFifo, Parameter, core, runtime_sequence
-from iron.library import Stream
+from iron.library import Stream, map_streams
 
 GROUPS, GROUP = 19, 17
 
@@ -119,6 +120,23 @@ def test_windows_and_outputs_are_relayed():
     results = program.load(seed=1).run(**given)
     for source, sink in zip("abc", "xyz", strict=True):
         np.testing.assert_array_equal(results[sink], np.diff(given[source], axis=0))
+
+
+def test_a_core_with_more_fifos_than_locks_borrows_them_too():
+    with Design("ten inputs") as design:
+        rows = Parameter("rows", I32, bounds=(1, 3))
+        streams = [Stream.load(x[:rows], (4,)) for x in design.input("x", (10, 3, 4), I32)]
+        map_streams(lambda *objects: sum(objects), streams).store(design.output("y", (3, 4), I32)[:rows])
+    x = np.arange(120, dtype=I32).reshape(10, 3, 4)
+    np.testing.assert_array_equal(iron.compile(design).run(x=x, rows=2)["y"][:2], x.sum(0)[:2])
+
+
+@pytest.mark.parametrize("seed", [4, 12, 20, 468])
+def test_random_crowded_cores_see_their_objects_in_order(seed):
+    case = crowded_cores(seed, "npu1")
+    with iron.compile(case.design).load(seed=seed) as session:
+        for _ in range(2):
+            np.testing.assert_equal(session.run(**case.inputs), case.expected)
 
 
 @needs_aiecc

@@ -46,7 +46,7 @@ class Crowd(NamedTuple):
     fifos: frozenset[str]
     excess: int
     channels: Sequence[Sequence[RingId]] = ()
-    """If they compete for the channels of a core: its ports that would be on each."""
+    """If they compete for the channels or the locks of a core: its ports that would be on each."""
 
 
 class Shortage(NamedTuple):
@@ -193,7 +193,8 @@ def _lock_shortage(graph: Graph) -> Shortage | None:
     for core in busy:
         fifos = _fewest_dma_fifos(graph, core.name, shareable)
         if len(fifos) > most:
-            crowds.append(Crowd(frozenset(fifo.origin for fifo in fifos), len(fifos) - most))
+            ports = [[end.ring] for end in graph.ends_of(core.name) if graph.fifos[end.fifo] in fifos]
+            crowds.append(Crowd(frozenset(fifo.origin for fifo in fifos), len(fifos) - most, ports))
             claims = [Claim(f"FIFO {fifo.origin!r}", LOCKS_PER_RING, fifo.loc) for fifo in fifos]
             hint = f"a core has locks for {most} FIFOs that a DMA moves; pack some into one, or use more cores"
             errors.append(over_budget(f"core {core.name!r}", "locks", claims, CORE.locks, core.loc, hint))
