@@ -6,7 +6,7 @@ no difference to a design give a form that has been seen already, which is not o
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from iron.check.deadlock import Deadlock
 from iron.ir.connection import shareable_fifos
@@ -123,7 +123,8 @@ class _Sharer:
 
     def _simplest(self, candidate: Candidate) -> Candidate:
         """The earliest candidate that means the same for this design."""
-        return candidate._replace(**dict.fromkeys(self._choices_without_effect, True))
+        changes: dict[str, Any] = dict.fromkeys(self._choices_without_effect, True)
+        return candidate._replace(**changes)
 
     @cached_property
     def _choices_without_effect(self) -> list[str]:
