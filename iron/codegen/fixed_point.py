@@ -93,38 +93,43 @@ def _fixed(size: Term, limit: float, point: int) -> Term:
     return _rounded((held.astype(F32) + 2.0 ** (16 - point)).bits, 7, UINT16)
 
 
-def _exponential(x: Term) -> Term:
-    """The bits of exp(x) as a float32. They pass those of infinity where it overflows, and for a NaN.
-
-    A float32 sum leaves x in Q14 in its low bits. It also adds what will become the bias of the exponent.
-    """
+def _biased(x: Term) -> tuple[Term, Term]:
+    """A float plus what will become the bias of an exponent: the sum in Q7, and what that leaves out in Q14."""
     fixed = (x.astype(F32) + (_ROUNDER + _BIAS)).bits
-    high = _rounded(fixed, 7, UINT16)  # Q7
-    low = _rounded(_less_product(fixed, high, _constant(x, 1, 7)), 0)
-    short = x.astype(BF16)
-    high = high.unless(magnitude(short) > bits_of(89, BF16), round((_BIAS + 89.25) * 2**7))
+    high = _rounded(fixed, 7, UINT16)
+    return high, _rounded(_less_product(fixed, high, _constant(x, 1, 7)), 0)
+
+
+def _exponential(high: Term, low: Term) -> Term:
+    """The bits of a float32, for an argument from -88 to 90. They pass those of infinity where it overflows."""
+    whole = _product(high + high, _constant(high, _LOG2_E, 15))
+    return _power_of_two(_product(low, _constant(low, _LOG2_E, 9), whole))
+
+
+def _underflows(x: Term) -> Term:
+    """Whether a bfloat16 is so far below zero that its exponential is subnormal. False for a NaN."""
     first, last = bits_of(-87.5, BF16) + 1, _FORM.sign + _FORM.infinity
-    high = high.unless(short.unsigned - first <= last - first, 1)
-    return _power_of_two(_product(low, _constant(x, _LOG2_E, 9), _product(high + high, _constant(x, _LOG2_E, 15))))
+    return x.unsigned - first <= last - first
 
 
 def _flushed(bits: Term) -> Term:
     return bits.unless(bits <= _FORM.fraction, 0)
 
 
-def _unless_nan(bits: Term, x: Term) -> Term:
-    return bits.unless(magnitude(x) > _FORM.infinity, x.bits).view(BF16)
-
-
 def exp(x: Term) -> Term:
     """As bfloat16, of either type of float."""
-    bits = _rounded(_exponential(x), 16, UINT16).minimum(_FORM.infinity)
-    return _unless_nan(_flushed(bits.bits), x.astype(BF16))
+    bits = _rounded(_exponential(*_biased(x)), 16, UINT16).minimum(_FORM.infinity).bits
+    short = x.astype(BF16)
+    size = magnitude(short)
+    bits = bits.unless(size > bits_of(89, BF16), size.unsigned.maximum(_FORM.infinity).bits)
+    return bits.unless((bits <= _FORM.fraction) | _underflows(short), 0).view(BF16)
 
 
 def rough_exp(x: Term) -> Term:
     """Of a float32, as a float32 of which 10 bits are right. What should be infinite may be a NaN."""
-    return _exponential(x).view(F32)
+    short, (high, low) = x.astype(BF16), _biased(x)
+    high = high.unless(magnitude(short) > bits_of(89, BF16), round((_BIAS + 89.25) * 2**7))
+    return _exponential(high.unless(_underflows(short), 1), low).view(F32)
 
 
 def _is_negative(x: Term) -> Term:
@@ -149,7 +154,8 @@ def _log2_sigmoid(x: Term) -> Term:
 
 
 def sigmoid(x: Term) -> Term:
-    return _unless_nan(_flushed(_rounded(_power_of_two(_log2_sigmoid(x)), 16) + _FORM.one), x)
+    bits = _flushed(_rounded(_power_of_two(_log2_sigmoid(x)), 16) + _FORM.one)
+    return bits.unless(magnitude(x) > _FORM.infinity, x.bits).view(BF16)
 
 
 def _gated(x: Term, reach: float, log2_gate: Term) -> Term:

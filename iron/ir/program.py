@@ -36,6 +36,8 @@ class Target(NamedTuple):
     """Of an access that is wider than a chunk."""
     blocking: tuple[int, int]
     """The most rows and columns of multiply shapes that a matrix product keeps in accumulators."""
+    flips: bool
+    """Whether it has the operation "flip"."""
 
 
 class Unsupported(Exception):
@@ -93,6 +95,7 @@ OpName = Literal[
     "window",  # (a, b, n): the bytes of a and then b, from the nth on; 0 <= n < 64
     "unzip",  # (a, b, n): the even (0) or odd (1) lanes of a and then b
     "zip",  # (a, b, n): the low (0) or high (1) half of a[0], b[0], a[1], b[1]...
+    "flip",  # (x): reversed, if its lanes are words; or else with the lanes of each word reversed
     "repeat",  # (x, n, count): the nth group of `count` lanes, over and over; both are constants
     "transpose",  # (a, b, rows, columns, n): the nth register of the transpose of a matrix in a and then b
     "to_blocks",  # (x): 64 float32 as the nearest block floats, which only a `Multiply` can read

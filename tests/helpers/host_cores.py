@@ -137,6 +137,8 @@ class Core:
 
     def shuffle(self, a, b, mode):
         """A transpose of n x 2 elements, from mode 12 on of 2 x n, and later of other matrices."""
+        if group := {38: (2, 2), 54: (16, 4), 55: (4, 1)}.get(mode):  # These reverse groups of lanes.
+            return a.reshape(-1, *group)[:, ::-1].flatten()
         if mode in _MATRICES:
             *shape, half = _MATRICES[mode]
             return np.append(a, b).reshape(-1, *shape).transpose(0, 2, 1, 3).reshape(2, 64)[half]

@@ -332,6 +332,8 @@ class _Selector:
             case "zip" | "unzip":
                 assert isinstance(y, int)
                 return out.call("vshuffle", WORDS, *self._pair(args), word(controls.shuffle_mode(name, bits // 8, y)))
+            case "flip":
+                return out.call("vshuffle", WORDS, *self._pair((x, x)), word(controls.FLIPS[bits // 8]))
             case "transpose":
                 rows, columns, half = (arg for arg in args if isinstance(arg, int))
                 mode = controls.TRANSPOSES[bits // 8, rows, columns] + half

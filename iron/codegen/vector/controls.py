@@ -7,6 +7,8 @@ from iron.ir.program import Multiply
 ROUNDING_CODES = {"floor": 0, "half_up": 9, "half_even": 12}
 TRANSPOSES = {(1, 8, 8): 35, (1, 8, 4): 46, (2, 8, 4): 28, (2, 4, 8): 29, (2, 8, 2): 42, (2, 8, 8): 52}
 """The shuffle for a matrix, by its bytes in an element, rows and columns. The last is npu2's, and has two halves."""
+FLIPS = {1: 55, 2: 38, 4: 54}
+"""The shuffle for "flip", by the bytes in a lane. The first and the last are npu2's."""
 _BLOCK_PRODUCT = 780
 
 

@@ -221,6 +221,8 @@ def operate(name: str, args: Sequence[Any], dtype: DType, lanes: int, mode: Mode
         case "window":
             assert 0 <= args[2] < REGISTER
             return np.concatenate(args[:2]).view(np.uint8)[args[2] :][:REGISTER].view(dtype)
+        case "flip":
+            return x.reshape(-1, 4 // dtype.itemsize if dtype.itemsize < 4 else lanes)[:, ::-1].flatten()
         case "repeat":
             return np.resize(x[args[1] * args[2] :][: args[2]], lanes)
         case "transpose":

@@ -62,7 +62,7 @@ def _cluster(distances: Sequence[int], reach: int) -> tuple[int, int]:
 
 class Memory:
     def __init__(self, builder: Builder, target: Target) -> None:
-        self.builder, self.alignment = builder, target.alignment
+        self.builder, self.alignment, self.flips = builder, target.alignment, target.flips
         self.ordered = False
         self.piecemeal = False
         """Whether some vector moves more or less an element at a time."""
@@ -83,7 +83,7 @@ class Memory:
         if len(steps) == 1 and abs(step := steps.pop()) <= _LONGEST_STEP and (len(offsets) > 2 or step == -1):
             if step < 0:
                 forwards = self.gather(address, offsets[::-1], dtype, lanes, neighbours)
-                return shuffles.reverse(builder, forwards, len(offsets))
+                return shuffles.reverse(builder, forwards, len(offsets), self.flips)
             phase = self._read_phase(_after(address, offsets[0] * size), len(offsets), step, dtype, neighbours)
             return shuffles.as_vector(builder, phase, lanes)
         if _is_woven(offsets):

@@ -117,6 +117,8 @@ class NestWriter:
             return ()
 
         frame.loops(outer, frame.origin, body)
+        if by_columns and frame.memory.ordered:
+            raise Unsupported("its rows are not aligned")
 
     def row_by_row(self) -> None:
         """For rows so short that several would fit one vector, but that lie too far apart to be gathered into one."""

@@ -1,4 +1,4 @@
-"""Reversing, interleaving and taking apart, from the only moves that a core has: zip, unzip, window and select.
+"""Reversing, interleaving and taking apart, mostly from zip, unzip, window and select.
 
 A run of elements is a list of registers here. An odd number of phases rests on one fact. Among n * 2**k elements, a
 perfect shuffle takes position p to 2 * p modulo the last position, so k of them take n * j + c to c * 2**k + j.
@@ -51,19 +51,33 @@ def transpose(builder: Builder, rows: Sequence[Value]) -> list[Value]:
     return [chunk for register in run for chunk in builder.pieces(register, side)]
 
 
-def reverse(builder: Builder, x: Value, count: int) -> Value:
-    """The first `count` lanes, last one first.
+def reverse(builder: Builder, x: Value, count: int, flips: bool) -> Value:
+    """The first `count` lanes, last one first. `flips` says whether the core has a shuffle for that."""
+    size = x.dtype.itemsize
+    if flips:
+        run = [_flipped(builder, register) for register in builder.registers(x)[: -(-count * size // REGISTER)]]
+        run, nbytes = run[::-1], len(run) * REGISTER
+    else:
+        nbytes = _power_of_two_from(count) * size
+        run = _reversed_by_zips(builder, builder.registers(x), nbytes)
+    starts = range(nbytes - count * size, nbytes, REGISTER)
+    return as_vector(builder, [from_byte(builder, run, at) for at in starts], x.lanes)
 
-    Zipping the upper half with the lower inverts the top bit of each lane's number and rotates it to the bottom.
-    """
-    size, lanes = x.dtype.itemsize, _power_of_two_from(count)
-    run, half = builder.registers(x), lanes * size // 2
+
+def _flipped(builder: Builder, register: Value) -> Value:
+    words = builder.view(register, INT32)
+    flipped = builder.view(builder.op("flip", INT32, words.lanes, words), register.dtype)
+    return flipped if flipped.lanes == words.lanes else builder.op("flip", flipped.dtype, flipped.lanes, flipped)
+
+
+def _reversed_by_zips(builder: Builder, run: list[Value], nbytes: int) -> list[Value]:
+    """Zipping the upper half with the lower inverts the top bit of each lane's number and rotates it to the bottom."""
+    half, lanes = nbytes // 2, nbytes // run[0].dtype.itemsize
     for _ in range(lanes.bit_length() - 1):
         starts = range(0, half, REGISTER)
         pairs = [(from_byte(builder, run, half + at), from_byte(builder, run, at)) for at in starts]
-        run = _zipped(builder, pairs, 2 * half)
-    spare = (lanes - count) * size
-    return as_vector(builder, [from_byte(builder, run, at) for at in range(spare, 2 * half, REGISTER)], x.lanes)
+        run = _zipped(builder, pairs, nbytes)
+    return run
 
 
 def _zipped(builder: Builder, pairs: Sequence[tuple[Value, Value]], nbytes: int) -> list[Value]:

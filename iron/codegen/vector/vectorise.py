@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from iron.codegen.expansions import LONG
 from iron.codegen.fixed_point import in_fixed_point
 from iron.codegen.vector.axes import Axis, in_storage_order, stays_in_blocks, whole_blocks_first
+from iron.codegen.vector.estimate import estimated_cycles
 from iron.codegen.vector.folds import Fold, fold_of, unrolled_forms
 from iron.codegen.vector.frame import Frame
 from iron.codegen.vector.idioms import choose_mode
@@ -25,14 +26,13 @@ from iron.ir.kernel import Apply, Buffer, Load, MatMul, Ref, Store, nodes
 from iron.ir.program import CHUNK, REGISTER, Invocation, Target, Unsupported
 
 TARGETS: Mapping[Generation, Target] = {
-    NPU1: Target(NPU1.multiply_shapes, float_lanes=16, alignment=CHUNK, blocking=(4, 2)),
-    NPU2: Target(NPU2.multiply_shapes, float_lanes=32, alignment=REGISTER, blocking=(2, 2)),
+    NPU1: Target(NPU1.multiply_shapes, float_lanes=16, alignment=CHUNK, blocking=(4, 2), flips=False),
+    NPU2: Target(NPU2.multiply_shapes, float_lanes=32, alignment=REGISTER, blocking=(2, 2), flips=True),
 }
 FEWEST_ELEMENTS = 4
 _MOST_INSTRUCTIONS = 1500
 """About half of a core's program memory."""
 _ROWS_TOGETHER = 4
-_LOOP_ENTRY, _LONGEST_PIPELINED = 40, 200
 
 
 def vectorise(
@@ -65,27 +65,12 @@ def vectorise(
             candidates.append(invocation)
     if not candidates:
         raise refusals[0] if refusals else Unsupported("it has too few elements")
-    return min(candidates, key=lambda each: size(each.function) if compact else _cost(each.function.body))
+    return min(candidates, key=lambda each: size(each.function) if compact else estimated_cycles(each.function.body))
 
 
 @lru_cache(maxsize=1024)
 def size(function: ir.Function) -> int:
     return sum(not ir.is_renaming(step) for step in ir.walk(function.body))
-
-
-def _cost(body: Sequence[ir.Instruction]) -> float:
-    """A guess at the time, in instructions. An innermost loop also has a pipeline to fill, unless it is too long."""
-    total = 0.0
-    for step in body:
-        if isinstance(step, ir.Loop):
-            assert isinstance(step.trips, int)
-            trip = _cost(step.body)
-            total += step.trips * trip
-            if not any(isinstance(inner, ir.Loop) for inner in step.body):
-                total += _LOOP_ENTRY + (trip if trip <= _LONGEST_PIPELINED else trip * step.trips)
-        elif not ir.is_renaming(step):
-            total += 1
-    return total
 
 
 class _Statement:

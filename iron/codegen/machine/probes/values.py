@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from iron.codegen.vector.controls import ROUNDING_CODES, TRANSPOSES, multiply_control, shuffle_mode
+from iron.codegen.vector.controls import FLIPS, ROUNDING_CODES, TRANSPOSES, multiply_control, shuffle_mode
 from iron.device.isa import Opcode
 from iron.device.isa.configuration import FLOAT_SUM, NEGATED, WIDE_FLOAT_SUM
 from iron.device.tiles import Generation
@@ -85,6 +85,7 @@ def _shuffle_modes(generation: Generation) -> list[int]:
     modes = [shuffle_mode(name, size, half) for name, size, half in product(("zip", "unzip"), (1, 2, 4), (0, 1))]
     for (itemsize, rows, columns), first in TRANSPOSES.items():
         modes += range(first, first + max(1, itemsize * rows * columns // REGISTER))
+    modes += FLIPS.values()
     return [mode for mode in modes if mode < _SHUFFLE_COUNTS[generation.architecture]]
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Extent, Operand, Slice
 from iron.codegen.machine.selection.builder import ZERO, Builder, Chunks, Splat, chunks_of, pieces, side_by_side
 from iron.codegen.machine.selection.scope import Scope
-from iron.codegen.vector.controls import ROUNDING_CODES, TRANSPOSES, shuffle_mode
+from iron.codegen.vector.controls import FLIPS, ROUNDING_CODES, TRANSPOSES, shuffle_mode
 from iron.ir import program as ir
 from iron.ir.dtypes import DType, is_float
 from iron.ir.program import CHUNK
@@ -94,6 +94,9 @@ class VectorSelector(ABC):
             case "splat":
                 scalar = self.scope.scalar(args[0])
                 return (ZERO if scalar == 0 else Splat(scalar, lane_bits(dtype)),) * size
+            case "flip":
+                source, mode = self.scope.in_vector(args[0]), self.scope.in_scalar(FLIPS[dtype.itemsize])
+                return chunks_of(self.builder.make("vshuffle", VECTOR, 2, source, source, mode))
             case "nibbles":
                 assert isinstance(args[0], ir.Value)
                 return chunks_of(self.nibbles(args[0]))
