@@ -38,6 +38,9 @@ _HAS_NAME = frozenset(dis.haslocal + dis.hasfree + dis.hasname)
 _FAMILIAR = {*_VARIABLE_ACCESSES, *ATTRIBUTE_LOADS, *ATTRIBUTE_STORES, "IMPORT_NAME"}
 _LEAVES = re.compile(r"\b(break|continue|return)\b")
 
+Skips = frozenset[tuple[int, int]]
+"""The start and the end of each `with` that the device may skip, although Python's own control flow never does."""
+
 
 class Listing:
     """The control-flow graph of a code object. A position counts instructions."""
@@ -54,7 +57,7 @@ class Listing:
         self._globals = {op.argval for op in self.ops if op.opname.endswith(GLOBAL_ACCESSES)}
         self.accesses = [self._accesses(position) for position in range(len(self.ops))]
         """For each position: "LOAD" or "STORE", and the variable, in the order that they happen."""
-        self._reads_first: dict[tuple[str, int, int | None], bool] = {}
+        self._reads_first: dict[tuple[str, int, int | None, Skips], bool] = {}
         self._known_catchers: dict[int | None, list[int]] = {}
         self._rebindings: dict[int, list[tuple[str, int]]] = {}
 
@@ -161,13 +164,13 @@ class Listing:
         is_new = handler is not None and handler not in self.handlers(entry)
         return handler if handler is not None and is_new and self._ends_a_with(handler) else None
 
-    def reads_first(self, name: str, start: int, stop: int | None = None) -> bool:
+    def reads_first(self, name: str, start: int, stop: int | None = None, skips: Skips = frozenset()) -> bool:
         """Whether some path from `start` reads a variable before it writes it or comes to `stop`."""
-        if (name, start, stop) not in self._reads_first:
-            self._reads_first[name, start, stop] = self._search_for_read(name, start, stop)
-        return self._reads_first[name, start, stop]
+        if (name, start, stop, skips) not in self._reads_first:
+            self._reads_first[name, start, stop, skips] = self._search_for_read(name, start, stop, skips)
+        return self._reads_first[name, start, stop, skips]
 
-    def _search_for_read(self, name: str, start: int, stop: int | None) -> bool:
+    def _search_for_read(self, name: str, start: int, stop: int | None, skips: Skips) -> bool:
         seen, pending = {stop}, [start]
         while pending:
             if (position := pending.pop()) in seen:
@@ -182,6 +185,7 @@ class Listing:
                 return True
             if not kinds:
                 pending += self.successors(position) + self._catchers(position)
+                pending += [end for entry, end in skips if entry == position]
         return False
 
     def _restore_after_comprehension(self, start: int, name: str) -> int | None:

@@ -101,7 +101,8 @@ class _Trips:
         body = tracer.close(block)
         del tracer.loops[self._variable]
         end = max(self._watch.listing.successors(self._head))
-        self._watch.check(end, repeats=True, always_runs=tracer.bounds(self._trips)[0] > 0)
+        with tracer.keeping_faults():
+            self._watch.check(end, repeats=True, always_runs=tracer.bounds(self._trips)[0] > 0)
         node = Loop if isinstance(tracer, CoreTracer) else HostLoop
         tracer.emit(node(self._variable, self._trips, body, block.loc))
         raise StopIteration
@@ -140,8 +141,13 @@ class when:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error:
             return
-        watch, end = self._watch, position_of(self._watch.frame)
         body = self._tracer.close(self._block)
+        with self._tracer.keeping_faults():
+            self._check()
+        self._tracer.emit(When(self._condition, body, self._block.loc))
+
+    def _check(self) -> None:
+        watch, end = self._watch, position_of(self._watch.frame)
         if _block_frame("iron.when") is not watch.frame:
             raise DesignError(
                 "this iron.when ends in another function than it starts in, so what it guards cannot be checked",
@@ -156,7 +162,6 @@ class when:
                 "put the statements to skip under `with iron.when(~condition):`",
             )
         watch.check(end, repeats=False, always_runs=False)
-        self._tracer.emit(When(self._condition, body, self._block.loc))
 
 
 def _needs_with() -> DesignError:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from iron.dsl.arguments import refuse
-from iron.dsl.bytecode import listing_of, position_of
+from iron.dsl.bytecode import Skips, listing_of, position_of
 from iron.dsl.declarations import Declarations
 from iron.ir import limits
 from iron.ir.affine import Affine, Ranges
@@ -35,6 +35,14 @@ class Block(Struct, eq=False):
     stmts: list[Any] = field(default_factory=list)
 
 
+class FrameHistory(Struct):
+    """What the blocks that have ended in one call of a function mean for its variables."""
+
+    branches: Skips = frozenset()
+    uncertain: dict[tuple[str, int], DesignError] = field(default_factory=dict)
+    """Each variable that a block changed although it may not run, with the block's end, and the error for a read."""
+
+
 class Tracer:
     """Collects statements. This base stands for the top level of a design, which has none."""
 
@@ -44,9 +52,11 @@ class Tracer:
         self.loops: Ranges = {}
         self.scalars: Ranges = {}
         self.fault: DesignError | None = None
-        """An error found where none can be raised. The next operation raises it."""
+        """An error that could not be raised, or that leaves the program incomplete. The next operation raises it."""
         self.on_exit = ExitStack()
         """What must be undone when tracing ends, however it ends."""
+        self.histories: dict[FrameType, FrameHistory] = {}
+        self.on_exit.callback(self.histories.clear)
         self._numbers = count()
         self._statements = 0
 
@@ -87,6 +97,15 @@ class Tracer:
         if self.block is not block:
             raise DesignError(f"this {self.block.what} was left before its end", self.block.loc)
         return tuple(self.blocks.pop().stmts)
+
+    @contextmanager
+    def keeping_faults(self) -> Iterator[None]:
+        """For the checks of a block that has been closed. If the user's code catches their error, the block is lost."""
+        try:
+            yield
+        except DesignError as error:
+            self.fault = error
+            raise
 
     def require_in_scope(self, block: Block | None) -> None:
         """Refuse a value whose block has ended."""

@@ -463,6 +463,40 @@ def test_a_helper_cannot_choose_a_value_for_its_caller():
         one_core(body, X)
 
 
+def test_an_assignment_in_a_branch_hides_no_earlier_change():
+    def two_branches(x, y):
+        found = False
+        with iron.when(x[0] > 5):
+            found = True  # here
+        with iron.when(x[1] > 5):
+            found = True
+        y[:] = found
+
+    def branch_in_a_loop(x, y):
+        k = 0
+        for i in iron.range(4):
+            with iron.when(x[i] > 5):
+                k = 0  # here
+            y[i] = k
+            k = 5
+
+    for body in (two_branches, branch_in_a_loop):
+        with refused("Python variable", "is changed"):
+            one_core(body, X)
+
+
+def test_a_refused_block_stays_refused_if_its_error_is_caught():
+    def body(x, y):
+        y[:], k = 0, 0
+        with contextlib.suppress(Exception):
+            for i in iron.range(4):
+                k += 1  # here
+                y[i] = k
+
+    with refused("'k'"):
+        one_core(body, X)
+
+
 def test_a_branch_ends_in_the_function_that_starts_it():
     def enter(stack, condition):
         stack.enter_context(iron.when(condition))  # here

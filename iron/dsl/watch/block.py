@@ -11,7 +11,7 @@ from types import CodeType, FrameType, TracebackType
 from iron.dsl.bytecode import ATTRIBUTE_STORES, COMPREHENSIONS, globals_of, listing_of
 from iron.dsl.tensor import Tensor
 from iron.dsl.traced import TracedInteger
-from iron.dsl.tracer import Tracer
+from iron.dsl.tracer import FrameHistory, Tracer
 from iron.dsl.values import Stored, TracedValue
 from iron.dsl.watch import arrays, seeds
 from iron.dsl.watch.contents import UNSET, keeps_caches, same
@@ -38,6 +38,7 @@ class Watch:
         self.frame, self.entry, self.listing = frame, entry, listing_of(frame.f_code)
         self._tracer, self._block = tracer, tracer.block
         self._body, self._usage = usage_of_block(self.listing, entry)
+        self._history = tracer.histories.setdefault(frame, FrameHistory())
         self._frozen = arrays.FrozenArrays()
         scope = self._scope()
         # pytest rewrites an `assert` to use variables whose names start with @.
@@ -103,16 +104,35 @@ class Watch:
         scope = self._scope()
         now = {name: _value_of(name, scope) for name in self._before}
         self._frozen.thaw(value for name, value in now.items() if value is not self._before[name])
+        if not repeats:
+            self._note_branch(end)
         for name, before in sorted(self._before.items()):
-            if same(before, now[name]):
-                continue
-            is_carried = repeats and self._is_carried(name, now[name])
-            if is_carried or (not always_runs and self._is_read_later(name, now[name], end)):
-                raise self._error(f"Python variable {name!r} is changed", self._place(name, name, "STORE"), _CARRY_HINT)
+            if not same(before, now[name]):
+                self._check_variable(name, now[name], end, repeats, always_runs)
         if fault := self._first_fault(self._reach):
             raise fault
         if any(cache.has_run() for cache, _ in self._reach.caches):
             self._check_caches(always_runs)
+
+    def _note_branch(self, end: int) -> None:
+        """An assignment in a branch may not happen, so it does not hide what an earlier block left in the variable."""
+        history = self._history
+        history.branches |= {(self.entry, end)}
+        for (name, earlier_end), error in history.uncertain.items():
+            if name in self._before and self.listing.reads_first(name, earlier_end, skips=history.branches):
+                raise error
+
+    def _check_variable(self, name: str, value: object, end: int, repeats: bool, always_runs: bool) -> None:
+        """Refuse a change to one of the block's own variables, unless nothing can read the new value."""
+        if repeats and self._is_carried(name, value):
+            raise self._changed_variable(name)
+        # Had the block not run, reading a variable that had no value would be an error in Python too.
+        if always_runs or (self._before[name] is UNSET and not usage_of(self.frame.f_code).catches):
+            return
+        if self._is_read_later(name, value, end):
+            raise self._changed_variable(name)
+        if (name, end) not in self._history.uncertain:
+            self._history.uncertain[name, end] = self._changed_variable(name)
 
     def _first_fault(self, reach: Reach) -> DesignError | None:
         for binding in reach.bindings.values():
@@ -147,17 +167,15 @@ class Watch:
 
     def _is_carried(self, name: str, value: object) -> bool:
         """Whether the next trip might read the value that this one left in a variable."""
-        is_read = name in self._reach.words or self.listing.reads_first(name, self.entry + 1, self.entry)
+        skips = self._history.branches
+        is_read = name in self._reach.words or self.listing.reads_first(name, self.entry + 1, self.entry, skips)
         return is_read and not self._was_not_read(self._before[name], value)
 
     def _is_read_later(self, name: str, value: object, end: int) -> bool:
         """Whether code after the block might read a variable, and so see a value that the block may not have set."""
-        code = self.frame.f_code
-        if self._before[name] is UNSET and not usage_of(code).catches:
-            return False
-        if self.listing.reads_first(name, end):
+        if self.listing.reads_first(name, end, skips=self._history.branches):
             return True
-        return name in _shared_variables(code) and not self._cannot_be_used(value)
+        return name in _shared_variables(self.frame.f_code) and not self._cannot_be_used(value)
 
     def _was_not_read(self, before: object, after: object) -> bool:
         """Whether using a variable's old value would have been an error, so that the block assigns it first."""
@@ -189,6 +207,9 @@ class Watch:
         return is_stored or reach.is_reflective or (name in reach.usage.attributes and name in record.before)
 
     # Errors.
+
+    def _changed_variable(self, name: str) -> DesignError:
+        return self._error(f"Python variable {name!r} is changed", self._place(name, name, "STORE"), _CARRY_HINT)
 
     def _changed(self, route: Route) -> DesignError:
         if route.name == route.variable:
