@@ -11,10 +11,12 @@ import numpy as np
 import iron
 from iron import Design, ObjectFifo, Parameter, runtime_sequence
 from iron.ir.dtypes import Array
+from iron.library import Stream
 from iron.runtime.backend import Job
 from iron.runtime.hardware.interface import CodeBuffers
 
 LAUNCHES, LAYERS, CAPACITY, TOKENS, WORDS = 200, 10_000, 512, 512, 49152
+STEPS = 400
 
 
 class HostBuffer:
@@ -58,6 +60,22 @@ def caches() -> Design:
     return design
 
 
+def model() -> Design:
+    """Each step is given the position as an offset, as a number for its core, and in a view."""
+    with Design("append") as append:
+        first, bias = Parameter("first", np.int32, (0, STEPS * CAPACITY - 1)), Parameter("bias", np.int32)
+        table = append.input("table", (STEPS * CAPACITY, 16), np.int32)
+        Stream.whole(table[first]).map(lambda row: row + bias.read()).store(append.output("row", (16,), np.int32))
+    with Design("model") as design:
+        position = Parameter("position", np.int32, (0, CAPACITY - 1))
+        table = design.constant("table", np.ones(table.shape, np.int32))
+        cache = design.scratch("cache", (STEPS, CAPACITY, 16), np.int32)
+        for step in range(STEPS):
+            start = step * CAPACITY + position
+            design.call(append, table=table, row=cache[step, position], first=start, bias=position + step)
+    return design
+
+
 def embedding() -> Design:
     with Design("embedding") as design:
         rows = ObjectFifo("rows", (64,), np.int16)
@@ -77,13 +95,14 @@ def report(what: str, program: iron.Program, launches: int, arguments: Callable[
         session.run(**each)
     micros = (time.process_time() - start) / launches * 1e6
     code = program.sequence().job(first).code
-    print(f"{what:<16} {micros:9.0f} us, with {len(code.program.patches)} patches in {len(code.data)} bytes")
+    print(f"{what:<16} {micros:9.0f} us, with {len(code.patched_words())} patched words in {len(code.data)} bytes")
 
 
 def main() -> None:
     program, row, random = iron.compile(caches()), np.ones(16, np.int32), np.random.default_rng(0)
     report("a new position", program, LAUNCHES, lambda n: {"row": row, "position": 37 * n, "count": 1})
     report("a new size", program, 1, lambda n: {"row": row, "position": 0, "count": n + 2})
+    report(f"{STEPS} steps", iron.compile(model()), LAUNCHES, lambda n: {"position": n})
     program = iron.compile(embedding())
     report("new indices", program, LAUNCHES, lambda n: {"ids": random.integers(WORDS, size=TOKENS, dtype=np.int32)})
 

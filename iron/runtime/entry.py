@@ -20,6 +20,7 @@ from iron.runtime.arguments import Outputs, as_parameter, as_tensor, check_names
 from iron.runtime.backend import Job
 from iron.runtime.codes import Codes
 from iron.runtime.indices import IndexReader
+from iron.runtime.slots import Formulas, Requirements, SlotReader, Variables, value_of
 
 if TYPE_CHECKING:
     from iron.report.launch_profile import Profile
@@ -78,8 +79,10 @@ class Entry:
         self.uses_scratch, self.writes_scratch = bool(scratch & touched), bool(scratch & usage.drained)
 
         self._parameters = {name: decl for name, decl in graph.given_parameters.items() if name in usage.parameters}
-        needed = (decl for name, decl in graph.parameters.items() if name in usage.parameters)
-        self._formulas = [(decl, decl.formula) for decl in needed if decl.formula]
+        needed = {name: decl for name, decl in graph.parameters.items() if name in usage.parameters}
+        self._formulas = [(decl, decl.formula) for decl in needed.values() if decl.formula]
+        self._slots, self._requirements = SlotReader(lowered.plan, needed), Requirements(usage.requirements)
+        self._sizes = Formulas([value_of(graph.parameters[name]) for name in self.sizes])
         self._inputs = {tensor.name: tensor for tensor in used if tensor.role in ("input", "inout")}
         self.required: dict[str, TensorDecl | ParameterDecl] = {**self._inputs, **self._parameters}
         self.known: dict[str, TensorDecl | ParameterDecl] = {
@@ -113,8 +116,7 @@ class Entry:
         if parameters is None:
             return dict(self._codes.largest)
         check_names(parameters, self._parameters, self.known)
-        values = self._with_formulas(self._values(parameters))
-        return {name: int(values[name]) for name in self.sizes}
+        return dict(zip(self.sizes, self._sizes_for(self._variables(self._values(parameters))), strict=True))
 
     def run(self, /, *, backend: object = "sim", **arguments: object) -> Outputs:
         """One launch, on the array that `Program.run` uses."""
@@ -152,26 +154,23 @@ class Entry:
         return self._job(self._values(arguments), self._tensors(arguments))
 
     def _job(self, values: Mapping[str, float], inputs: Mapping[str, Array]) -> Job:
-        values = self._with_formulas(values)
-        plan, derived = self._lowered.plan, self.derive(tuple(int(values[name]) for name in self.sizes))
-        # The other slots belong to other sequences.
-        words = [slot.word(values[slot.parameter.name]) if slot.parameter.name in values else 0 for slot in plan.slots]
-        offsets = [word for word, slot in zip(words, plan.slots, strict=True) if slot.use == "addr"]
+        variables = self._variables(values)
+        words = self._slots.read(variables)
+        derived = self.derive(self._sizes_for(variables))
         indices = derived.indices.read(inputs)
-        moves = (*offsets, *indices)
-        return Job(derived.code, words + indices, moves, derived.predictable, self._uploads, self._downloads)
+        moves = (*words[self._slots.offset_slots].tolist(), *indices)
+        return Job(derived.code, words.tolist() + indices, moves, derived.predictable, self._uploads, self._downloads)
 
-    def _with_formulas(self, values: Mapping[str, float]) -> dict[str, float]:
-        """With the values of the parameters that the compiler added."""
+    def _variables(self, values: Mapping[str, float]) -> Variables:
+        """Refuses values with which a view would leave its tensor."""
         variables = {PARAMETER + name: value for name, value in values.items()}
-        for bounds in self._codes.usage.requirements:
-            first, length = bounds.first.evaluate(variables), bounds.length.evaluate(variables)
-            if length > 0 and (first < 0 or first + length > bounds.size):
-                raise SizeError(bounds.complaint(first, first + length), bounds.loc, [(here(), "it is launched here")])
-        granules, complete = self._lowered.plan.granules, dict(values)
-        for decl, formula in self._formulas:
-            complete[decl.name] = as_parameter(decl, formula.evaluate(variables), granules.get(decl.name, 1))
-        return complete
+        if broken := self._requirements.first_broken(variables):
+            bounds, first, end = broken
+            raise SizeError(bounds.complaint(first, end), bounds.loc, [(here(), "it is launched here")])
+        return variables
+
+    def _sizes_for(self, variables: Variables) -> tuple[int, ...]:
+        return tuple(self._sizes.evaluate(variables).tolist()) if self.sizes else ()
 
     def _tensors(self, arguments: Mapping[str, object]) -> dict[str, Array]:
         """The tensors among some arguments, checked."""

@@ -11,6 +11,7 @@ from support import I32
 
 import iron
 from iron import Design, ObjectFifo, Parameter, runtime_sequence
+from iron.library import Stream
 
 TABLE = np.arange(8 * 16 * 4, dtype=I32).reshape(8, 16, 4)
 
@@ -99,3 +100,15 @@ def test_a_launch_flushes_only_the_tensors_of_its_sequence(tmp_path, monkeypatch
         before = driver.flushes
         np.testing.assert_array_equal(session.launch("fetch", {})["y"], TABLE[1, 1])
         assert driver.flushes - before == 2  # `y`, once zeroed and once written.
+
+
+def test_a_formula_reaches_a_narrow_parameter_of_a_step_with_either_sign():
+    with Design("add") as add:
+        bias = Parameter("bias", np.int8)
+        Stream.whole(add.input("x", (4,), I32)).map(lambda x: x + bias.read()).store(add.output("y", (4,), I32))
+    with Design("model") as model:
+        position = Parameter("position", I32, bounds=(0, 227))
+        model.call(add, x=model.input("x", (4,), I32), y=model.output("y", (4,), I32), bias=position - 100)
+    program = iron.compile(model)
+    for position in (0, 3, 227):
+        np.testing.assert_array_equal(program.run(x=TABLE[0, 0], position=position)["y"], TABLE[0, 0] + position - 100)
