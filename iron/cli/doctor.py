@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class Finding(NamedTuple):
+    """The outcome of one check, and what to do about it."""
+
     state: str
     detail: str
     advice: str | None = None
@@ -36,10 +38,12 @@ _NO_NPU = Finding("untried", "there is no NPU of a known generation")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """`iron doctor` has no options."""
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write the report")
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    """Run every check, and print the findings."""
     from iron.emit.text import render
     from iron.ir.cache import cache_directory
 

@@ -11,6 +11,7 @@ DISTRIBUTION = "iron-xdna"
 
 
 def version() -> str:
+    """The version of the installed distribution."""
     from importlib import metadata
 
     return next((each.version for each in metadata.distributions(name=DISTRIBUTION)), "not installed")

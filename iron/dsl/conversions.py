@@ -24,7 +24,8 @@ def view(x: Value, asked: object) -> Value:
     whatever would tell that copy from a view: writing to it, or using it after `x` was written.
     """
     nibbles = asked is int4 or asked is uint4
-    dtype = (_INT8 if asked is int4 else _UINT8) if nibbles else as_value_dtype(asked)
+    byte = _INT8 if asked is int4 else _UINT8
+    dtype = byte if nibbles else as_value_dtype(asked)
     old, new = x.dtype.itemsize, dtype.itemsize
     if BOOL in (dtype, x.dtype):
         raise refuse(f"cannot view {x.dtype} as {dtype}: both must be numbers", "convert with .astype()")

@@ -28,6 +28,7 @@ class Takes(Enum):
     FLOATS = "floats"
 
     def allows(self, dtype: DType) -> bool:
+        """Whether a type is among these."""
         if is_float(dtype):
             return self in (Takes.ANY, Takes.NUMBERS, Takes.FLOATS)
         if is_integer(dtype):
@@ -44,6 +45,8 @@ class Gives(Enum):
 
 
 class Operation(NamedTuple):
+    """One row of the table: all that the tracer, the checker and the simulator know of an operation."""
+
     name: str
     """NumPy's name for it, where NumPy has one."""
     function: Callable[..., Any]
@@ -134,9 +137,6 @@ OPERATIONS: Mapping[str, Operation] = {row.name: row for row in _ROWS}
 UFUNCS = tuple(row.name for row in _ROWS if isinstance(row.function, np.ufunc))
 """The operations that are NumPy's universal function of the same name."""
 COMPARISONS = tuple(row.name for row in _ROWS if row.gives is Gives.BOOLEAN)
-BITWISE = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.BITS)
-FLOAT_ONLY = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.FLOATS)
-NUMERIC = tuple(name for name in UFUNCS if OPERATIONS[name].takes is Takes.NUMBERS)
 
 
 def function_of(op: str, dtype: DType) -> Callable[..., Any]:

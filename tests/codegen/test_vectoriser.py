@@ -155,7 +155,11 @@ def test_exact_float_operations_over_the_whole_range(op, dtype):
     assert check_statements(design, {"x0": a, "x1": b})
 
 
-_LONG = [*arithmetic.COMPARISONS, *arithmetic.BITWISE, *arithmetic.NUMERIC]
+_LONG = [
+    *arithmetic.COMPARISONS,
+    *(name for name in arithmetic.UFUNCS if arithmetic.OPERATIONS[name].takes is arithmetic.Takes.BITS),
+    *(name for name in arithmetic.UFUNCS if arithmetic.OPERATIONS[name].takes is arithmetic.Takes.NUMBERS),
+]
 
 
 @pytest.mark.parametrize("op", [*_LONG, "left_shift", "right_shift"])
