@@ -8,28 +8,24 @@ from msgspec.structs import replace
 
 from iron.codegen.scalar.elements import outline
 from iron.codegen.sharing import with_constants_as_arguments
+from iron.codegen.vector.cache import vectorised
 from iron.codegen.vector.lifting import as_one_statement
 from iron.codegen.vector.multipliers import method_for
 from iron.codegen.vector.products import choose_blocking
-from iron.codegen.vector.vectorise import FEWEST_ELEMENTS, vectorise
-from iron.ir.diagnostics import Loc
-from iron.ir.dtypes import INT32
+from iron.codegen.vector.vectorise import FEWEST_ELEMENTS
 from iron.ir.kernel import (
-    Buffer,
     Call,
     Kernel,
     Loop,
     MatMul,
     Reduce,
     Ref,
-    Role,
     Stmt,
     Store,
     When,
     has_traffic,
     reads,
     uses_block_floats,
-    variables,
     walk,
 )
 from iron.ir.program import Function, Invocation, Plan, Target, Unsupported
@@ -37,7 +33,6 @@ from iron.ir.program import Function, Invocation, Plan, Target, Unsupported
 _ANY_SHAPE_DIVIDES = 64
 Objection = Callable[[Function], str | None]
 """Gives the reason, if there is one, why a core cannot use a vector function."""
-_UNUSED = Buffer(Role.TEMPORARY, (), INT32, Loc("", 0))
 
 
 @lru_cache(maxsize=256)
@@ -50,9 +45,7 @@ def plan(kernel: Kernel, target: Target, compact: bool = False, objection: Objec
     general = with_constants_as_arguments(stores) if compact else {}
 
     def as_vector_code(store: Store, trips: Mapping[str, int]) -> Invocation:
-        invocation = _vectorised(store, *_context(store, kernel, trips), target, compact)
-        if isinstance(invocation, str):
-            raise Unsupported(invocation)
+        invocation = vectorised(store, kernel.buffers, target, trips, compact)
         # Scalar code has no block floats, so it would give another result.
         if objection and not uses_block_floats(store) and (reason := objection(invocation.function)):
             raise Unsupported(reason)
@@ -108,26 +101,6 @@ def _misfit(product: MatMul, target: Target) -> str:
         return f"it cannot multiply {a.dtype} by {b.dtype} into {product.wide}"
     sizes, shape = (" x ".join(map(str, each)) for each in ((*a.ref.shape, b.ref.shape[1]), method.shape))
     return f"it takes multiples of {shape}, and this product is {sizes}"
-
-
-def _context(
-    store: Store, kernel: Kernel, trips: Mapping[str, int]
-) -> tuple[tuple[Buffer, ...], tuple[tuple[str, int], ...]]:
-    """Only the buffers and the trip counts that matter to a statement, so that like kernels have the same."""
-    used, named = {ref.buffer for ref in (store.dest, *reads(store))}, variables(store)
-    buffers = tuple(kernel.buffers[number] if number in used else _UNUSED for number in range(max(used) + 1))
-    return buffers, tuple((name, count) for name, count in trips.items() if name in named)
-
-
-@lru_cache(maxsize=1024)
-def _vectorised(
-    store: Store, buffers: tuple[Buffer, ...], trips: tuple[tuple[str, int], ...], target: Target, compact: bool
-) -> Invocation | str:
-    """The vector code, or the reason why there is none."""
-    try:
-        return vectorise(store, buffers, target, dict(trips), compact)
-    except Unsupported as refusal:
-        return str(refusal)
 
 
 def is_one_element(store: Store) -> bool:

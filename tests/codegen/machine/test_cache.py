@@ -7,6 +7,7 @@ import sys
 import pytest
 from core_programs import FAST, STYLES, random_program
 
+from iron.codegen import disk
 from iron.codegen.machine import cache, compiler
 
 FUNCTION = random_program(1, length=10).main
@@ -61,7 +62,7 @@ def test_the_least_recently_used_entries_go(compilations, tmp_path):
     entry.unlink()
     for age in range(1, 6):
         old = entry.with_name(f"aged {age}")
-        old.write_bytes(bytes(cache.FOLDER_BYTES // 2))
+        old.write_bytes(bytes(disk.FOLDER_BYTES // 2))
         os.utime(old, (1000 - age, 1000 - age))
     routine_of(FUNCTION, "aie2", FAST, True)
     assert {path.name for path in entries(tmp_path)} == {entry.name, "aged 1", "aged 2"}
