@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -142,7 +143,10 @@ def test_the_elf_of_a_run_time_size_holds_that_launchs_code(build, tools):
     ],
     ids=["undefined", "too large", "missing", "refused", "interrupted"],
 )
-def test_a_failure_is_one_message_and_spoils_nothing(build, tools, monkeypatch, printed, words):
+def test_a_failure_is_one_message_and_spoils_nothing(build, tools, monkeypatch, request, printed, words):
+    # A shell starts its background jobs with interrupts ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     build("--xclbin")
     before = snapshot("build", tools.cache)
     monkeypatch.setenv("STANDIN_FAILURE", printed)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from assembling import RETURN, assemble, instruction
+from containers import needs_binaries
 from core_programs import (
     BUFFERS,
     FAST,
@@ -211,12 +212,12 @@ def test_the_listing_assembles_to_the_linked_bytes(generation):
     assert assembled == code.link(SYMBOLS)
 
 
+@needs_binaries
 def test_peanos_programs_pass_the_same_measurements(generation):
     programs = [Program(generation.architecture, code) for code in real_programs(generation.architecture, chess=False)]
     # In an object file, which has not been linked, the first bundle is not the start-up call.
     programs = [program for program in programs if 0 in program.branches and program.returns]
-    if not programs:
-        pytest.skip("IRON_BINARIES names no folder of real binaries")
+    assert programs
     distances = [program.distances() for program in programs[:: 1 + len(programs) // 8]]
     assert not [fault for program in programs for fault in program.misshapen()]
     for kind in ("set-up bundles", "set-up bytes"):
