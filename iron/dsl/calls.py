@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import nullcontext
 from difflib import get_close_matches
 from itertools import combinations
-from math import gcd
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from iron.device.tiles import WORD
+from iron.dsl import copies
 from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations
-from iron.dsl.fifo import ObjectFifo
 from iron.dsl.parameter import Parameter
-from iron.dsl.sequence import DEFAULT_SEQUENCE, SequenceTracer, runtime_sequence
+from iron.dsl.sequence import DEFAULT_SEQUENCE, SequenceTracer
 from iron.dsl.tensor import Tensor, not_writable
 from iron.dsl.traced import Traced, as_integer
 from iron.dsl.tracer import Tracer, active, require_open
@@ -28,12 +25,9 @@ from iron.ir.affine import PARAMETER, Affine
 from iron.ir.composition import moving_through
 from iron.ir.diagnostics import DesignError, here, listed
 from iron.ir.dtypes import is_float, limits_of
-from iron.ir.graph import ParameterDecl, TensorDecl, unique
+from iron.ir.graph import ParameterDecl, TensorDecl
 from iron.ir.model import Model, Step, Steps, Value, View, whole_view
 from iron.ir.sequence import RuntimeSequence, Transfer, walk_host
-
-_COPIED_ELEMENTS = 1024
-"""The most in one object of a gather."""
 
 
 def call(design: Declarations, other: Declarations, arguments: Mapping[str, object]) -> dict[str, Tensor[Any, Any]]:
@@ -59,7 +53,7 @@ def call(design: Declarations, other: Declarations, arguments: Mapping[str, obje
     )
     _add_turn(design, tracer, Steps(steps, requirements))
     results = (decl for decl in model.host.tensors if decl.role in ("output", "inout") and not decl.is_added)
-    return {decl.name: tensors[decl.name] for decl in results if decl.name in tensors}
+    return {decl.name: binder.result(decl, tensors[decl.name]) for decl in results if decl.name in tensors}
 
 
 def add_edge(design: Declarations) -> None:
@@ -107,24 +101,20 @@ def _view_of(tensor: Tensor[Any, Any]) -> View:
     return View(tensor.name, window.offset, pattern.normalise(zip(window.shape, window.strides, strict=True)))
 
 
-def _free_name(design: Declarations, name: str) -> str:
-    taken = ChainMap[str, Any](design.tensors, design.parameters)
-    return unique(f"{name}#{len(design.tensors)}", taken) if name in taken else name
+def _copy(design: Declarations, source: Tensor[Any, Any], target: Tensor[Any, Any]) -> None:
+    """As a step of its own."""
+    add_edge(design)
+    copies.copy(source, target)
 
 
 def _gathered(design: Declarations, view: Tensor[Any, Any]) -> Tensor[Any, Any]:
-    """A temporary with the elements of a view that the launch decides. A step of its own copies them there."""
+    """A temporary with the elements of a view that the launch decides."""
     tracer = active("design.call()")
     key = view, tracer.name if isinstance(tracer, SequenceTracer) else DEFAULT_SEQUENCE
     if key not in design.adopted or not view._decl.is_read_only:
-        name = _free_name(design, f"{view.name}.gathered")
-        design.adopted[key] = TensorDecl(name, "temporary", view.shape, view._decl.dtype, here(), is_added=True)
-        design.declare(design.adopted[key])
-        fifo = ObjectFifo(name, (gcd(view.size, _COPIED_ELEMENTS),), view.dtype)
-        add_edge(design)
-        with nullcontext() if isinstance(tracer, SequenceTracer) else runtime_sequence():
-            fifo.fill(view)
-            fifo.drain(Tensor(design, design.adopted[key]))
+        gathered = copies.temporary(design, f"{view.name}.gathered", view.shape, view._decl.dtype)
+        design.adopted[key] = gathered._decl
+        _copy(design, view, gathered)
     return Tensor(design, design.adopted[key])
 
 
@@ -137,6 +127,7 @@ class _Binder:
         self._decls = {decl.name: decl for decl in model.host.tensors}
         self._needed = [decl for decl in model.host.tensors if decl.name in used or len(model.sequences) == 1]
         self._parameters = model.host.parameters
+        self._padded_outputs: dict[str, Tensor[Any, Any]] = {}
         self._has_steps = len(called.steps) > 1
         self._indices = {step.views[number].tensor for step in called.steps for number in _index_tensors(step)}
 
@@ -166,18 +157,17 @@ class _Binder:
             hint = "an array becomes a tensor with design.constant(); the results of a call are taken by name"
             raise self._refuse(decl, f"takes a view of a host tensor, not {type(tensor).__name__}", hint)
         require_open(tensor._design, f"tensor {tensor.name!r}")
-        if tensor.shape == decl.unpadded:
-            hint = f"declare {tensor.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
-            raise self._refuse(decl, f"is stored with padding, as {decl.shape}, but this view is {tensor.shape}", hint)
-        if (tensor._decl.dtype, tensor.shape) != (decl.dtype, decl.shape):
+        if tensor._decl.dtype != decl.dtype or tensor.shape not in (decl.shape, decl.given_shape):
             given = f"this view of {tensor.name!r} is {tensor._decl.dtype} of shape {tensor.shape}"
             hint = "reshape or slice the view" if tensor._decl.dtype == decl.dtype else "a DMA does not convert"
-            raise self._refuse(decl, f"is {decl.dtype} of shape {decl.shape}, but {given}", hint)
+            raise self._refuse(decl, f"is {decl.dtype} of shape {decl.given_shape}, but {given}", hint)
         if not decl.is_read_only and tensor._decl.is_read_only:
             raise not_writable(tensor._decl)
         if tensor._terms and (not decl.is_read_only or decl.name in self._indices):
             fault = f"is not only read, but this view of {tensor.name!r} is gathered or has a run-time stride"
             raise self._refuse(decl, fault, "pass the whole tensor, and index it in the design that is called")
+        if tensor.shape != decl.shape:
+            return self._padded(decl, tensor)
         if tensor._terms:
             return _gathered(self._design, tensor)
         view, per_word = _view_of(tensor), WORD // decl.dtype.itemsize
@@ -194,14 +184,39 @@ class _Binder:
             raise self._refuse(decl, f"is written, but this view of {tensor.name!r} overlaps itself")
         return tensor
 
+    def _padded(self, decl: TensorDecl, view: Tensor[Any, Any]) -> Tensor[Any, Any]:
+        """A temporary for a tensor that the other design stores with padding. The view is copied to it, or from it."""
+        stored = copies.temporary(self._design, f"{view.name}.padded", decl.shape, decl.dtype)
+        inside = copies.without_padding(stored, decl)
+        if not (copies.is_whole_words(view) and copies.is_whole_words(inside)):
+            fault = f"is stored with padding, as {decl.shape}, and no DMA can copy this view of {view.shape} in words"
+            hint = f"declare {view.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
+            raise self._refuse(decl, fault, hint)
+        if decl.is_read_only:
+            _copy(self._design, view, inside)
+        else:
+            self._padded_outputs[decl.name] = view
+        return stored
+
+    def result(self, decl: TensorDecl, stored: Tensor[Any, Any]) -> Tensor[Any, Any]:
+        """What the call returns for an output, once its steps have been added."""
+        if decl.unpadded is None:
+            return stored
+        inside = copies.without_padding(stored, decl)
+        if decl.name in self._padded_outputs:
+            _copy(self._design, inside, self._padded_outputs[decl.name])
+            add_edge(self._design)
+        return self._padded_outputs.get(decl.name, inside)
+
     def _unbound(self, decl: TensorDecl) -> Tensor[Any, Any]:
         """An output is new in each call. All calls of a design share its constants and its scratch tensors."""
         design, key = self._design, (self._other, decl.name)
         if key in design.adopted:
             return Tensor(design, design.adopted[key])
         is_kept = decl.role in ("constant", "scratch")
-        name = _free_name(design, f"{self._other.name}.{decl.name}")
-        added = replace(decl, name=name, role=decl.role if is_kept else "temporary", loc=here(), is_added=True)
+        name = copies.free_name(design, f"{self._other.name}.{decl.name}")
+        added = replace(decl, name=name, role=decl.role if is_kept else "temporary", loc=here())
+        added = replace(added, is_added=True, unpadded=None)
         design.declare(added)
         if is_kept:
             design.adopted[key] = added

@@ -130,6 +130,21 @@ def test_a_gathered_view_is_copied_once_for_all_the_steps_that_read_it():
     assert [step.name for step in program.profile().steps] == ["copy", "map", "map#2"]
 
 
+def test_padded_tensors_are_bound_in_the_shape_that_their_caller_sees():
+    with Design("padded", device="npu1") as padded:
+        x, y = padded.input("x", (3, 10), I32, pad_to=(4, 16)), padded.output("y", (3, 10), I32, pad_to=(32,))
+        library.Stream.whole(x).map(lambda x: x[:, :8] + x.sum(dtype=I32)).store(y)
+    with Design("model", device="npu1") as design:
+        middle = design.call(padded, x=design.input("x", (3, 10), I32))["y"]
+        design.call(padded, x=middle, y=design.output("y", (10, 3), I32).T)
+    program, x = iron.compile(design), X[:3, :10]
+    expected = x
+    for _ in range(2):
+        expected = (np.pad(expected, [(0, 1), (0, 0)])[:, :8] + expected.sum()).reshape(-1)[:30].reshape(3, 10)
+    for _ in range(2):
+        assert np.array_equal(program.run(x=x)["y"].T, expected)
+
+
 def test_a_model_can_be_called_and_brings_its_constants():
     with Design("inner", device="npu1") as inner:
         y = inner.output("y", (2, 4, 16), I32)
