@@ -16,11 +16,11 @@ FLOATS = (bfloat16, np.float32)
 DEVICES = ("npu1", "npu2")
 
 
-def design_of(body, output, *inputs, device="npu2", objects=1, stack=None):
+def design_of(body, output, *inputs, device="npu2", objects=1, stack=None, layouts=(None,) * 3):
     """`body(y, *xs)` on each of some objects. The output and at most two inputs are (shape, dtype)."""
     with Design("kernel", device=device) as design:
-        sources = [ObjectFifo(f"in{n}", *spec) for n, spec in enumerate(inputs)]
-        sink = ObjectFifo("out", *output)
+        sources = [ObjectFifo(f"in{n}", *spec, layout=layouts[n + 1]) for n, spec in enumerate(inputs)]
+        sink = ObjectFifo("out", *output, layout=layouts[0])
 
         @core(stack=stack)
         def compute():

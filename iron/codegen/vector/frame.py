@@ -178,6 +178,8 @@ class Frame:
         pointer = next(n for n, each in enumerate(self._pointers) if each.buffer == table.buffer)
         size, start = buffer.dtype.itemsize, builder.op("address", INT32, 1, pointer)
         starts = self.term(self.arithmetic.integers.splat(start, INT32), INT32)
+        # The lanes past a tail hold anything, and are looked up too.
+        index = index.minimum(buffer.size // 2 - 1)
         addresses = starts.apply("multiply_add", index, index.like(2 * size))
         line, registers = buffer.shape[-1] * size, []
         for chunk in builder.pieces(addresses.value, CHUNK // INT32.itemsize):

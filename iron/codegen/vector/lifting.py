@@ -105,6 +105,9 @@ def _nest(loop: Loop, lets: Mapping[str, Expr]) -> tuple[dict[str, int], list[St
             assignments.append(Store(_checked(stmt.dest, lets), value, stmt.loc))
         elif isinstance(stmt, Loop) and stmt is loop.body[-1] and not assignments:
             inner, assignments = _nest(stmt, lets)
+            read = {node.ref.buffer for value in lets.values() for node in nodes(value) if isinstance(node, Load)}
+            if any(assignment.dest.buffer in read for assignment in assignments):
+                raise Unsupported("an element is read before the loop that changes it")
             own |= inner
         elif not isinstance(stmt, Require):
             raise Unsupported("its body is more than one assignment")

@@ -1,0 +1,69 @@
+"""Compile many random cores for both devices, run each, and count those that differ from NumPy.
+
+python tests/core_campaign.py FIRST STOP        In the simulator, and as machine code.
+python tests/core_campaign.py FIRST STOP llvm   Also the LLVM form on this machine, which needs aiecc and Clang.
+
+Even seeds give scalar code with indices and branches from data, and odd ones statements on whole tiles.
+"""
+
+import sys
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import iron
+
+sys.path.insert(0, str(Path(__file__).with_name("helpers")))
+from host_cores import run_on_host
+from kernels import DEVICES, assert_same
+from random_bodies import random_body
+from random_cores import random_core
+
+
+def case_of(seed, device):
+    if seed % 2 == 0:
+        return random_core(seed, device)
+    body = random_body(seed)
+    return body.design(device), body.inputs(), body.expected()
+
+
+def check(seed, device, on_host):
+    design, inputs, expected = case_of(seed, device)
+    program = iron.compile(design)
+    for backend in ("sim", "vliw"):
+        assert_same(program.run(backend=backend, **inputs)["y"], expected)
+    if on_host:
+        objects = {name.replace("x", "in"): array for name, array in inputs.items()}
+        with TemporaryDirectory() as directory:
+            assert_same(run_on_host(program, objects, Path(directory))["out"], expected)
+
+
+def outcome(seed, with_llvm):
+    """One word, and the details. The LLVM form is run for one device, since aiecc takes seconds."""
+    for device in DEVICES:
+        try:
+            check(seed, device, with_llvm and device == DEVICES[seed // 2 % 2])
+        except iron.SimulationError as error:
+            return "failed", f"{device}: {error}"
+        except iron.DesignError as error:
+            return "refused", f"{device}: {error.message}"
+        except Exception:
+            return "failed", f"{device}: {traceback.format_exc(limit=-3)}"
+    return "right", ""
+
+
+def main(first, stop, form=None):
+    warnings.simplefilter("ignore", iron.UncheckedWarning)
+    counts = Counter()
+    for seed in range(int(first), int(stop)):
+        word, details = outcome(seed, form == "llvm")
+        counts[word] += 1
+        print(seed, word, details, flush=True)
+    print(", ".join(f"{count} {word}" for word, count in counts.most_common()))
+    return counts["failed"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
