@@ -1,8 +1,8 @@
-"""Compile a design to MLIR, control code and configuration, and if asked on to what XRT loads.
+"""Compile a design, and write its image, its control code and its MLIR.
 
 examples:
   iron build programming_examples/scale.py -o build
-  iron build programming_examples/scale.py --xclbin
+  iron build programming_examples/scale.py --elf
   iron build iron.library:matmul -D m=1024 -D k=1024 -D n=1024 -D dtype=bf16 -D out_dtype=f32 --explain
 """
 

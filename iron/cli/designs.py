@@ -26,7 +26,9 @@ def add_design_arguments(parser: argparse.ArgumentParser) -> None:
         "-D", dest="defines", metavar="NAME=VALUE", action="append", default=[], help="set an argument of the function"
     )
     parser.add_argument(
-        "--flow", choices=("xclbin", "elf"), help="how it will be loaded (default: mostly elf on npu2 with parameters)"
+        "--flow",
+        choices=("xclbin", "elf"),
+        help="how it will be loaded (default: xclbin, unless Peano builds a design with parameters for npu2)",
     )
     parser.add_argument("--run-once", action="store_true", help="stop the cores after one launch")
     parser.add_argument("--no-optimize", action="store_true", help="give every transfer its own descriptor")

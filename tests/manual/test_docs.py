@@ -11,6 +11,7 @@ import iron
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("programming_examples/*.md")]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def run_block(source, names):
@@ -23,14 +24,40 @@ def run_block(source, names):
     return None
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+def without_blocks(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = page.read_text(encoding="utf-8"), {"__name__": "manual"}
-    for source, shown in BLOCK.findall(text):
+    names = {"__name__": "manual"}
+    for source, shown in BLOCK.findall(page.read_text(encoding="utf-8")):
         assert run_block(source, names) == (shown if shown.startswith("design.py:") else None)
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.DOTALL))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@each_page
+def test_links_lead_to_a_file_and_to_a_heading_in_it(page):
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", without_blocks(page)))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_tests_that_the_manual_names_exist():
+    named = {name for page in PAGES for name in re.findall(r"[`/](test_\w+)(?:\.py|`)", page.read_text("utf-8"))}
+    assert len(named) > 30
+    assert named - {path.stem for path in ROOT.glob("tests/**/test_*.py")} == set()
 
 
 def test_the_language_reference_names_the_whole_api():
