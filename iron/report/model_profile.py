@@ -70,7 +70,10 @@ class ModelProfile(Profile):
         top = self.designs[0]
         super().__init__(top.slowest.alone.estimate, top.slowest.alone.launch, parameters, machine)
         self._model, self.sequence, self.graph, self.host = model, sequence, model.model.host, host
-        self.switch_seconds = sum(step.switch_seconds for step in self.steps)
+        restoring = model.switches[sequence].at_end.late
+        self.restoring_seconds = loading_nanoseconds(restoring, 0, self.estimate.costs) / 1e9
+        """After the last step, to put back the programs of a lighter runtime sequence."""
+        self.switch_seconds = self.restoring_seconds + sum(step.switch_seconds for step in self.steps)
         self.array_seconds = self.switch_seconds + sum(step.seconds for step in self.steps)
         self.host_seconds = self.estimate.costs.dispatch / 1e9
         self.seconds = self.array_seconds + self.host_seconds

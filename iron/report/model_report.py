@@ -26,7 +26,12 @@ def model_report(model: LoweredModel, codes: Mapping[str, ControlCode], unchecke
         for part, count in calls.items()
     ]
     sequences = [
-        Row(name=name, bytes=len(code.data), steps=list(zip(model.steps[name], model.switches[name], strict=True)))
+        Row(
+            name=name,
+            bytes=len(code.data),
+            steps=list(zip(model.steps[name], model.switches[name].before_steps, strict=True)),
+            restored=model.switches[name].at_end.program_bytes,
+        )
         for name, code in codes.items()
     ]
     return render(

@@ -24,6 +24,7 @@ from iron.steps.pipeline import BoundStep, LoweredModel, in_step
 from iron.steps.slots import Sum
 from iron.steps.step_code import StepCode, step_code
 from iron.steps.switching import Switch
+from iron.steps.tours import Plan
 
 _CACHED_CODES = 1024
 
@@ -79,9 +80,9 @@ class LaunchWriter:
                     )
         return sizes
 
-    def code(self, sequence: str, sizes: Mapping[str, int], switches: Sequence[Switch]) -> ModelCode:
-        """`sizes` has the value of each of those parameters, and `switches` what comes before each step."""
-        steps = self._lowered.steps[sequence]
+    def code(self, sequence: str, sizes: Mapping[str, int], plan: Plan) -> ModelCode:
+        """`sizes` has the value of each of those parameters."""
+        steps, switches = self._lowered.steps[sequence], plan.before_steps
         shapes, codes = [_shape_of(bound, sizes) for bound in steps], []
         for number, (bound, shape) in enumerate(zip(steps, shapes, strict=True)):
             with in_step(bound.step):
@@ -96,6 +97,8 @@ class LaunchWriter:
                 out.add(switches[number + 1].early, f"prepare {steps[number + 1].part.name!r}")
                 out.add_step(steps[number + 1], codes[number + 1], sorted(next_ahead))
             out.add_step(bound, code, range(code.tail, len(code.program.ops)))
+            if number + 1 == len(steps):
+                out.add(plan.at_end.late, "put the programs of the lightest sequence back")
             spans.append(StepSpan(bound, shapes[number], code, switch, ahead, start, len(out.ops)))
             ahead = next_ahead
         channels = tuple(channel for code in codes for channel in code.program.channels)

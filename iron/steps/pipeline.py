@@ -19,9 +19,8 @@ from iron.steps.islands import Island, Setup, relocated, setup_of
 from iron.steps.parts import Orders, Part, fingerprint, lower_part
 from iron.steps.residency import place_routines, spread_descriptors
 from iron.steps.slots import SlotTable, Sum
-from iron.steps.switching import Switch
 from iron.steps.temporaries import HostLayout, lay_out
-from iron.steps.tours import Tours, plan_switches
+from iron.steps.tours import Plans, Tours, plan_switches
 
 Watcher = Callable[[Sequence[Step]], Iterable[Step]]
 """Is given the first step of each distinct design, and hands them out to be lowered, as a progress bar does."""
@@ -51,8 +50,8 @@ class LoweredModel(Struct, frozen=True):
     setups: Mapping[Part, Setup]
     loading: Sequence[Op]
     """What the image writes."""
-    switches: Mapping[str, Sequence[Switch]]
-    """Before each step, in a launch on the loaded array."""
+    switches: Plans
+    """Of launches on the loaded array."""
 
     @property
     def tours(self) -> Tours:

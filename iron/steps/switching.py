@@ -110,6 +110,16 @@ def switch_to(before: Holdings, setup: Setup) -> Transition:
     )
 
 
+def restoring(before: Holdings, lines: Mapping[int, bytes]) -> Transition:
+    """Put these lines back into program memory, and leave the tiles that this touches stopped."""
+    missing = _missing(lines, before.lines)
+    tiles = {tile_at(address) for address in missing}
+    evicted = {island for island in before.running if not tiles.isdisjoint(island.tiles)}
+    switch = Switch((), (*_stop(evicted), *_program_writes(missing)), len(missing) * PROGRAM_LINE)
+    ready, running = before.ready - evicted, before.running - evicted
+    return Transition(switch, replace(before, ready=ready, running=running, lines={**before.lines, **missing}))
+
+
 def loading(fresh: Holdings, wanted: Holdings) -> list[Op]:
     """What an image writes, so that a fresh array holds all that `wanted` says."""
     routes = {address: word for address, word in wanted.routes.items() if word}

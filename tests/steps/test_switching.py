@@ -1,6 +1,7 @@
 """What a switch writes, and that any designs can follow one another."""
 
 import os
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -61,23 +62,39 @@ def test_programs_that_fit_together_are_never_written_again():
     assert {step.program_bytes for step in steps} == {16}
 
 
-def test_programs_that_do_not_fit_together_are_reloaded():
-    def long(salt):
-        def function(x):
-            y = iron.local(x.shape, I32, x)
-            for n in range(320):
-                y[n % 16] = y[(n + salt) % 16] + n * salt
-            return y
+SALTS = (3, 5, 7, 9)
 
-        return mapping(function, tile=(0, 2))
 
-    designs, expected = [long(salt) for salt in (3, 5, 7, 9)], X.copy()
-    for salt in (3, 5, 7, 9):
-        for n in range(320):
-            expected[:, n % 16] = expected[:, (n + salt) % 16] + n * salt
-    program = in_turn(*designs)
+def stir(y, salt):
+    """So many statements that four such programs do not fit a core together."""
+    for n in range(320):
+        y[n % 16] = y[(n + salt) % 16] + n * salt
+    return y
+
+
+@pytest.fixture(scope="module")
+def long_designs():
+    return [mapping(lambda x, salt=salt: stir(iron.local(x.shape, I32, x), salt), tile=(0, 2)) for salt in SALTS]
+
+
+def test_programs_that_do_not_fit_together_are_reloaded(long_designs):
+    program = in_turn(*long_designs)
     sizes = [core.code.size for part in program.model.setups for core in part.lowered.cores.values()]
     written = sum(step.program_bytes for step in program.profile().steps)
     assert sum(sizes) > PROGRAM_BYTES and sum(sizes) - PROGRAM_BYTES < written < sum(sizes)
     for _ in range(2):
-        assert np.array_equal(program.run(x=X, backend="vliw")["y"], expected)
+        assert np.array_equal(program.run(x=X, backend="vliw")["y"].T, reduce(stir, SALTS, X.T.copy()))
+
+
+def test_a_heavy_sequence_puts_the_programs_of_a_light_one_back(long_designs):
+    with Design("two", device="npu1") as design:
+        x, y = design.input("x", X.shape, I32), design.output("y", X.shape, I32)
+        for sequence, designs in (("heavy", long_designs[1:] * 2), ("light", long_designs[:1])):
+            with iron.runtime_sequence(sequence):
+                for each in designs:
+                    design.call(each, x=x, y=y)
+    program = iron.compile(design)
+    heavy, light = program.sequence("heavy"), program.sequence("light")
+    assert heavy.profile().restoring_seconds > 0 and light.profile().steps[0].program_bytes == 0
+    for entry, salt in ((light, 3), (heavy, 9), (heavy, 9), (light, 3), (light, 3)):
+        assert np.array_equal(entry.run(x=X)["y"].T, stir(X.T.copy(), salt))
