@@ -6,14 +6,13 @@ python -m benchmarks.compile_time [NAME ...]
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from benchmarks.measure import ENVIRONMENT, ROOT, ms, print_table, process_seconds
 
 _BUILD = "import iron; program = iron.compile({}); program.xclbin, program.control_code"
 _EXAMPLE = "iron.library.Example.load({!r}).design()"
 _MATMUL = "iron.library.matmul({0}, {0}, {0}, dtype=iron.bfloat16, out_dtype='float32', tile=(64, 64, 32))"
-_RUNS = 3
+_RUNS = 7
 
 
 def designs() -> dict[str, str]:
@@ -26,20 +25,22 @@ def designs() -> dict[str, str]:
     return products | {script.stem: _EXAMPLE.format(str(script)) for script in scripts}
 
 
-def cold_and_warm(design: str) -> tuple[float, float]:
-    command = [sys.executable, "-c", _BUILD.format(design)]
-    colds = []
-    with tempfile.TemporaryDirectory() as directory:
-        for run in range(_RUNS):
-            ENVIRONMENT["IRON_CACHE"] = str(Path(directory, str(run)))
-            colds.append(process_seconds(command, runs=1))
-        return min(colds), process_seconds(command, runs=_RUNS)
+def least_times(design: str) -> list[float]:
+    """Of `import numpy`, a cold build and a warm one. They take turns, so that other load meets them alike."""
+    build, rounds = [sys.executable, "-c", _BUILD.format(design)], []
+    for _ in range(_RUNS):
+        with tempfile.TemporaryDirectory() as cache:
+            ENVIRONMENT["IRON_CACHE"] = cache
+            commands = [sys.executable, "-c", "import numpy"], build, build
+            rounds.append([process_seconds(command, runs=1) for command in commands])
+    del ENVIRONMENT["IRON_CACHE"]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def rows(names: Sequence[str]) -> Iterator[list[str]]:
     for name, design in designs().items():
         if not names or name in names:
-            unit, times = process_seconds([sys.executable, "-c", "import numpy"]), cold_and_warm(design)
+            unit, *times = least_times(design)
             yield [name, *map(ms, times), *(f"{seconds / unit:.1f}" for seconds in times)]
 
 
