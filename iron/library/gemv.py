@@ -83,14 +83,14 @@ def gemv_tilings(product: MatrixVector, hardware: Hardware) -> Iterator[tuple[fl
     for cover in covers:
         rows = cover.steps * cover.tile
         vectors = product.k / _LANES
-        row_cycles = 5 * vectors if product.packing else 4 * vectors + CALL_CYCLES / 2
+        row_cycles = 4.25 * vectors if product.packing else 4 * vectors + CALL_CYCLES / 2
         inputs = cover.lanes + (2 if product.norm else 1)
         demands = Demands(
             core_cycles=rows * row_cycles,
             stream_bytes=rows * product.row_bytes,
             host_bytes=rows * product.row_bytes * cover.lanes,
             descriptors=inputs + (sides + 1) * len(cover.spans) + cover.lanes * (len(cover.spans) - 1),
-            early_descriptors=inputs,
+            early_descriptors=inputs + cover.lanes * (len(cover.spans) - 1),
             lead_bytes=3 * WORD * cover.step,
         )
         yield hardware.seconds(demands), cover
