@@ -44,6 +44,12 @@ def _luma(red: Any, green: Any, blue: Any) -> Any:
     return (77 * red.astype(np.uint16) + 150 * green.astype(np.uint16) + 29 * blue.astype(np.uint16)) >> 8
 
 
+def _yuv(*channels: Any) -> Any:
+    red, green, blue = (channel.astype(np.int32) for channel in channels)
+    rows = [(77, 150, 29, 0), (-43, -85, 128, 128), (128, -107, -21, 128)]
+    return iron.stack([(r * red + g * green + b * blue + 256 * bias >> 8).astype(np.uint8) for r, g, b, bias in rows])
+
+
 KERNELS = {
     "Add, int16": Kernel(np.add, HALVES, [HALVES] * 2),
     "Multiply, int32": Kernel(np.multiply, WORDS, [WORDS] * 2),
@@ -66,6 +72,8 @@ KERNELS = {
     "Luma from planes, uint8": Kernel(lambda x: _luma(*x), BYTES, [((3, N), np.uint8)]),
     "Luma from RGBA": Kernel(lambda x: _luma(*x.T[:3]), BYTES, [((N, 4), np.uint8)]),
     "Luma from RGB": Kernel(lambda x: _luma(*x.T), BYTES, [((N, 3), np.uint8)]),
+    "YUV from planes": Kernel(lambda x: _yuv(*x), ((3, N), np.uint8), [((3, N), np.uint8)]),
+    "YUV planes from RGB": Kernel(lambda x: _yuv(*x.T), ((3, N), np.uint8), [((N, 3), np.uint8)]),
     "Two planes to pairs, int16": Kernel(lambda x: x.T, ((N, 2), np.int16), [((2, N), np.int16)]),
     "Three planes to RGB, uint8": Kernel(lambda x: x.T, ((N, 3), np.uint8), [((3, N), np.uint8)]),
     "Reversal, int16": Kernel(lambda x: x[::-1], HALVES, [HALVES]),

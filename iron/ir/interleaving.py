@@ -1,5 +1,6 @@
-"""Assignments that take turns along an axis, such as those to `y[0::2]` and `y[1::2]`, as one that writes a whole run.
+"""Assignments that take turns along an axis, such as those to `y[0::2]` and `y[1::2]`, as one.
 
+They then store whole vectors. Those that write planes from the same pixels are joined alike, to take them apart once.
 Its value is the operation "interleave", and its shape has one more axis: the last, which says whose turn it is.
 """
 
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from iron.ir.kernel import Apply, Expr, Load, MatMul, Reduce, Ref, Store, map_loads
+from iron.ir.pattern import is_injective
 
 MOST_PARTS = 8
 
@@ -17,28 +19,36 @@ def is_interleaving(value: Expr) -> bool:
     return isinstance(value, Apply) and value.op == "interleave"
 
 
-def turns_of(store: Store) -> int:
-    """How many assignments like this one would fill the gaps between its elements. 1 if it cannot take turns."""
-    if isinstance(store.value, Reduce | MatMul) or is_interleaving(store.value):
-        return 1
-    step = min((abs(stride) for size, stride in store.dest.dims if size > 1), default=1)
-    return step if 1 < step <= MOST_PARTS else 1
+def is_element_wise(store: Store) -> bool:
+    return not (isinstance(store.value, Reduce | MatMul) or is_interleaving(store.value))
+
+
+def phases_of(ref: Ref) -> int:
+    """How many references like this one would fill the gaps between its elements, if that is a few; or else 1."""
+    step = min((abs(stride) for size, stride in ref.dims if size > 1 and stride), default=1)
+    return step if step <= MOST_PARTS else 1
 
 
 def as_one(stores: Sequence[Store]) -> Store | None:
-    """The one assignment that does what these do, if they take turns. None of them may read what another writes."""
+    """The one assignment that does what these do, if their destinations are alike, evenly spaced and apart.
+
+    None of them may read what another writes.
+    """
     ordered = sorted(stores, key=lambda store: store.dest.offset.const)
     first, count = ordered[0].dest, len(stores)
+    spacing = ordered[1].dest.offset.const - first.offset.const
     for turn, store in enumerate(ordered):
-        if turns_of(store) != count or store.dest != replace(first, offset=first.offset + turn):
+        if not is_element_wise(store) or store.dest != replace(first, offset=first.offset + turn * spacing):
             return None
+    if count > MOST_PARTS or not is_injective((*first.dims, (count, spacing))):
+        return None
     shape = (*first.shape, count)
 
     def widen(load: Load) -> Load:
         return Load(replace(load.ref, shape=shape, strides=(*load.ref.strides, 0)), load.dtype)
 
     parts = tuple(map_loads(store.value, widen) for store in ordered)
-    dest = replace(first, shape=shape, strides=(*first.strides, 1))
+    dest = replace(first, shape=shape, strides=(*first.strides, spacing))
     return Store(dest, Apply("interleave", parts, parts[0].dtype), stores[0].loc)
 
 

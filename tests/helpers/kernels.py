@@ -189,7 +189,7 @@ def random_interleaving(seed, device="npu2", objects=1):
             later = phases(x, apart, rng.randint(0, margins[1]))
             parts = [source[:, :: rng.choice([1, 1, -1]), rng.randrange(apart)] for _ in range(together)]
             parts = [rng.choice([part, iron.maximum(part, later[..., 0])]) for part in parts]
-            match rng.choice(["slices", "some", "stack", "planes", "fold", "flip"]):
+            match rng.choice(["slices", "some", "stack", "planes", "rows", "fold", "flip"]):
                 case "slices":
                     for turn in rng.sample(range(together), together):
                         target[..., turn] = parts[turn]
@@ -200,6 +200,11 @@ def random_interleaving(seed, device="npu2", objects=1):
                 case "planes":
                     planes = iron.local((together, rows, columns), y.dtype)
                     planes[...] = source[..., : together if together <= apart else 1].transpose(2, 0, 1)
+                    target[...] = planes.transpose(1, 2, 0)
+                case "rows":
+                    planes = iron.local((together, rows, columns), y.dtype)
+                    for turn in rng.sample(range(together), together):
+                        planes[turn] = parts[turn]
                     target[...] = planes.transpose(1, 2, 0)
                 case "fold":
                     target[..., 0] = rng.choice([source.max, source.min])(-1)

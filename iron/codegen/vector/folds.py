@@ -35,9 +35,15 @@ class Fold(NamedTuple):
         return [node for expr in (*self.terms, self.initial) if expr for node in nodes(expr)]
 
     @property
+    def dests(self) -> list[Ref]:
+        """Of each term that is stored by itself. Those that lie side by side are stored as one run."""
+        count = 1 if self.op or self.spacing == 1 else len(self.terms)
+        return [replace(self.dest, offset=self.dest.offset + turn * self.spacing) for turn in range(count)]
+
+    @property
     def refs(self) -> list[Ref]:
-        """Each once, and the destination first."""
-        return list(dict.fromkeys([self.dest, *(node.ref for node in self.nodes if isinstance(node, Load))]))
+        """Each once, and the destinations first."""
+        return list(dict.fromkeys([*self.dests, *(node.ref for node in self.nodes if isinstance(node, Load))]))
 
     def map_refs(self, change: Callable[[Ref], Ref]) -> "Fold":
         def in_expr(expr: Expr) -> Expr:

@@ -203,10 +203,15 @@ class Frame:
     def store(self, term: Term, place: Place, within: Sequence[Axis]) -> None:
         self.store_in_turns([term], place, within)
 
-    def store_in_turns(self, terms: Sequence[Term], place: Place, within: Sequence[Axis]) -> None:
-        """The first term goes to the destination, and each of the others to the elements after the one before."""
+    def store_in_turns(self, terms: Sequence[Term], place: Place, within: Sequence[Axis], reference: int = 0) -> None:
+        """The first term goes to a destination, and each of the others to the elements after the one before."""
         values = [(term.astype(UINT8) if term.dtype == BOOL else term).value for term in terms]
-        address, offsets = self.address(0, place), pattern(within, 0)
+        address, offsets = self.address(reference, place), pattern(within, reference)
+        if address.pointer:
+            raise Unsupported("its destinations move apart")
+        if reference:  # Two destinations may share a chunk, unless each vector is one run and they are aligned alike.
+            distance = (address.offset - self.address(0, place).offset).const
+            self.memory.ordered |= distance % CHUNK != 0 or offsets != list(range(len(offsets)))
         if terms[0].dtype == INT64:
             values = [word for value in values for word in (value.low, self.builder.view(value.high, UINT32))]
             offsets = [2 * at for at in offsets]

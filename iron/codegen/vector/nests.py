@@ -165,7 +165,7 @@ class NestWriter:
             self.frame.store_in_turns(parts, place, within)
             return
         for turn, part in enumerate(parts):
-            self.frame.store(part, (place[0] + turn * self.fold.spacing, *place[1:]), within)
+            self.frame.store_in_turns([part], place, within, turn)
 
     def _store_pieces(self, pieces: Pieces, place: Place, within: Sequence[Axis]) -> None:
         """The parts of a register's elements are in the order in which they are stored, so they need no shuffle."""

@@ -172,7 +172,7 @@ class _Statement:
     def _nest(self, fold: Fold, order: Callable[[NestWriter], None], lanes: int) -> Frame:
         refs = fold.refs
         held = [self.buffers[ref.buffer] for ref in refs]
-        if not fold.op and not stays_in_blocks(fold.dest, held[0], (len(fold.terms) - 1) * fold.spacing + 1):
+        if not fold.op and fold.spacing == 1 and not stays_in_blocks(fold.dest, held[0], len(fold.terms)):
             raise Unsupported("a window straddles the blocks of a tiled buffer")
         axes = [
             Axis(FOLDED if n in fold.folded else KEPT, extent, tuple(ref.strides[n] for ref in refs))

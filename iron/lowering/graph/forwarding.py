@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 from msgspec.structs import replace
 
 from iron.ir import pattern
 from iron.ir.dtypes import BOOL, is_float
-from iron.ir.interleaving import as_one, turns_of
+from iron.ir.interleaving import MOST_PARTS, as_one, is_element_wise, phases_of
 from iron.ir.kernel import (
     Apply,
     Expr,
@@ -30,6 +31,7 @@ from iron.ir.kernel import (
 
 Place = tuple[str, int]
 _LOOKBACK = 64
+_MOST_PLANES = 4
 
 
 def place(kernel: Kernel, buffer: int) -> Place:
@@ -54,12 +56,17 @@ def forward_casts(kernel: Kernel) -> Kernel:
     """
     written = Counter(ref.buffer for stmt in walk(kernel.body) for ref in writes(stmt))
 
+    # A view that is harmless on a row-major copy may straddle the blocks of a tiled original.
+    products = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Store) and isinstance(stmt.value, MatMul)]
+    tiled = {place(kernel, ref.buffer) for stmt in products for ref in (stmt.dest, *reads(stmt))}
+
     def original(stmt: Stmt) -> Load | None:
         match stmt:
             case Store(dest, Apply("cast", (Load(_, narrow) as load,), wide)) if written[dest.buffer] == 1:
                 buffer = kernel.buffers[dest.buffer]
                 widens = narrow != BOOL and narrow.itemsize < wide.itemsize and is_float(narrow) == is_float(wide)
-                return load if widens and buffer.role is Role.TEMPORARY and dest.covers(buffer) else None
+                is_copy = buffer.role is Role.TEMPORARY and dest.covers(buffer)
+                return load if widens and is_copy and place(kernel, load.ref.buffer) not in tiled else None
         return None
 
     def block(body: Sequence[Stmt], originals: dict[int, Load]) -> tuple[Stmt, ...]:
@@ -102,33 +109,58 @@ def _through(view: Ref, source: Ref) -> Ref | None:
 
 
 def merge_turns(kernel: Kernel) -> Kernel:
-    """Make one assignment of those that take turns along an axis. It stands where the last of them stood."""
-
-    def partners(last: Store, before: Sequence[Stmt]) -> list[int]:
-        """The positions of the nearest assignments to the same buffer, as far as they can wait until `last`."""
-        target, changed, found = place(kernel, last.dest.buffer), set[Place](), list[int]()
-        if target in places_read(kernel, last):
-            return []
-        for at in range(len(before) - 1, max(len(before) - _LOOKBACK, 0) - 1, -1):
-            stmt, read = before[at], places_read(kernel, before[at])
-            if len(found) == turns_of(last) - 1 or target in read:
-                break
-            if isinstance(stmt, Store) and stmt.dest.buffer == last.dest.buffer and changed.isdisjoint(read):
-                found.append(at)
-            elif target in (changed := changed | places_changed(kernel, stmt)):
-                break
-        return found
+    """Make one assignment of those that take turns. It stands where the last of them stood."""
 
     def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
         done: list[Stmt] = []
-        for stmt in body:
+        # Going backwards, the last of a group comes first and finds all the others.
+        pending = list(body)
+        while pending:
+            stmt = pending.pop()
             if isinstance(stmt, Loop | When):
                 stmt = replace(stmt, body=block(stmt.body))
-            elif isinstance(stmt, Store) and turns_of(stmt) > 1 and (found := partners(stmt, done)):
-                earlier = [each for at in reversed(found) if isinstance(each := done[at], Store)]
-                if merged := as_one([*earlier, stmt]):
-                    stmt, done = merged, [each for at, each in enumerate(done) if at not in found]
+            elif isinstance(stmt, Store) and is_element_wise(stmt):
+                stmt = _with_partners(kernel, stmt, pending)
             done.append(stmt)
-        return tuple(done)
+        return tuple(reversed(done))
 
     return replace(kernel, body=block(kernel.body))
+
+
+def _with_partners(kernel: Kernel, last: Store, before: list[Stmt]) -> Store:
+    """An assignment joined with earlier ones, which are taken out of `before`; or else as it is."""
+    turns, woven = phases_of(last.dest), _woven_sources(last)
+    if turns == 1 and not woven:
+        return last
+    found = _movable(kernel, last, before)
+    if turns > 1:
+        counts = [turns - 1] if len(found) >= turns - 1 else []
+    else:
+        found = list(takewhile(lambda entry: woven & _woven_sources(entry[1]), found))
+        counts = list(range(min(len(found), _MOST_PLANES - 1), 0, -1))
+    for count in counts:
+        if merged := as_one([*(store for _, store in reversed(found[:count])), last]):
+            for at, _ in found[:count]:
+                del before[at]
+            return merged
+    return last
+
+
+def _woven_sources(store: Store) -> set[int]:
+    return {ref.buffer for ref in reads(store) if phases_of(ref) > 1}
+
+
+def _movable(kernel: Kernel, last: Store, before: Sequence[Stmt]) -> list[tuple[int, Store]]:
+    """The nearest assignments to the same buffer with their positions, as far back as they can wait until `last`."""
+    target, changed, found = place(kernel, last.dest.buffer), set[Place](), list[tuple[int, Store]]()
+    if target in places_read(kernel, last):
+        return []
+    for at in range(len(before) - 1, max(len(before) - _LOOKBACK, 0) - 1, -1):
+        stmt, read = before[at], places_read(kernel, before[at])
+        if target in read or len(found) == MOST_PARTS - 1:
+            break
+        if isinstance(stmt, Store) and stmt.dest.buffer == last.dest.buffer and changed.isdisjoint(read):
+            found.append((at, stmt))
+        elif target in (changed := changed | places_changed(kernel, stmt)):
+            break
+    return found
