@@ -63,6 +63,7 @@ KERNELS = {
     "tanh, bfloat16": Kernel(iron.tanh, SHORT, [SHORT]),
     "silu, bfloat16": Kernel(iron.silu, SHORT, [SHORT]),
     "gelu, bfloat16": Kernel(iron.gelu, SHORT, [SHORT]),
+    "SwiGLU, bfloat16": Kernel(kernels.swiglu, SHORT, [SHORT] * 2),
     "Softmax of rows of 1024, bfloat16": Kernel(kernels.softmax, ((8, 1024), bfloat16), [((8, 1024), bfloat16)]),
     "Softmax of rows of 128, bfloat16": Kernel(kernels.softmax, ((64, 128), bfloat16), [((64, 128), bfloat16)]),
     "Maxima of rows of 64, bfloat16": Kernel(lambda x: x.max(1), ((64,), bfloat16), [((64, 64), bfloat16)], 64),

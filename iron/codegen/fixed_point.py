@@ -158,16 +158,40 @@ def sigmoid(x: Term) -> Term:
     return bits.unless(magnitude(x) > _FORM.infinity, x.bits).view(BF16)
 
 
-def _gated(x: Term, reach: float, log2_gate: Term) -> Term:
-    """x times a gate of at most 1, which is shut below `-reach`. The bits of a NaN go through an open gate."""
+def _gated_size(x: Term, reach: float, log2_gate: Term) -> tuple[Term, Term]:
+    """The size of x times a gate of at most 1, which is shut below `-reach`, as two terms of its bits.
+
+    The first is in the scale of a bfloat16, and the second in that of a float32. A NaN goes through an open gate.
+    """
     size = magnitude(x)
-    sign = x.bits - size
     size = size.unless(_is_negative(x), size.minimum(bits_of(reach, BF16)))
     fraction = size.unsigned << 9
     logarithm = _product(*_bend(fraction, _LOG_BEND), log2_gate)
     # The bits of x, which are most of its logarithm, are added 16 at a time.
-    power = _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16) + fraction, _POWER_BEND))
+    return size, _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16) + fraction, _POWER_BEND))
+
+
+def _sign(x: Term) -> Term:
+    return x.bits - magnitude(x)
+
+
+def _gated(x: Term, reach: float, log2_gate: Term) -> Term:
+    sign, (size, power) = _sign(x), _gated_size(x, reach, log2_gate)
     return (_flushed(_rounded(power, 16) + size) | sign).view(BF16)
+
+
+def swiglu(x: Term, up: Term) -> Term:
+    """silu(x) * up, rounded once. The SiLU is taken as the sum of two bfloat16."""
+    factor = (up.bits + _sign(x)).view(BF16)
+    size, power = _gated_size(x, _SIGMOID_REACH, _log2_sigmoid(x))
+    whole = _product((size + size).unsigned, _constant(x, 1, 15), power).view(F32)
+    bits = _rounded(power, 16) + size
+    high = _flushed(bits).view(BF16)
+    low = (whole - high.astype(F32)).astype(BF16).unless(bits <= _FORM.fraction, 0)
+    rough = x.like(0, F32).apply("multiply_add", high, factor)
+    result = rough.apply("multiply_add", low, factor).astype(BF16)
+    # An infinity has no low part.
+    return result.unless(magnitude(result) > _FORM.infinity, rough.astype(BF16))
 
 
 def silu(x: Term) -> Term:
@@ -207,7 +231,7 @@ def quotient(a: Term, b: Term) -> Term:
     return bits + bits.like(_FORM.one - one).unless(is_less, _FORM.one - 2 * one)
 
 
-FUNCTIONS: dict[str, Callable[..., Term]] = {f.__name__: f for f in (sigmoid, silu, gelu, rough_exp)}
+FUNCTIONS: dict[str, Callable[..., Term]] = {f.__name__: f for f in (sigmoid, silu, swiglu, gelu, rough_exp)}
 """Those that take only one type of float."""
 FUNCTIONS["short_exp"] = exp
 

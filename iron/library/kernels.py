@@ -71,8 +71,7 @@ def gelu(x: Tile[T, S]) -> Tile[T, S]:
 
 
 def swiglu(gate: Tile[T, S], up: Tile[T, S]) -> Tile[T, S]:
-    """In bfloat16, the SiLU is rounded before the product is."""
-    return (_f32(iron.silu(_as_floats(gate))) * _f32(up)).astype(gate.dtype)
+    return (iron.silu(_f32(gate)) * _f32(up)).astype(gate.dtype)
 
 
 def softmax(x: Tile[T, S]) -> Tile[T, S]:

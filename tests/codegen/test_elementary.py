@@ -25,7 +25,7 @@ from iron.codegen.vector import evaluate
 from iron.ir import arithmetic
 from iron.ir.dtypes import BF16, F32
 from iron.ir.kernel import Const
-from iron.library.kernels import softmax
+from iron.library.kernels import softmax, swiglu
 
 SAMPLES = int(os.environ.get("IRON_ELEMENTARY_SAMPLES", 1 << 16))
 
@@ -99,6 +99,17 @@ def test_the_machine_code_keeps_the_bound_for_every_bfloat16(name, device):
     program, bound = iron.compile(design), ACTIVATION_ERRORS.get(name) or ERRORS[name][bfloat16]
     for backend in ("vliw", "sim"):
         assert error_in_ulps(name, program.run(x0=x, backend=backend)["y"], x, x).max() <= bound
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_swiglu_is_rounded_once(device):
+    gate = without_subnormals(np.arange(1 << 16, dtype=np.uint16).view(BF16)).reshape(32, 2048)
+    up = np.random.default_rng(0).choice([0, np.inf, np.nan, *np.linspace(-2, 2, 500)], gate.shape).astype(BF16)
+    design = design_of(assigning(swiglu), *[((2048,), bfloat16)] * 3, device=device, objects=32)
+    result = iron.compile(design).run(x0=gate, x1=up, backend="vliw")["y"]
+    with np.errstate(all="ignore"):
+        has_normal_silu = ~(gate < -91) & ~(abs(gate) < 2.0**-124)
+    assert error_in_ulps("swiglu", result, gate, up)[has_normal_silu].max() <= 0.9
 
 
 @pytest.mark.parametrize("device", DEVICES)

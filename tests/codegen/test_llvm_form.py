@@ -340,7 +340,7 @@ _VECTOR = re.compile(
 )
 _VECTOR_ON_NPU2 = re.compile(r"shufflevector|(insert|extract)element <(16 x i32|32 x i16|64 x i8)>")
 _SCALAR = re.compile(
-    r"(add|sub|mul|and|or|xor|shl|lshr|ashr|icmp|select|[sz]ext|trunc|bitcast|freeze|phi|load|store|getelementptr"
+    r"(add|sub|mul|and|or|xor|shl|lshr|ashr|icmp|select|[sz]ext|trunc|bitcast|ptrtoint|freeze|phi|load|store|getelementptr"
     r"|br|switch|ret|unreachable|extractvalue|insertvalue|i\d+|\])(\s|$)"
     r"|(tail )?call .*@(iron\.|saturating_add|llvm\.(aie2|assume|experimental\.noalias|[su](min|max)|abs|ctlz|fsh[lr]"
     r"|[su](add|sub)\.(sat|with)))"
@@ -397,6 +397,15 @@ def test_the_optimiser_leaves_only_operations_that_peano_selects(seed, tmp_path)
     else:
         design = (random_design if seed % 4 < 2 else random_core)(seed, device)[0]
     assert unselectable(design, tmp_path) == []
+
+
+@needs_aiecc
+@needs_optimiser
+@devices
+def test_the_optimiser_leaves_look_ups_and_nibbles_as_peano_takes_them(device, tmp_path):
+    table = np.arange(16, dtype=np.int16) ** 2
+    body = assigning(lambda x: iron.constant(table)[x.view(iron.uint4)][::-1])
+    assert unselectable(design_of(body, ((128,), np.int16), ((64,), np.uint8), device=device), tmp_path) == []
 
 
 @needs_aiecc

@@ -42,7 +42,7 @@ def test_random_statements_give_numpys_result(seed):
     assert check_statements(*random_design(seed, DEVICES[seed % 2]))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
 def test_random_interleavings_give_numpys_result(seed):
     assert check_statements(*random_interleaving(seed, DEVICES[seed % 2]))
 

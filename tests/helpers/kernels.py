@@ -313,6 +313,9 @@ _TRUE = {
 }
 
 
+_OF_TWO = {"divide": np.divide, "swiglu": lambda x, up: _gated(x, x) * up}
+
+
 def arguments(rng, dtype, count):
     """Any normal numbers, the ranges where functions bend, and the special values."""
     special = [0, -0.0, np.inf, -np.inf, np.nan, 1, 4, 3.4028235e38, 2.0**-126, 88.5, -87.3]
@@ -332,7 +335,7 @@ def error_in_ulps(name, result, a, b):
     """Against float64. A subnormal result may be zero."""
     with np.errstate(all="ignore"):
         a, b, found = (x.astype(np.float64) for x in (a, b, result))
-        true = a / b if name == "divide" else (_TRUE.get(name) or getattr(np, name))(a)
+        true = _OF_TWO[name](a, b) if name in _OF_TWO else (_TRUE.get(name) or getattr(np, name))(a)
         rounded = true.astype(result.dtype).astype(np.float64)
         ulp = np.ldexp(1.0, np.maximum(np.frexp(true)[1], -125) - (8 if result.dtype == bfloat16 else 24))
         special = np.isinf(found) & (found == rounded) | np.isnan(found) & np.isnan(true)

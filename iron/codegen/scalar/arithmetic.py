@@ -11,7 +11,7 @@ from iron.codegen.scalar.pairs import Pair
 from iron.codegen.scalar.words import Word, Writer
 from iron.codegen.terms import FORMATS, Term, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder
-from iron.codegen.vector.lanes import lanes_for, shared_name, shared_routine
+from iron.codegen.vector.lanes import SHARED, lanes_for, shared_name, shared_routine
 from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, DType, is_float
 from iron.ir.program import Function, Target
 
@@ -107,4 +107,4 @@ def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
 
 for _dtype in FORMATS:
     routines.MAKERS |= {f"{op}_{_dtype}": partial(_on_vector_unit, op, _dtype) for op in _ON_VECTOR_UNIT}
-    routines.MAKERS |= {shared_name(op, _dtype): partial(shared_routine, op, _dtype) for op in (*LONG, "multiply")}
+routines.MAKERS |= {shared_name(op, dtype): partial(shared_routine, op, dtype) for op, dtype in SHARED}

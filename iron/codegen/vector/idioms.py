@@ -77,6 +77,8 @@ def with_short_functions(expr: Expr) -> Expr:
             expr = Apply("short_exp", inner.args, BF16)
         elif inner.op == "divide":
             expr = _as_activation(*inner.args) or expr
+        elif inner is not expr and inner.op == "multiply":
+            expr = _as_swiglu(*inner.args) or _as_swiglu(*inner.args[::-1]) or expr
     return Apply(expr.op, tuple(map(with_short_functions, expr.args)), expr.dtype)
 
 
@@ -97,6 +99,16 @@ def _as_activation(dividend: Expr, divisor: Expr) -> Apply | None:
     if short.dtype != BF16 or not (dividend == x or _is_one(dividend)):
         return None
     return Apply("silu" if dividend == x else "sigmoid", (short,), BF16)
+
+
+def _as_swiglu(gate: Expr, up: Expr) -> Apply | None:
+    """For a float32 SiLU of one bfloat16, times another."""
+    match gate, up:
+        case Apply("divide", (dividend, divisor)), Apply("cast", (short,)) if short.dtype == BF16:
+            activation = _as_activation(dividend, divisor)
+            if activation and activation.op == "silu":
+                return Apply("swiglu", (*activation.args, short), BF16)
+    return None
 
 
 def choose_mode(exprs: Iterable[Expr]) -> Mode:

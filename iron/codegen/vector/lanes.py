@@ -1,13 +1,13 @@
 """Element-wise arithmetic on one vector of every type."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
 
-from iron.codegen import fixed_point
-from iron.codegen.expansions import EXPANSIONS, LONG
+from iron.codegen import elementary, fixed_point
+from iron.codegen.expansions import EXPANSIONS
 from iron.codegen.terms import Term
 from iron.codegen.vector import longs, shuffles
 from iron.codegen.vector.builder import Builder
@@ -15,7 +15,7 @@ from iron.codegen.vector.floats import Floats
 from iron.codegen.vector.integers import Integers, Mask
 from iron.codegen.vector.longs import Long
 from iron.ir import arithmetic
-from iron.ir.dtypes import BOOL, F32, INT32, INT64, UINT32, DType, bits_of, is_float
+from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, UINT32, DType, bits_of, is_float
 from iron.ir.kernel import Const
 from iron.ir.program import REGISTER, Function, Mode, Target, Unsupported, Value
 
@@ -41,8 +41,8 @@ class VectorArithmetic:
             return None
         return arithmetic.value_of(Const(bits % (1 << 8 * x.dtype.itemsize), x.dtype))
 
-    def _is_long(self, op: str, args: Sequence[Any], dtype: DType) -> bool:
-        return op in LONG or (op == "multiply" and dtype == F32 and not self.floats.is_short_product(*args))
+    def _is_shared(self, op: str, args: Sequence[Any], dtype: DType) -> bool:
+        return (op, dtype) in SHARED and not (op == "multiply" and self.floats.is_short_product(*args))
 
     def apply(self, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
         if op in ("cast", "bitcast") and source == result:
@@ -57,7 +57,7 @@ class VectorArithmetic:
                 return self.constant(bits_of(arithmetic.function_of(op, result)(*numbers), result), result)
         if op == "divide" and (power := self.floats.power_of_two(args[1])) is not None:
             return (Term(self, args[0], source) * 2.0**-power).value
-        if self.shares and source == result and self._is_long(op, args, source):
+        if self.shares and self._is_shared(op, args, source):
             if lanes_for(op, source, self.target) > self.integers.lanes:
                 raise Unsupported("integer products need 32 lanes")
             pieces = zip(*(self.builder.pieces(arg, lanes_for(op, source, self.target)) for arg in args), strict=True)
@@ -75,6 +75,12 @@ class VectorArithmetic:
 
 
 FLOAT_MODE = Mode("half_even", saturates=False)
+SHARED = (
+    *product(elementary.FUNCTIONS, (BF16, F32)),
+    *product(("sigmoid", "silu", "swiglu", "gelu"), (BF16,)),
+    *product(("rough_exp", "multiply"), (F32,)),
+)
+"""The operations and types for which there is a shared routine."""
 
 
 def lanes_for(op: str, dtype: DType, target: Target) -> int:
@@ -91,7 +97,7 @@ def shared_routine(op: str, dtype: DType, target: Target) -> Function:
     builder, lanes, per_register = Builder(), lanes_for(op, dtype, target), REGISTER // dtype.itemsize
     parameters = [
         [builder.fresh(dtype, per_register) for _ in range(0, lanes, per_register)]
-        for _ in range(2 if op in ("multiply", "divide") else 1)
+        for _ in range(2 if op in ("multiply", "divide", "swiglu") else 1)
     ]
     operands = [builder.assemble(registers, lanes) for registers in parameters]
     value = VectorArithmetic(builder, target, lanes, FLOAT_MODE).apply(op, operands, dtype, dtype)
