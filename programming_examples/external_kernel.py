@@ -1,4 +1,4 @@
-"""Call a C++ kernel from a core. The simulator cannot run C++, so it calls the kernel's NumPy twin."""
+"""Call a C++ kernel from a core. Its NumPy twin lets the design simulate where Peano is not installed."""
 
 import numpy as np
 from numpy.typing import NDArray
