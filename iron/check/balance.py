@@ -145,11 +145,5 @@ def in_link_order(graph: Graph) -> list[str]:
 
 def _spread_doubt(graph: Graph, traffic: Mapping[str, Traffic], counts: Counts) -> Counts:
     """An undecided end makes its FIFO undecided, and with it all that share a link with it."""
-    pending = [end.fifo for end in graph.ends if end.kind is CORE and end.port in traffic[end.owner].undecided]
-    doubtful: set[str] = set()
-    while pending:
-        if (name := pending.pop()) not in doubtful:
-            doubtful.add(name)
-            links = [end.owner for end in (graph.producer(name), *graph.consumers(name)) if end.kind is MEM]
-            pending += [end.fifo for link in links for end in graph.ends_of(link)]
-    return counts | dict.fromkeys(doubtful)
+    undecided = [end.fifo for end in graph.ends if end.kind is CORE and end.port in traffic[end.owner].undecided]
+    return counts | dict.fromkeys(graph.linked_fifos(undecided))

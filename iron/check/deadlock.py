@@ -153,7 +153,7 @@ def _reason(subject: object, stall: Stall[int]) -> Dependence | None:
 def _transfer_name(network: Network, placeholder: int) -> str:
     if placeholder == PARAMETER_SENDER:
         return "sending the parameters"
-    end = next(end for end in network.graph.ends_of(HOST) if end.port == placeholder)
+    end = network.graph.placeholders[placeholder]
     return f"the host's {'fill' if end.produces else 'drain'} of {end.fifo!r}"
 
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import product
-from math import isqrt
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +29,7 @@ from iron.ir.graph import SEQUENCE_NUMBER, Graph, ParameterDecl
 from iron.ir.kernel import Kernel, walk, writes
 from iron.ir.runs import Dependence, Run
 from iron.ir.sequence import RuntimeSequence, SendParameters
+from iron.ir.whole_numbers import divisors
 
 _MOST_CORNER_PARAMETERS = 3
 _NEXT_SIZES = 8
@@ -141,10 +141,10 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: Mapping[str, int]
     rounded down to the divisors of the objects' sizes. One parameter is lowered at a time, or all by the same rule.
     """
     objects = {fifo.size for fifo in graph.fifos.values()}
-    divisors = {divisor for size in objects for divisor in _divisors(size)}
+    units = {divisor for size in objects for divisor in divisors(size)}
     lower = {name: min(graph.parameters[name.removeprefix(PARAMETER)].bounds or ()) for name in upper}
     choices = [{name: high - less for name, high in upper.items()} for less in range(1, _NEXT_SIZES + 1)]
-    for divisor in divisors:
+    for divisor in units:
         choices.append({name: high - high % divisor for name, high in upper.items()})
         choices.append({name: high - (high - lower[name]) % divisor for name, high in upper.items()})
     choices += [{**upper, name: choice[name]} for choice in choices for name in upper]
@@ -152,13 +152,6 @@ def _just_below(graph: Graph, upper: Mapping[str, int], known: Mapping[str, int]
     points = {tuple(max(choice[name], lower[name]) for name in upper) for choice in choices}
     ranked = sorted((point for point in points if least < point < most), reverse=True)
     return [dict(zip(upper, point, strict=True)) for point in ranked[:_MOST_SIZES_TRIED]]
-
-
-def _divisors(number: int) -> Iterator[int]:
-    for small in range(1, isqrt(number) + 1):
-        if number % small == 0:
-            yield small
-            yield number // small
 
 
 def balance(graph: Graph, shape: LaunchShape, subsume: bool) -> Launch:

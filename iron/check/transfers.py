@@ -10,7 +10,7 @@ from iron.ir import limits, pattern
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.folding import fold
-from iron.ir.graph import HOST, Graph
+from iron.ir.graph import Graph
 from iron.ir.kernel import Require
 from iron.ir.runs import Run
 from iron.ir.sequence import (
@@ -65,7 +65,6 @@ class Expansion:
     def __init__(self, graph: Graph, unrolled: Mapping[int, int] | None = None, subsume: bool = True) -> None:
         """`unrolled` says for some tensors how many of the outermost loops around them must keep program order."""
         self._graph, self._unrolled, self._subsume = graph, unrolled or {}, subsume
-        self._ends = {end.port: end for end in graph.ends_of(HOST)}
         self._patterns: dict[object, pattern.Dims] = {}
         self._sweepable: dict[int, bool] = {}
         self._count = self._loops = self._depth = 0
@@ -202,7 +201,7 @@ class Expansion:
                 stmt.loc,
                 hint=f"keep {WORD // itemsize} adjacent {tensor.dtype} elements together, and rearrange in a core",
             )
-        if not self._ends[stmt.placeholder].produces and not pattern.is_injective(words):
+        if not self._graph.placeholders[stmt.placeholder].produces and not pattern.is_injective(words):
             raise DesignError(
                 f"this drain overlaps itself: it would write parts of {tensor.name!r} more than once", stmt.loc
             )

@@ -90,7 +90,9 @@ class Term:
 
     def apply(self, op: str, *others: Term | float, dtype: DType | None = None) -> Term:
         args = [self, *map(self.like, others)]
-        result = BOOL if op in COMPARISONS else self.dtype if dtype is None else dtype
+        result = self.dtype if dtype is None else dtype
+        if op in COMPARISONS:
+            result = BOOL
         return Term(self.arithmetic, self.arithmetic.apply(op, [a.value for a in args], args[-1].dtype, result), result)
 
     def astype(self, dtype: DType) -> Term:

@@ -19,6 +19,7 @@ from iron.ir import pattern
 from iron.ir.affine import Affine
 from iron.ir.dtypes import UINT32, DType, is_integer
 from iron.ir.kernel import Apply, Expr, Load, Ref, Role
+from iron.ir.whole_numbers import divided_up
 
 _UINT16 = np.dtype(np.uint16)
 _MOST_TABLE_BYTES = 8192
@@ -65,10 +66,10 @@ def _doubled(x: AnyTile) -> Stored:
     ref = value.ref()
     if (buffer := tracer.buffers[ref.buffer]).role is Role.CONSTANT and buffer.init and not ref.offset.terms:
         contents = _as_entries(np.frombuffer(buffer.init, value.dtype)[pattern.addresses(ref.dims, ref.offset.const)])
-        return table(np.resize(contents, (-(-len(contents) // line), 1, line)).repeat(2, axis=1))
+        return table(np.resize(contents, (divided_up(len(contents), line), 1, line)).repeat(2, axis=1))
     entries = _as_entries(x)
     whole, rest = divmod(entries.size, line)
-    copy = allocate(Role.LOCAL, (whole + bool(rest), 2, line), _UINT16)
+    copy = allocate(Role.LOCAL, (divided_up(entries.size, line), 2, line), _UINT16)
     lines: AnyTile = Tile(copy)
     if rest:
         lines[whole] = 0

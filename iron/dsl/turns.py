@@ -1,6 +1,6 @@
 """From what a design has declared to a `Model`: its calls, and between them its own cores and FIFOs as steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.graph import HOST, CoreNode, Graph
 from iron.ir.kernel import Require
 from iron.ir.model import Model, Step, Steps, Value, whole_view
-from iron.ir.sequence import HostLoop, HostStmt, RuntimeSequence, Transfer, Wait, walk_host
+from iron.ir.sequence import HostStmt, RuntimeSequence, Transfer, Wait, map_host, transfers_in, walk_host
 
 
 class Turn(NamedTuple):
@@ -54,7 +54,7 @@ def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], gr
                 continue  # The parts on both sides of this edge must share the array.
             raise _spans_a_call(graph, body, unfinished, turn.loc)
         if fifos:
-            own = replace(sequence, body=_without_earlier_waits(body, {each.id for each in _transfers(body)}))
+            own = replace(sequence, body=_without_earlier_waits(body))
             loc = next(stmt.loc for stmt in walk_host(body) if isinstance(stmt, Transfer))
             steps.append(_own_step(_subgraph(graph, fifos, own, has_calls), own, loc))
         else:
@@ -65,24 +65,17 @@ def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], gr
     return Steps(tuple(steps), tuple(requirements))
 
 
-def _without_earlier_waits(body: Sequence[HostStmt], own: set[int]) -> tuple[HostStmt, ...]:
+def _without_earlier_waits(body: Sequence[HostStmt]) -> tuple[HostStmt, ...]:
     """The transfers of earlier steps are over."""
-    return tuple(
-        replace(stmt, body=_without_earlier_waits(stmt.body, own)) if isinstance(stmt, HostLoop) else stmt
-        for stmt in body
-        if not isinstance(stmt, Wait) or stmt.transfer in own
-    )
+    own = {transfer.id for transfer in transfers_in(body)}
+    return map_host(body, lambda stmt: None if isinstance(stmt, Wait) and stmt.transfer not in own else stmt)
 
 
 def _own_step(graph: Graph, sequence: RuntimeSequence, loc: Loc) -> Step:
-    used = {number for transfer in _transfers(sequence.body) for number in transfer.tensors}
+    used = {number for transfer in transfers_in(sequence.body) for number in transfer.tensors}
     views = {number: whole_view(graph.tensors[number]) for number in sorted(used)}
     values: dict[str, Value] = {name: Affine.of(PARAMETER + name) for name in graph.given_parameters}
     return Step(graph, sequence.name, views, values, loc)
-
-
-def _transfers(body: Sequence[HostStmt]) -> Iterator[Transfer]:
-    return (stmt for stmt in walk_host(body) if isinstance(stmt, Transfer))
 
 
 def _connected_fifos(graph: Graph) -> dict[str, set[str]]:
@@ -95,7 +88,7 @@ def _connected_fifos(graph: Graph) -> dict[str, set[str]]:
 
 
 def _fifos_of(graph: Graph, body: Sequence[HostStmt], groups: Mapping[str, set[str]]) -> set[str]:
-    placeholders = {transfer.placeholder for transfer in _transfers(body)}
+    placeholders = {transfer.placeholder for transfer in transfers_in(body)}
     return set[str]().union(*(groups[end.fifo] for end in graph.ends_of(HOST) if end.port in placeholders))
 
 
@@ -103,8 +96,8 @@ def _subgraph(graph: Graph, fifos: set[str], sequence: RuntimeSequence, is_among
     ends = tuple(end for end in graph.ends if end.fifo in fifos)
     owners = {end.owner for end in ends}
     cores = {name: core for name, core in graph.cores.items() if name in owners}
-    for core in list(cores.values())[len(graph.device.tiles(CORE)) :]:
-        raise too_many_cores(core, graph.device)
+    if excess := list(cores.values())[len(graph.device.tiles(CORE)) :]:
+        raise too_many_cores(excess[0], graph.device)
     return replace(
         graph,
         name=graph.name if len(fifos) == len(graph.fifos) and not is_among_calls else next(iter(cores), "copy"),
@@ -134,7 +127,7 @@ def too_many_cores(core: CoreNode, device: Device) -> DesignError:
 
 def _spans_a_call(graph: Graph, body: Sequence[HostStmt], unfinished: set[str], call: Loc) -> DesignError:
     fifos = {end.port: end.fifo for end in graph.ends_of(HOST)}
-    first = next(transfer for transfer in _transfers(body) if fifos[transfer.placeholder] in unfinished)
+    first = next(transfer for transfer in transfers_in(body) if fifos[transfer.placeholder] in unfinished)
     return DesignError(
         f"this call needs the whole array, but the part that FIFO {fifos[first.placeholder]!r} belongs to "
         "has transfers both before and after it",

@@ -38,7 +38,8 @@ def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
     for kernel in dict.fromkeys(kernels):
         for call in (stmt for stmt in walk(kernel.body) if isinstance(stmt, Call)):
             calls[call.function.name].append((call, kernel))
-            if _identity(call) != _identity(first := calls[call.function.name][0][0]):
+            first, _ = calls[call.function.name][0]
+            if _identity(call) != _identity(first):
                 raise DesignError(
                     f"kernel {call.function.name!r} is declared in two different ways",
                     call.function.loc,

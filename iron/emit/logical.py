@@ -24,11 +24,11 @@ from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, End
 from iron.ir.physical import CoreImage, PortRing, Route
 from iron.ir.sequence import RuntimeSequence
+from iron.ir.whole_numbers import rounded_up
 from iron.lowering.control.operations import address_slots, core_slots
 from iron.lowering.control.subsumption import HostDescriptor, Task
 from iron.lowering.control.tasks import plan_tasks
 from iron.lowering.control.waits import Await, Event, Push, schedule
-from iron.lowering.fit.budget import aligned
 from iron.lowering.graph.parameters import WORDS_PER_UPDATE
 from iron.lowering.pipeline import Lowered
 
@@ -55,8 +55,8 @@ class _Module:
         self.design, self.graph, self.plan = lowered.design, lowered.design.graph, lowered.plan
         self.split, options = split_levels(self.design), lowered.options
         self.names, self.sequence_names = module_names(self.design)
-        # A task is configured once and started once, so no descriptor is pushed again as it stands.
         self.cores = lowered.cores
+        # A task is configured once and started once, so no descriptor is pushed again as it stands.
         self.events: dict[str, list[Event]] = {}
         for name, live in lowered.launches.items():
             shims = plan_tasks(self.design, live, options.optimize, options.repeat_chains)
@@ -71,7 +71,7 @@ class _Module:
                 if len(self._dims(link)) > LIMITS[SHIM].dims:
                     self.dtypes[link.run.tensor] = INT32
         self.arguments = [
-            Row(name=self.names.new(f"arg_{tensor.name}"), type=memref_type(aligned(tensor.nbytes, WORD), dtype))
+            Row(name=self.names.new(f"arg_{tensor.name}"), type=memref_type(rounded_up(tensor.nbytes, WORD), dtype))
             for tensor, dtype in zip(self.graph.tensors, self.dtypes, strict=True)
         ]
 
@@ -86,12 +86,12 @@ class _Module:
 
     def text(self) -> str:
         graph, split, rest = self.graph, self.split, self.split.rest
-        routes = {channel: route for route in rest.routes for channel in (route.source, *route.sinks)}
+        routes = {channel: route for route in rest.routes for channel in route.channels}
         programs = [
             replace(p, steps=tuple(s._replace(packet=self._packet(routes[p.channel], s.packet)) for s in p.steps))
             for p in rest.programs
         ]
-        used = {channel.tile for route in self.design.routes for channel in (route.source, *route.sinks)}
+        used = {channel.tile for route in self.design.routes for channel in route.channels}
         used |= {s.tile for s in self.design.storage} | {lock.tile for lock in rest.locks}
         used |= {core.tile for core in rest.cores.values()}
         cores = CoreTexts({name: self._program(core) for name, core in rest.cores.items()})
@@ -200,7 +200,7 @@ class _Module:
 
     def _task(self, number: int, push: Push) -> Iterator[Row]:
         channel, descriptors, updates = push.shim.channel, [], []
-        route = next(route for route in self.design.routes if channel in (route.source, *route.sinks))
+        route = next(route for route in self.design.routes if channel in route.channels)
         for bd, link in zip(push.bds, push.task.chain, strict=True):
             run, dims = link.run, list(self._dims(link))
             per_word = WORD // self.dtypes[run.tensor].itemsize

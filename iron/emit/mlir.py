@@ -16,7 +16,7 @@ from iron.formats import txn
 from iron.ir.arguments import KernelArguments
 from iron.ir.control import ControlProgram
 from iron.ir.dtypes import INT32, as_int32
-from iron.ir.physical import DmaProgram, Hop, PhysicalDesign, Step
+from iron.ir.physical import CoreImage, DmaProgram, Hop, PhysicalDesign, Step
 
 _SHIM_ATTRIBUTES = f" {{controller_id = #aie.packet_info<pkt_type = 0, pkt_id = {switch.TOKEN_PACKET_ID}>}}"
 _MEMORY_ATTRIBUTES = ' {allocation_scheme = "basic-sequential"}'
@@ -96,11 +96,7 @@ def tile_contents(
                 body=cores.body(core, name_of),
                 is_tight=cores.is_tight(core),
                 stack=core.stack,
-                cascade=any(core.cascade)
-                and [
-                    sides[d]
-                    for sides, d in zip((("North", "West"), ("South", "East")), cascade_directions(core), strict=True)
-                ],
+                cascade=_cascade_sides(core),
             )
             for core in design.cores.values()
         ],
@@ -108,6 +104,14 @@ def tile_contents(
             _dma(tile, list(programs), symbols) for tile, programs in groupby(design.programs, lambda p: p.channel.tile)
         ],
     }
+
+
+def _cascade_sides(core: CoreImage) -> tuple[str, str] | None:
+    """Those of its input and its output, if it has either."""
+    if not any(core.cascade):
+        return None
+    from_west, to_east = cascade_directions(core)
+    return "West" if from_west else "North", "East" if to_east else "South"
 
 
 def _dma(tile: Coord, programs: list[DmaProgram], symbols: Mapping[object, Row]) -> Row:
@@ -165,11 +169,11 @@ def _switches(design: PhysicalDesign) -> list[Row]:
             source, *sinks = [dmas.get(end, end[0]) for end in ends]
             fans += [(source, sink) for sink in sinks]
             routed.update(ends)
-        mux = [
-            (dma, Port("North", port.number))[:: 1 if direction is Direction.MM2S else -1]
-            for (port, direction), dma in dmas.items()
-            if (port, direction) not in routed
-        ]
+        mux = []
+        for (port, direction), dma in dmas.items():
+            if (port, direction) not in routed:
+                north = Port("North", port.number)
+                mux.append((dma, north) if direction is Direction.MM2S else (north, dma))
         packet_hops = [hop for hop in hops[tile] if hop.arbiter is not None]
         merges = [merge for merge in design.merges if merge.tile == tile]
         rows.append(

@@ -19,7 +19,7 @@ from iron.ir.graph import End, Graph
 from iron.ir.kernel import Acquire, Kernel, Loop, Release, walk
 from iron.ir.pattern import Dims
 from iron.ir.physical import Binding, PhysicalDesign, Storage
-from iron.lowering.fit.budget import aligned
+from iron.ir.whole_numbers import rounded_up
 from iron.lowering.fit.loads import LARGEST_SIZE, Loads, loads_of, uses_relay
 from iron.lowering.fit.rings import ring_program
 
@@ -47,8 +47,10 @@ def stream_order(graph: Graph, end: End) -> tuple[Dims, Margins] | None:
     loads = loads_of(graph, end)
     assert isinstance(loads, Loads)
     axes, *others = {load.axes for load in loads.loads}
-    if others or not axes:
-        return None if others else ((), ())
+    if others:
+        return None
+    if not axes:
+        return (), ()
     per_word = WORD // graph.fifos[end.fifo].dtype.itemsize
     dims = tuple((axis.size, axis.stride) for axis in axes)
     pad = tuple((axis.before, axis.after) for axis in axes) if any(axis.padded for axis in axes) else ()
@@ -92,16 +94,13 @@ class _Splitter:
         self.programs = {program.channel: program for program in design.programs}
         self.channels: dict[End, Channel] = {}
         for route in (route for route in design.routes if len(route.fifos) == 1):
-            self.channels.update(zip(self._ends(*route.fifos), (route.source, *route.sinks), strict=True))
-
-    def _ends(self, fifo: str) -> list[End]:
-        return [self.graph.producer(fifo), *self.graph.consumers(fifo)]
+            self.channels.update(zip(self.graph.ends_on(*route.fifos), route.channels, strict=True))
 
     def run(self) -> Split:
         """Start from all that can be said, and give up one group at a time until every tile has room."""
         graph = self.graph
         groups = [[end.fifo for end in graph.ends_of(link)] for link in graph.links if self._link_is_plain(link)]
-        groups += [[name] for name in graph.fifos if all(end.kind is not MEM for end in self._ends(name))]
+        groups += [[name] for name in graph.fifos if all(end.kind is not MEM for end in self.graph.ends_on(name))]
         groups = [group for group in groups if all(map(self._fifo_is_plain, group))]
         while True:
             split, overfull = self._split([name for group in groups for name in group])
@@ -127,7 +126,7 @@ class _Splitter:
         )
 
     def _fifo_is_plain(self, name: str) -> bool:
-        fifo, ends = self.graph.fifos[name], self._ends(name)
+        fifo, ends = self.graph.fifos[name], self.graph.ends_on(name)
         cores = [end for end in ends if end.kind is CORE]
         return not (
             name in self.bundled
@@ -150,7 +149,7 @@ class _Splitter:
     def _tiles(self, fifos: Sequence[str]) -> Iterator[Coord]:
         for name in fifos:
             home = self._home(name)
-            yield from [home] if home else (self.channels[end].tile for end in self._ends(name))
+            yield from [home] if home else (self.channels[end].tile for end in self.graph.ends_on(name))
 
     def _rest(self, fifos: Sequence[str]) -> PhysicalDesign:
         design, chosen = self.design, set(fifos)
@@ -185,13 +184,16 @@ class _Splitter:
         rings = {}
         for name in fifos:
             home = self._home(name)
-            for end in (end for end in self._ends(name) if end.kind is not SHIM):
+            for end in (end for end in self.graph.ends_on(name) if end.kind is not SHIM):
                 rings[end.ring] = end, home or self.channels[end].tile
                 if not home:
                     bds[self.channels[end]] = len(ring_program(graph, Terminal((end,))).plain)
         for end, tile in rings.values():
             sizes[tile] += [graph.ring_bytes(end)] * graph.depths[end.ring].count
-            locks[tile] += 2 * graph.part_count(end.owner) if end.kind is MEM else 2 if end in self.channels else 1
+            if end.kind is MEM:
+                locks[tile] += 2 * graph.part_count(end.owner)
+            else:  # In shared memory the two ends have one pair between them.
+                locks[tile] += 2 if end in self.channels else 1
         pools, totals = Counter[tuple[Coord, int]](), Counter[Coord]()
         for (tile, _, number), count in bds.items():
             pools[tile, number % tile.kind.bd_pools] += count
@@ -204,8 +206,10 @@ class _Splitter:
             others = [storage for storage in rest.storage if storage.tile == tile]
             loose = ring_sizes + [storage.nbytes for storage in others if storage in floating]
             needed = self._spacers(tile, loose, [storage for storage in others if storage not in floating])
-            overfull |= {tile} if needed is None else set()
-            spacers += needed or ()
+            if needed is None:
+                overfull.add(tile)
+            else:
+                spacers += needed
         rest = replace(rest, storage=(*rest.storage, *spacers))
         crowded = {tile for tile, count in totals.items() if count > len(tile.kind.bds_of(0))}
         return Split({name: self._home(name) for name in fifos}, rest, self.channels, floating, crowded), overfull
@@ -232,7 +236,7 @@ class _Splitter:
         address = next((core.stack for core in self.design.cores.values() if core.tile == tile), 0)
         for size in sorted(sizes, reverse=True):
             while True:
-                address = aligned(address, unit)
+                address = rounded_up(address, unit)
                 if obstacles and address + size > obstacles[0].address:
                     address = obstacles[0].address + obstacles.pop(0).nbytes
                 elif size > unit and address % needed:

@@ -46,9 +46,9 @@ def cpp_header(
 
     def is_known(name: str) -> bool:
         formula = graph.parameters[name].formula
-        return (
-            all(each.removeprefix(PARAMETER) in fields for each in formula.variables()) if formula else name in fields
-        )
+        if formula is None:
+            return name in fields
+        return all(each.removeprefix(PARAMETER) in fields for each in formula.variables())
 
     def typed(slot: Slot) -> str:
         """In a model, a step may be given a formula, or a parameter of another integer type."""

@@ -60,9 +60,8 @@ def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
     bds = Counter(program.channel.tile for program in design.programs for _ in program.steps)
     for storage in design.storage:
         memory[storage.tile] += storage.nbytes
-    owners = [(core.tile, f"core {name!r}") for name, core in design.cores.items()] + [
-        (t, n) for n, t in design.links.items()
-    ]
+    owners = [(core.tile, f"core {name!r}") for name, core in design.cores.items()]
+    owners += [(tile, name) for name, tile in design.links.items()]
     streamed = {name for route in design.routes for name in route.fifos}
     return render(
         "report.txt.j2",
@@ -86,7 +85,7 @@ def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
                 layout=fifo.layout,
                 ends=[
                     (end.describe(), None if end.kind is SHIM else graph.depths[end.ring].count)
-                    for end in (graph.producer(name), *graph.consumers(name))
+                    for end in graph.ends_on(name)
                 ],
             )
             for name, fifo in graph.fifos.items()

@@ -36,7 +36,11 @@ def render(template: str, **values: object) -> str:
 
 def quoted(text: str) -> str:
     """An MLIR string literal."""
-    return '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode()) + '"'
+    pieces = []
+    for byte in text.encode():
+        is_plain = 32 <= byte < 127 and chr(byte) not in '"\\'
+        pieces.append(chr(byte) if is_plain else f"\\{byte:02X}")
+    return '"' + "".join(pieces) + '"'
 
 
 def one_line(text: str) -> str:

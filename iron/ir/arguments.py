@@ -18,6 +18,7 @@ from msgspec import Struct
 from iron.device.tiles import TRANSLATED_ARGUMENTS, WORD
 from iron.ir.diagnostics import Loc, listed
 from iron.ir.dtypes import Array, DType
+from iron.ir.whole_numbers import rounded_up
 
 TensorRole = Literal["input", "output", "inout", "scratch", "constant", "temporary"]
 RECEIPTS = "iron.receipts"
@@ -94,9 +95,9 @@ class KernelArguments:
         self.members: list[list[int]] = [[] for _ in self.sizes]
         """The numbers of the tensors in each argument, by rising offset."""
         for number, (tensor, argument) in enumerate(zip(tensors, numbers, strict=True)):
-            offset = aligned(self.sizes[argument], ALIGNMENT)
+            offset = rounded_up(self.sizes[argument], ALIGNMENT)
             self.places.append(Place(argument, offset))
-            self.sizes[argument] = offset + aligned(tensor.nbytes, WORD)
+            self.sizes[argument] = offset + rounded_up(tensor.nbytes, WORD)
             self.members[argument].append(number)
 
     @cached_property
@@ -138,11 +139,6 @@ class KernelArguments:
             if given and name in given:
                 view[...] = given[name]
         return buffers
-
-
-def aligned(nbytes: int, alignment: int) -> int:
-    """A size rounded up to a multiple of the alignment."""
-    return nbytes + -nbytes % alignment
 
 
 def _argument_numbers(tensors: Sequence[TensorDecl]) -> list[int]:

@@ -6,6 +6,7 @@ Eight neighbours along the sum share the exponent of the largest, and each keeps
 import numpy as np
 
 from iron.ir.dtypes import F32, Array
+from iron.ir.whole_numbers import rounded_up
 
 BLOCK = 8
 BLOCK_FLOAT = np.dtype("V1")
@@ -19,7 +20,7 @@ _ONE, _LARGEST = 64, 127
 def to_block_floats(x: Array) -> Array:
     """The float32 values of the nearest block floats, with blocks along the last axis. Halves go to even."""
     length = x.shape[-1]
-    padded = np.zeros((*x.shape[:-1], length + -length % BLOCK), F32)
+    padded = np.zeros((*x.shape[:-1], rounded_up(length, BLOCK)), F32)
     padded[..., :length] = x
     blocks = padded.reshape(-1, BLOCK)
     powers = np.maximum.reduce(list((blocks.view(np.int32) & _EXPONENT_BITS).T)).view(F32)

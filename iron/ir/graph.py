@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property
 from itertools import count
 from math import prod
@@ -19,10 +19,11 @@ from iron.ir.arguments import KernelArguments
 from iron.ir.arguments import TensorDecl as TensorDecl
 from iron.ir.diagnostics import DesignError, Loc, raise_together
 from iron.ir.dtypes import DType
-from iron.ir.kernel import Kernel
+from iron.ir.kernel import External, Kernel, externals
 from iron.ir.layout import Tiled
 from iron.ir.sequence import RuntimeSequence
 from iron.ir.units import Bytes, Elements, Words, bytes_in, bytes_of, per_word, words_of
+from iron.ir.whole_numbers import rounded_up
 
 HOST = "host"
 SEQUENCE_NUMBER = "iron.sequence"
@@ -73,7 +74,7 @@ class Fifo(Struct, frozen=True):
     @property
     def padded_size(self) -> Elements:
         """Between cores an object may end inside a word. Its buffers and its DMAs then take that word whole."""
-        return Elements(self.size + -self.size % per_word(self.dtype))
+        return Elements(rounded_up(self.size, per_word(self.dtype)))
 
     @property
     def words(self) -> Words:
@@ -228,6 +229,16 @@ class Graph(Struct, frozen=True, dict=True):
             index[end.owner].append(end)
         return index
 
+    @cached_property
+    def placeholders(self) -> Mapping[int, End]:
+        """The host's ends, by their numbers."""
+        return {end.port: end for end in self.ends_of(HOST)}
+
+    @property
+    def externals(self) -> list[External]:
+        """The C++ functions that its cores call."""
+        return list(dict.fromkeys(function for core in self.cores.values() for function in externals(core.kernel)))
+
     def with_kernels(self, change: Callable[[CoreNode], Kernel]) -> Graph:
         """Change each distinct kernel once, given the first core that runs it. Errors are raised together."""
         changed: dict[Kernel, Kernel] = {}
@@ -274,6 +285,16 @@ class Graph(Struct, frozen=True, dict=True):
         """How the end of a link walks each buffer, in elements."""
         assert end.access
         return end.access
+
+    def linked_fifos(self, fifos: Iterable[str]) -> set[str]:
+        """Some FIFOs, and all that links join them to."""
+        found, pending = set(), list(fifos)
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                for link in (end.owner for end in self.ends_on(name) if end.kind is MEM):
+                    pending += [end.fifo for end in self.ends_of(link)]
+        return found
 
     def part_ends(self, link: str) -> list[End]:
         """The ends that each have a part of a link's buffer."""

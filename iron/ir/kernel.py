@@ -282,6 +282,8 @@ class When(Struct, frozen=True):
 
 
 Stmt = Let | Store | Require | Acquire | Release | Call | Loop | When
+Memory = tuple[Literal["buffer", "port"], int]
+"""A buffer of the core's own, or all the objects of one port, which may be the same memory."""
 
 
 class Kernel(Struct, frozen=True, eq=False):
@@ -298,6 +300,11 @@ class Kernel(Struct, frozen=True, eq=False):
     """The buffer that holds the tables and static variables of the C++ kernels that are linked in."""
     is_gated: bool = False
     """Whether it must wait for each launch even if it has no parameters."""
+
+    def memory_of(self, ref: Ref) -> Memory:
+        """Two references can touch the same element only if this is equal."""
+        port = self.buffers[ref.buffer].port
+        return ("buffer", ref.buffer) if port is None else ("port", port)
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -401,6 +408,32 @@ def map_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
             assert_never(expr)
 
 
+def map_statements(body: Iterable[Stmt], change: Callable[[Stmt], Stmt | None]) -> tuple[Stmt, ...]:
+    """The same loops and branches, with every other statement replaced. With None it is left out."""
+    kept: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, Loop | When):
+            kept.append(replace(stmt, body=map_statements(stmt.body, change)))
+        elif (changed := change(stmt)) is not None:
+            kept.append(changed)
+    return tuple(kept)
+
+
+def merge_stores(body: Iterable[Stmt], merge: Callable[[Store, list[Stmt]], Stmt]) -> tuple[Stmt, ...]:
+    """Replace each assignment by `merge(store, earlier)`, which takes out of `earlier` those whose work it takes over.
+
+    `earlier` is what stands before it in its own block.
+    """
+    earlier: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, Loop | When):
+            stmt = replace(stmt, body=merge_stores(stmt.body, merge))
+        elif isinstance(stmt, Store):
+            stmt = merge(stmt, earlier)
+        earlier.append(stmt)
+    return tuple(earlier)
+
+
 def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, ...]:
     """Rebuild statements with every reference replaced."""
 
@@ -416,14 +449,12 @@ def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, 
             case Call(function, args, loc):
                 changed = (replace(a, ref=change(a.ref)) if isinstance(a, Operand) else in_expr(a) for a in args)
                 return Call(function, tuple(changed), loc)
-            case Loop() | When():
-                return replace(stmt, body=map_refs(stmt.body, change))
-            case Require() | Acquire() | Release():
+            case Require() | Acquire() | Release() | Loop() | When():
                 return stmt
             case _:
                 assert_never(stmt)
 
-    return tuple(map(in_stmt, body))
+    return map_statements(body, in_stmt)
 
 
 def own_buffers(kernel: Kernel) -> list[int]:

@@ -39,6 +39,11 @@ class Lock(Struct, frozen=True, eq=False):
     number: int
     initial: int
 
+    @property
+    def key(self) -> tuple[Coord, int]:
+        """What the hardware knows it by."""
+        return self.tile, self.number
+
 
 class Step(NamedTuple):
     """One descriptor of an endless DMA program. Dimensions and iteration count words too."""
@@ -91,6 +96,11 @@ class Route(Struct, frozen=True):
     source: Channel
     sinks: tuple[Channel, ...]
     hops: tuple[Hop, ...]
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """The source, and then the sinks."""
+        return (self.source, *self.sinks)
 
 
 class PortRing(NamedTuple):

@@ -7,6 +7,8 @@ lowering the descriptors that one iterating descriptor can stand for.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from iron.ir.whole_numbers import divisors
+
 
 class Repetition(NamedTuple):
     """The `period` items from `first` on, `times` over."""
@@ -72,6 +74,6 @@ def repetitions(items: Sequence[object], longest_period: int) -> Iterator[Repeti
 
 def whole_periods(items: Sequence[object]) -> Iterator[int]:
     """The periods by which a whole sequence is one loop of two trips or more, shortest first."""
-    for period in range(1, len(items) // 2 + 1):
-        if len(items) % period == 0 and times_equal(items, 0, period) * period == len(items):
+    for period in divisors(len(items), len(items) // 2):
+        if times_equal(items, 0, period) * period == len(items):
             yield period

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import Loc
@@ -97,3 +98,19 @@ def walk_host(body: Iterable[HostStmt]) -> Iterator[HostStmt]:
         yield stmt
         if isinstance(stmt, HostLoop):
             yield from walk_host(stmt.body)
+
+
+def map_host(body: Iterable[HostStmt], change: Callable[[HostStmt], HostStmt | None]) -> tuple[HostStmt, ...]:
+    """The same loops, with every other statement replaced. With None it is left out."""
+    kept: list[HostStmt] = []
+    for stmt in body:
+        if isinstance(stmt, HostLoop):
+            kept.append(replace(stmt, body=map_host(stmt.body, change)))
+        elif (changed := change(stmt)) is not None:
+            kept.append(changed)
+    return tuple(kept)
+
+
+def transfers_in(body: Iterable[HostStmt]) -> list[Transfer]:
+    """Every transfer, in source order."""
+    return [stmt for stmt in walk_host(body) if isinstance(stmt, Transfer)]

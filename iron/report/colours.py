@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from itertools import cycle
 
-from iron.device.tiles import MEM, SHIM
 from iron.ir.graph import End, Graph
-from iron.ir.sequence import Transfer, walk_host
+from iron.ir.sequence import transfers_in
 
 _PALETTE = ("#2f6fdd", "#e8710a", "#1e9e5a", "#a347d1", "#d6336c", "#0e9aa7", "#9a7b0a", "#6b5b95")
 GREY = "#8a93a0"
@@ -13,12 +12,9 @@ GREY = "#8a93a0"
 
 def host_ends(graph: Graph) -> Iterator[tuple[End, int]]:
     """Each end at the host, with each tensor that it moves."""
-    ends = {end.port: end for end in graph.ends if end.kind is SHIM}
-    transfers = [
-        stmt for sequence in graph.sequences for stmt in walk_host(sequence.body) if isinstance(stmt, Transfer)
-    ]
+    transfers = [transfer for sequence in graph.sequences for transfer in transfers_in(sequence.body)]
     for tensor, placeholder in sorted({(transfer.tensor, transfer.placeholder) for transfer in transfers}):
-        yield ends[placeholder], tensor
+        yield graph.placeholders[placeholder], tensor
 
 
 def tensor_colour(tensor: int) -> str:
@@ -29,12 +25,8 @@ def fifo_colours(graph: Graph) -> dict[str, str]:
     colours: dict[str, str] = {}
 
     def spread(first: str, colour: str) -> None:
-        pending = [first]
-        while pending:
-            if (name := pending.pop()) not in colours:
-                colours[name] = colour
-                links = [end.owner for end in (*graph.producers(name), *graph.consumers(name)) if end.kind is MEM]
-                pending += [end.fifo for link in links for end in graph.ends_of(link)]
+        if first not in colours:
+            colours.update(dict.fromkeys(sorted(graph.linked_fifos([first])), colour))
 
     for end, tensor in host_ends(graph):
         spread(end.fifo, tensor_colour(tensor))

@@ -78,7 +78,7 @@ def dataflow_svg(graph: Graph) -> str:
 
 
 def _about(graph: Graph, name: str) -> str:
-    fifo, ends = graph.fifos[name], (*graph.producers(name), *graph.consumers(name))
+    fifo, ends = graph.fifos[name], graph.ends_on(name)
     depths = sorted({graph.depths[end.ring].count for end in ends if end.ring in graph.depths})
     facts = [f"FIFO {name!r}: {fifo.dtype} {fifo.shape}"]
     if depths:

@@ -79,7 +79,7 @@ class Measurement:
         self.streams: dict[Channel, Signal] = {}
         """By their sending channels. A receiver stands for its stream only if it gets every word."""
         for route in design.routes:
-            ends = [route.source] if route.fifos[0] in design.packets else [route.source, *route.sinks]
+            ends = [route.source] if route.fifos[0] in design.packets else route.channels
             if seen := [self.channels[end] for end in ends if end in self.channels]:
                 self.streams[route.source] = seen[0]
         self.gaps = list(_gaps(plan, recordings))

@@ -13,7 +13,7 @@ WIDTH = 420
 def tile_budgets(design: PhysicalDesign, shim_bds: Counter[Coord]) -> list[Row]:
     """`shim_bds` counts the descriptors that the control code uses."""
     colours = fifo_colours(design.graph)
-    carried = {channel: route.fifos[0] for route in design.routes for channel in (route.source, *route.sinks)}
+    carried = {channel: route.fifos[0] for route in design.routes for channel in route.channels}
     fifos = {step.storage: carried[program.channel] for program in design.programs for step in program.steps}
     fifos |= {slot: port.fifo for core in design.cores.values() for port in core.ports for slot in port.slots}
     # A descriptor that iterates names only the first buffer of a link.

@@ -97,10 +97,10 @@ def _route(route: Route, colour: str) -> Row:
             vertical = port.bundle in ("North", "South")
             way = f"H{left + _lane(port)}V{to_y}H{to_x}" if vertical else f"V{top + _lane(port)}H{to_x}V{to_y}"
             path.append(f"M{x} {y}{way}")
-    packets = any(hop.arbiter is not None for hop in route.hops)
+    manner = ", as packets" if any(hop.arbiter is not None for hop in route.hops) else ""
     return Row(
         colour=colour,
-        about=f"{listed(route.fifos)}{', as packets' * packets}: {route.source} to {', '.join(map(str, route.sinks))}",
+        about=f"{listed(route.fifos)}{manner}: {route.source} to {', '.join(map(str, route.sinks))}",
         path="".join(path),
         source=points[route.source.tile],
         sinks=[points[sink.tile] for sink in route.sinks],
@@ -116,8 +116,11 @@ def _neighbours(design: PhysicalDesign, fifo: str, colour: str) -> Row:
 
     def facing(tile: Coord, other: Coord) -> _Point:
         left, top = _corner(tile)
-        x = 36 + shift if tile.col == other.col else 130 if tile.col < other.col else 24
-        y = 36 + shift if tile.row == other.row else 54 if tile.row > other.row else 1
+        x = y = 36 + shift
+        if tile.col != other.col:
+            x = 130 if tile.col < other.col else 24
+        if tile.row != other.row:
+            y = 54 if tile.row > other.row else 1
         return left + x, top + y
 
     way = "cascade" if design.graph.fifos[fifo].via == "cascade" else "shared memory"

@@ -9,7 +9,7 @@ from types import SimpleNamespace as Row
 import numpy as np
 
 from iron.check.launch import Launch
-from iron.device.tiles import SHIM, WORD
+from iron.device.tiles import WORD
 from iron.ir import pattern
 from iron.ir.diagnostics import plural
 from iron.ir.dtypes import Array
@@ -27,7 +27,7 @@ _FOLLOWED = 12
 
 def access_patterns(graph: Graph, launch: Launch) -> Iterator[Row]:
     """A picture for each FIFO and each tensor that it moves. Offsets given at launch are left out."""
-    ends = {end.port: end for end in graph.ends if end.kind is SHIM}
+    ends = graph.placeholders
     groups = defaultdict(list)
     for placeholder, runs in launch.streams.items():
         for run in runs:

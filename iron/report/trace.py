@@ -82,7 +82,7 @@ def _measured_tracks(estimate: Estimate, measured: Measurement) -> Iterator[_Tra
         signals = {"run": core.busy} | {_STALLS[stall]: signal for stall, signal in core.stalls.items()}
         tracks.append((design.cores[name].tile, f"core {name!r}", signals))
     for route in design.routes:
-        for tile, direction, number in (route.source, *route.sinks):
+        for tile, direction, number in route.channels:
             if signal := measured.channels.get(Channel(tile, direction, number)):
                 fifos = listed(route.fifos)
                 tracks.append((tile, f"{direction.name} {number}: {fifos}", {f"move {fifos}": signal}))

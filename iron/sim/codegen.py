@@ -235,7 +235,9 @@ class _SourceWriter:
             buffer.shape if buffer.layout else (),
             buffer.layout,
         )
-        key = self._index(ref.offset + view.lowest) if ref.offset.terms else "..." if ref.shape else "()"
+        key = "..." if ref.shape else "()"
+        if ref.offset.terms:
+            key = self._index(ref.offset + view.lowest)
         return self._view(ref.buffer, view), key
 
     def _view(self, buffer: int, view: View) -> str:

@@ -15,11 +15,11 @@ _MOST_LINES = 24
 
 def names_of(design: PhysicalDesign) -> dict[object, str]:
     """The user's words for cores, channels and locks."""
-    names: dict[object, str] = {(lock.tile, lock.number): f"lock {lock.name!r}" for lock in design.locks}
+    names: dict[object, str] = {lock.key: f"lock {lock.name!r}" for lock in design.locks}
     owners = {core.tile: f"core {core.name!r}" for core in design.cores.values()}
     names.update(owners.items())
     for route in design.routes:
-        for channel in (route.source, *route.sinks):
+        for channel in route.channels:
             if channel.tile.kind is SHIM:
                 names[channel] = f"the host's {'fill' if channel.direction else 'drain'} of {listed(route.fifos)}"
             else:

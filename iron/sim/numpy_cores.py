@@ -159,7 +159,8 @@ class NumpyCore(Actor):
         if self.body is None:
             if not self.enabled or self.finished or not (self.gate.acquire(-1, self) if self.gate else self.owed):
                 return
-            self.owed -= not self.gate
+            if not self.gate:
+                self.owed -= 1
             self.body = self.compiled.body(self)
             for port in self.ports:
                 port.passed = 0

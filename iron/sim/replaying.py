@@ -12,9 +12,10 @@ from iron.device.tiles import SHIM, TRANSLATED_ARGUMENTS, WORD, Coord, Generatio
 from iron.emit.core_listing import likely_architecture
 from iron.formats import elf_file, image, txn
 from iron.formats.image import GENERATIONS, Image
-from iron.ir.arguments import ALIGNMENT, aligned
+from iron.ir.arguments import ALIGNMENT
 from iron.ir.diagnostics import LaunchError, listed
 from iron.ir.dtypes import Array
+from iron.ir.whole_numbers import rounded_up
 from iron.sim.host_memory import HostMemory
 from iron.sim.image_machine import MOST_CYCLES, ImageMachine
 from iron.sim.machine import decode_stream
@@ -98,7 +99,7 @@ def _with_receipts(buffers: Sequence[Array], stream: txn.Stream) -> list[Array]:
     if len(buffers) in words:
         return [*buffers, np.zeros(_RECEIPTS_BYTES, np.uint8)]
     if len(buffers) == TRANSLATED_ARGUMENTS:
-        start = aligned(buffers[-1].nbytes, ALIGNMENT)
+        start = rounded_up(buffers[-1].nbytes, ALIGNMENT)
         if start in words.get(len(buffers) - 1, ()):
             last = buffers[-1].reshape(-1).view(np.uint8)
             return [*buffers[:-1], np.pad(last, (0, start + _RECEIPTS_BYTES - len(last)))]

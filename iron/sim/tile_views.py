@@ -102,7 +102,10 @@ def multiplier(product: MatMul) -> Callable[[Any, Any], Array]:
     if not is_float(wide):
         most = [max(-int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)) for x in (product.a, product.b)]
         largest = product.a.ref.shape[1] * most[0] * most[1]
-        work = F32 if largest <= 1 << 24 else np.dtype(np.float64) if largest <= 1 << 53 else wide
+        if largest > 1 << 53:
+            work = wide
+        elif largest > 1 << 24:
+            work = np.dtype(np.float64)
 
     def multiply(a: Any, b: Any) -> Array:
         result: Array = a[...].astype(work, copy=False) @ b[...].astype(work, copy=False)

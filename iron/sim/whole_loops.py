@@ -52,20 +52,17 @@ def whole_body(loop: Loop, kernel: Kernel) -> list[Let | Store | Accumulation] |
     if len(body) < len(loop.body) or (not loop.trips.terms and loop.trips.const < _FEWEST_TRIPS):
         return None
 
-    def home(ref: Ref) -> object:
-        """The objects of one port may be the same memory."""
-        port = kernel.buffers[ref.buffer].port
-        return ref.buffer if port is None else ("port", port)
-
-    accesses = Counter(home(ref) for stmt in body for ref in (*reads(stmt), *writes(stmt)))
+    accesses = Counter(kernel.memory_of(ref) for stmt in body for ref in (*reads(stmt), *writes(stmt)))
     lets = {stmt.name: stmt.value for stmt in body if isinstance(stmt, Let)}
     uses = Counter(name for stmt in body for name in _names_used(stmt))
     single = {name: value for name, value in lets.items() if uses[name] == 1}
     whole: list[Let | Store | Accumulation] = []
     for stmt in body:
-        if isinstance(stmt, Let) or (accesses[home(stmt.dest)] == 1 and _moves_on(stmt.dest, loop.variable, lets)):
+        if isinstance(stmt, Let) or (
+            accesses[kernel.memory_of(stmt.dest)] == 1 and _moves_on(stmt.dest, loop.variable, lets)
+        ):
             whole.append(stmt)
-        elif accesses[home(stmt.dest)] == 2 and (accumulation := _accumulation(stmt, single)):
+        elif accesses[kernel.memory_of(stmt.dest)] == 2 and (accumulation := _accumulation(stmt, single)):
             whole.append(accumulation)
         else:
             return None

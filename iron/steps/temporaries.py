@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from iron.device.tiles import WORD
 from iron.ir.affine import PARAMETER
-from iron.ir.arguments import ALIGNMENT, RECEIPTS, TensorDecl, aligned
+from iron.ir.arguments import ALIGNMENT, RECEIPTS, TensorDecl
 from iron.ir.diagnostics import DesignError
 from iron.ir.dtypes import INT32
 from iron.ir.graph import HOST
 from iron.ir.model import Model, Step, whole_view
 from iron.ir.sequence import HostLoop, HostStmt, Transfer, walk_host
+from iron.ir.whole_numbers import rounded_up
 from iron.steps.parts import Part
 
 TEMPORARIES = "iron.temporaries"
@@ -52,7 +53,7 @@ def lay_out(model: Model, parts: Mapping[str, Sequence[Part]]) -> HostLayout:
     tensors = [tensor for tensor in apart if not tensor.is_added]
     homes = {name: (len(tensors), offset) for name, offset in offsets.items()}
     if shared:
-        nbytes = max(offsets[tensor.name] + aligned(tensor.nbytes, WORD) for tensor in shared)
+        nbytes = max(offsets[tensor.name] + rounded_up(tensor.nbytes, WORD) for tensor in shared)
         tensors.append(TensorDecl(TEMPORARIES, "temporary", (nbytes // WORD,), INT32, model.host.loc, is_added=True))
     # The last of these share the fifth argument, so those that a launch clears come first.
     tensors += sorted((tensor for tensor in apart if tensor.is_added), key=lambda tensor: tensor.role != "output")
@@ -91,7 +92,7 @@ def _overwrites(part: Part, sequence: str, tensor: int) -> bool:
     graph, launch = part.lowered.design.graph, part.lowered.launches[sequence].launch
     if _has_run_time_size(launch.shape.sequence.body, tensor):
         return False
-    written = np.zeros(aligned(graph.tensors[tensor].nbytes, WORD) // WORD, bool)
+    written = np.zeros(rounded_up(graph.tensors[tensor].nbytes, WORD) // WORD, bool)
     for end in graph.ends_of(HOST):
         for run in (run for run in launch.streams.get(end.port, ()) if run.tensor == tensor):
             if end.produces or run.shift.terms:
@@ -123,7 +124,7 @@ def _first_fit(tensors: Sequence[TensorDecl], lifetimes: Mapping[str, _Lifetime]
     offsets = {}
     taken: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
     for tensor in sorted(tensors, key=lambda tensor: -tensor.nbytes):
-        life, size, offset = lifetimes[tensor.name], aligned(tensor.nbytes, ALIGNMENT), 0
+        life, size, offset = lifetimes[tensor.name], rounded_up(tensor.nbytes, ALIGNMENT), 0
         moments = [taken[life.sequence, step] for step in range(life.first, life.last + 1)]
         for start, stop in sorted({span for spans in moments for span in spans}):
             if start < offset + size:

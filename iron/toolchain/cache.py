@@ -27,8 +27,8 @@ def cached(
         for name, data in inputs.items():
             Path(scratch, name).write_bytes(data)
         make(Path(scratch))
-        for name in (name for name in outputs if not Path(scratch, name).is_file()):
-            raise ToolError(f"the tools reported success, but wrote no {name}", hint="`iron doctor` checks them")
+        if absent := [name for name in outputs if not Path(scratch, name).is_file()]:
+            raise ToolError(f"the tools reported success, but wrote no {absent[0]}", hint="`iron doctor` checks them")
         try:
             _store(entry, {name: Path(scratch, name).read_bytes() for name in outputs})
         except OSError as error:

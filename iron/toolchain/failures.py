@@ -31,10 +31,12 @@ def aiecc_failure(design: PhysicalDesign, kernels: Mapping[str, External], mlir:
     hint = f"iron writes for mlir-aie {AIECC_COMMIT}; `iron doctor` checks that this one fits"
     if "region 'program'" in output:  # Only past 128 KiB. Below that it links, and its ELF file is checked.
         hint = f"a core has {PROGRAM_BYTES} bytes for its program; use iron.range() for loops, or more cores"
-    for core in (core for core in design.cores.values() if core.tile == tile):
-        return ToolError(f"aiecc cannot build core {core.name!r}", core.loc, notes, hint)
-    for name in (name for name, place in design.links.items() if place == tile):
-        return ToolError(f"aiecc cannot build the {name}", design.graph.links[name].loc, notes, hint)
+    for core in design.cores.values():
+        if core.tile == tile:
+            return ToolError(f"aiecc cannot build core {core.name!r}", core.loc, notes, hint)
+    for name, place in design.links.items():
+        if place == tile:
+            return ToolError(f"aiecc cannot build the {name}", design.graph.links[name].loc, notes, hint)
     return ToolError(f"aiecc cannot build design {design.graph.name!r}", design.graph.loc, notes, hint)
 
 

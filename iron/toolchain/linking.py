@@ -4,7 +4,7 @@ Where that cannot be done, because Peano is not installed or a kernel needs more
 is told why. The design then still compiles and simulates with its twins, and its image is left to aiecc.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from iron.formats import core_elf
 from iron.formats.txn import FormatError
 from iron.ir.diagnostics import DesignError, listed
 from iron.ir.graph import Graph
-from iron.ir.kernel import Buffer, Call, External, Kernel, Loop, Role, Stmt, When, externals
+from iron.ir.kernel import Buffer, Call, External, Kernel, Role, Stmt, externals, map_statements
 from iron.toolchain.kernels import object_file
 from iron.toolchain.tools import MissingTool
 
@@ -36,22 +36,18 @@ def with_distinct_names(graph: Graph) -> Graph:
         name = f"{function.name}_build{known.index(build) + 1}"
         return replace(function, name=name, flags=(*function.flags, f"-D{function.name}={name}"))
 
-    return _with_functions(graph, {function: renamed(function) for function in _functions(graph)})
+    return _with_functions(graph, {function: renamed(function) for function in graph.externals})
 
 
 def with_objects(graph: Graph) -> Graph:
     """Every kernel gets its object and every core its static data; or else every kernel gets an obstacle."""
     try:
         generation = graph.device.generation
-        found = {each: replace(each, object_file=_checked_object(each, generation)) for each in _functions(graph)}
+        found = {each: replace(each, object_file=_checked_object(each, generation)) for each in graph.externals}
         return _with_functions(graph, found).with_kernels(lambda core: _with_statics(core.kernel))
     except NotLinkable as error:
         obstacle = f"kernel {error.function.name!r} cannot be linked without aiecc, since {error.reason}"
-        return _with_functions(graph, {each: replace(each, obstacle=obstacle) for each in _functions(graph)})
-
-
-def _functions(graph: Graph) -> list[External]:
-    return list(dict.fromkeys(function for core in graph.cores.values() for function in externals(core.kernel)))
+        return _with_functions(graph, {each: replace(each, obstacle=obstacle) for each in graph.externals})
 
 
 def _checked_object(function: External, generation: Generation) -> bytes:
@@ -91,18 +87,10 @@ def _with_statics(kernel: Kernel) -> Kernel:
 
 
 def _with_functions(graph: Graph, functions: Mapping[External, External]) -> Graph:
+    def redirect(stmt: Stmt) -> Stmt:
+        return replace(stmt, function=functions[stmt.function]) if isinstance(stmt, Call) else stmt
+
     def changed(kernel: Kernel) -> Kernel:
-        return replace(kernel, body=_calling(kernel.body, functions.__getitem__)) if externals(kernel) else kernel
+        return replace(kernel, body=map_statements(kernel.body, redirect)) if externals(kernel) else kernel
 
     return graph.with_kernels(lambda core: changed(core.kernel))
-
-
-def _calling(body: Sequence[Stmt], instead: Callable[[External], External]) -> tuple[Stmt, ...]:
-    changed: list[Stmt] = []
-    for stmt in body:
-        if isinstance(stmt, Call):
-            stmt = replace(stmt, function=instead(stmt.function))
-        elif isinstance(stmt, Loop | When):
-            stmt = replace(stmt, body=_calling(stmt.body, instead))
-        changed.append(stmt)
-    return tuple(changed)

@@ -79,7 +79,9 @@ def select(function: Function, generation: Generation) -> Definition:
 def _result_type(results: Sequence[Value]) -> Result:
     """Two results are returned as a structure, which is how aiecc lowers such a call."""
     kinds = tuple(map(_integers, results))
-    return kinds if len(kinds) > 1 else kinds[0] if kinds else VOID
+    if not kinds:
+        return VOID
+    return kinds if len(kinds) > 1 else kinds[0]
 
 
 def _integers(value: Value) -> Type:
@@ -290,7 +292,7 @@ class _Selector:
 
     def _operate(self, step: Op) -> Typed:
         out, result, name, args = self.out, step.result, step.name, step.args
-        kind, bits = _integers(result), 8 * result.dtype.itemsize
+        kind = _integers(result)
         if name in ("and", "or") or (name in _NATIVE and result.lanes == 1):
             return out.emit("binary", kind, _NATIVE[name], *map(self._in_vector_register, args))
         if name == "constant":
@@ -306,11 +308,13 @@ class _Selector:
             return out.call_declared("llvm.ctlz.i32", I32, self._get(args[0]), Typed(I1, "false"))
         if name == "splat":
             splat = self._splat(self._get(args[0]), kind)
-            return (
-                self._hidden(splat)
-                if isinstance(args[0], int) and args[0] and not self.table.moves_by_intrinsic
-                else splat
-            )
+            is_constant = isinstance(args[0], int) and args[0] != 0
+            return self._hidden(splat) if is_constant and not self.table.moves_by_intrinsic else splat
+        return self._on_vectors(step)
+
+    def _on_vectors(self, step: Op) -> Typed:
+        out, result, name, args = self.out, step.result, step.name, step.args
+        kind, bits = _integers(result), 8 * result.dtype.itemsize
         x, y = next(arg for arg in args if isinstance(arg, Value) and arg.lanes > 1), args[-1]
         if name == "select":
             mask = self._get(args[0])
@@ -349,6 +353,11 @@ class _Selector:
         assert isinstance(y, Value)
         if name == "join":
             return self._join_values(result, x, y)
+        return self._lane_by_lane(name, result, x, y)
+
+    def _lane_by_lane(self, name: str, result: Value, x: Value, y: Value) -> Typed:
+        """A sum, a difference, a comparison, a minimum or a maximum."""
+        out, kind = self.out, _integers(result)
         if result.dtype == F32:
             pattern, operands, control = self.table.float_adder
             total = out.call(
@@ -358,7 +367,8 @@ class _Selector:
         bits, compared = 8 * x.dtype.itemsize, (self._get(x), self._get(y), _sign(x))
         mask_type = LONG_MASK if bits == 8 else I32
         if name in ("add", "subtract"):
-            signs = f"<i32 {-(name != 'add')}, i32 {-(name != 'add')}>" if bits == 8 else str(-(name != "add"))
+            subtracting = 0 if name == "add" else -1  # A bit for each lane.
+            signs = f"<i32 {subtracting}, i32 {subtracting}>" if bits == 8 else str(subtracting)
             return out.call(f"vaddsub{bits}", kind, *compared[:2], Typed(mask_type, signs))
         if name == "less":
             mask = out.call(f"vlt{bits}", mask_type, *compared)

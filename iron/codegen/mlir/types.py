@@ -2,6 +2,7 @@
 
 from iron.device.tiles import WORD
 from iron.ir.dtypes import BF16, F32, INT32, INT64, DType
+from iron.ir.whole_numbers import rounded_up
 
 
 def element_type(dtype: DType) -> str:
@@ -22,4 +23,4 @@ def memref_type(nbytes: int, dtype: DType) -> str:
 
 def buffer_type(nbytes: int, dtype: DType) -> str:
     """Of a buffer in a core, which is padded to whole words."""
-    return memref_type(-(-nbytes // WORD) * WORD, dtype)
+    return memref_type(rounded_up(nbytes, WORD), dtype)

@@ -11,6 +11,7 @@ from iron.codegen.scalar.routines import routine
 from iron.codegen.scalar.words import ANY_WORD, Word
 from iron.codegen.terms import Span, span_of_type
 from iron.ir.dtypes import BOOL, INT64, DType
+from iron.ir.whole_numbers import divided_up
 
 Integer = TypeVar("Integer", Word, Pair)
 
@@ -151,7 +152,7 @@ def _times_reciprocal(x: Word, divisor: int) -> Word:
     """An unsigned word over a constant, by Granlund and Montgomery's multiplication."""
     largest = x.span.high if x.span.low >= 0 else 2**32 - 1
     for places in range(32):
-        factor = -(-(1 << places) // divisor)
+        factor = divided_up(1 << places, divisor)
         is_exact = (factor * divisor - (1 << places)) * largest < 1 << places
         if is_exact and factor * largest <= ANY_WORD.high:
             return x * factor >> places

@@ -15,12 +15,13 @@ from iron.device import switch, trace
 from iron.device.switch import FIFO, OPPOSITE, Port
 from iron.device.tiles import DEVICES, SHIM, WORD, Channel, Coord, Direction
 from iron.device.trace import Stall
-from iron.ir.arguments import ALIGNMENT, aligned
+from iron.ir.arguments import ALIGNMENT
 from iron.ir.diagnostics import FitError
 from iron.ir.dtypes import UINT32
 from iron.ir.graph import TensorDecl
 from iron.ir.physical import PhysicalDesign
 from iron.ir.trace import TRACE, Collector, Merge, Probe, TracePlan, TraceUnit
+from iron.ir.whole_numbers import rounded_up
 from iron.lowering.fit.route import token_hop
 
 Master = tuple[Coord, Port]
@@ -68,7 +69,7 @@ def _traced(design: PhysicalDesign, nbytes: int) -> PhysicalDesign | None:
         free = [other for other in free if other.tile != channel.tile]
         channels.append(channel)
 
-    share = aligned(nbytes // max(1, len(channels)), ALIGNMENT)
+    share = rounded_up(nbytes // max(1, len(channels)), ALIGNMENT)
     collectors = tuple(Collector(channel, number * share, share) for number, channel in enumerate(channels))
     units = tuple(_units({tile: probes[tile] for tile in probes if tile not in left}))
     words = share * max(1, len(channels)) // WORD

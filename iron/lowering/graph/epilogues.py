@@ -5,7 +5,6 @@ takes the place of that statement. A stack of products is a nest of loops, and m
 """
 
 from collections import Counter
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -25,8 +24,8 @@ from iron.ir.kernel import (
     Role,
     Stmt,
     Store,
-    When,
     map_loads,
+    merge_stores,
     nodes,
     reads,
     walk,
@@ -52,17 +51,10 @@ def fold_epilogues(kernel: Kernel) -> Kernel:
             return False
         return refs[0].covers(buffer) and read[refs[0].buffer] == len(refs) and written[refs[0].buffer] == 1
 
-    def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
-        done: list[Stmt] = []
-        for stmt in body:
-            if isinstance(stmt, Loop | When):
-                stmt = replace(stmt, body=block(stmt.body))
-            elif isinstance(stmt, Store) and is_only_use(stmt):
-                stmt = _with_product(kernel, stmt, done)
-            done.append(stmt)
-        return tuple(done)
+    def merge(store: Store, earlier: list[Stmt]) -> Stmt:
+        return _with_product(kernel, store, earlier) if is_only_use(store) else store
 
-    return replace(kernel, body=block(kernel.body))
+    return replace(kernel, body=merge_stores(kernel.body, merge))
 
 
 def _with_product(kernel: Kernel, user: Store, done: list[Stmt]) -> Stmt:

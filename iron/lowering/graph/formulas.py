@@ -15,7 +15,7 @@ from iron.check.transfers import shaping_variables
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import Loc
 from iron.ir.graph import Graph, ParameterDecl, unique
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, walk_host
+from iron.ir.sequence import HostStmt, Transfer, map_host, walk_host
 
 
 def name_formulas(graph: Graph) -> Graph:
@@ -74,16 +74,14 @@ def _range_of(graph: Graph, variable: str) -> tuple[Affine, Affine]:
 
 
 def _rewritten(body: Sequence[HostStmt], replacements: Mapping[Affine, Affine]) -> tuple[HostStmt, ...]:
-    stmts: list[HostStmt] = []
-    for stmt in body:
-        if isinstance(stmt, HostLoop):
-            stmt = replace(stmt, body=_rewritten(stmt.body, replacements))
-        elif isinstance(stmt, Transfer):
+    def rewrite(stmt: HostStmt) -> HostStmt:
+        if isinstance(stmt, Transfer):
             formula, factor = _formula_in(stmt.offset)
             if formula in replacements:
-                stmt = replace(stmt, offset=stmt.offset + (replacements[formula] - formula) * factor)
-        stmts.append(stmt)
-    return tuple(stmts)
+                return replace(stmt, offset=stmt.offset + (replacements[formula] - formula) * factor)
+        return stmt
+
+    return map_host(body, rewrite)
 
 
 def formula_text(formula: Affine, spell: Callable[[str], str]) -> str:

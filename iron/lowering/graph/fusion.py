@@ -25,6 +25,7 @@ from iron.ir.kernel import (
     When,
     map_loads,
     map_refs,
+    merge_stores,
     nodes,
     reads,
     variables,
@@ -113,17 +114,7 @@ def _absorb_temporaries(kernel: Kernel) -> Kernel:
                     del done[at]
         return user
 
-    def block(body: Sequence[Stmt]) -> tuple[Stmt, ...]:
-        done: list[Stmt] = []
-        for stmt in body:
-            if isinstance(stmt, Loop | When):
-                stmt = replace(stmt, body=block(stmt.body))
-            elif isinstance(stmt, Store):
-                stmt = with_sources(stmt, done)
-            done.append(stmt)
-        return tuple(done)
-
-    return replace(kernel, body=block(kernel.body))
+    return replace(kernel, body=merge_stores(kernel.body, with_sources))
 
 
 def _reshaped(store: Store, shape: tuple[int, ...]) -> Store | None:

@@ -17,7 +17,7 @@ from iron.ir.affine import PARAMETER, Affine, Ranges
 from iron.ir.connection import connections
 from iron.ir.graph import HOST, Depth, End, Fifo, Graph, Link, unique
 from iron.ir.repetition import whole_periods
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait
+from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, map_host
 from iron.lowering.graph.links import link_name, stage
 
 _MANY_TURNS = 64
@@ -136,11 +136,9 @@ def _with_lanes(graph: Graph, end: End, turns: Round) -> Graph:
 
 
 def _dealt(body: Sequence[HostStmt], placeholder: int, lanes: Iterator[int]) -> tuple[HostStmt, ...]:
-    stmts: list[HostStmt] = []
-    for stmt in body:
-        if isinstance(stmt, HostLoop):
-            stmt = replace(stmt, body=_dealt(stmt.body, placeholder, lanes))
-        elif isinstance(stmt, Transfer) and stmt.placeholder == placeholder:
-            stmt = replace(stmt, placeholder=next(lanes))
-        stmts.append(stmt)
-    return tuple(stmts)
+    def deal(stmt: HostStmt) -> HostStmt:
+        if isinstance(stmt, Transfer) and stmt.placeholder == placeholder:
+            return replace(stmt, placeholder=next(lanes))
+        return stmt
+
+    return map_host(body, deal)

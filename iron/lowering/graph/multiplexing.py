@@ -41,11 +41,12 @@ from iron.ir.kernel import (
     Store,
     When,
     map_refs,
+    map_statements,
     reinterpret,
     walk,
 )
 from iron.ir.runs import Cursor
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, walk_host
+from iron.ir.sequence import HostStmt, Transfer, Wait, map_host, walk_host
 from iron.lowering.graph.sharing import Crowd
 
 _MOST_BURSTS = 2 * limits.STATEMENTS
@@ -249,15 +250,13 @@ def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Tr
 
 def _redirected(body: Sequence[HostStmt], placeholders: Collection[int], to: int | None) -> tuple[HostStmt, ...]:
     """The transfers of some placeholders go to another, or with None are left out."""
-    kept: list[HostStmt] = []
-    for stmt in body:
-        if isinstance(stmt, HostLoop):
-            kept.append(replace(stmt, body=_redirected(stmt.body, placeholders, to)))
-        elif not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders):
-            kept.append(stmt)
-        elif to is not None:
-            kept.append(replace(stmt, placeholder=to))
-    return tuple(kept)
+
+    def redirect(stmt: HostStmt) -> HostStmt | None:
+        if not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders):
+            return stmt
+        return None if to is None else replace(stmt, placeholder=to)
+
+    return map_host(body, redirect)
 
 
 def _written_in_order(graph: Graph, launch: Launch, ends: Sequence[End]) -> bool:
@@ -334,20 +333,18 @@ class _Copying:
         def to_local(ref: Ref) -> Ref:
             return replace(ref, buffer=self.locals.get(kernel.buffers[ref.buffer].port, ref.buffer))
 
-        body = tuple(self._block(map_refs(kernel.body, to_local)))
+        body = map_statements(map_refs(kernel.body, to_local), self._statement)
         produces = tuple(kernel.produces[old] for old in self.ports)
         return replace(kernel, buffers=tuple(buffers), body=body, produces=produces)
 
-    def _block(self, body: Sequence[Stmt]) -> Iterator[Stmt]:
-        for stmt in body:
-            if isinstance(stmt, Loop | When):
-                yield replace(stmt, body=tuple(self._block(stmt.body)))
-            elif not isinstance(stmt, Acquire | Release):
-                yield stmt
-            elif stmt.port not in self.members:
-                yield replace(stmt, port=self.ports[stmt.port])
-            elif isinstance(stmt, Release if self.produces else Acquire):
-                yield self._copy(stmt.port, stmt.loc)
+    def _statement(self, stmt: Stmt) -> Stmt | None:
+        if not isinstance(stmt, Acquire | Release):
+            return stmt
+        if stmt.port not in self.members:
+            return replace(stmt, port=self.ports[stmt.port])
+        if isinstance(stmt, Release if self.produces else Acquire):
+            return self._copy(stmt.port, stmt.loc)
+        return None
 
     def _copy(self, port: int, loc: Loc) -> Loop:
         """Exchange one object of a member. If the members differ in type, each word has several of its elements."""

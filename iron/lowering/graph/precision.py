@@ -8,7 +8,7 @@ from iron.codegen.plan import plan
 from iron.codegen.vector.vectorise import TARGETS
 from iron.ir import program as ir
 from iron.ir.graph import Graph
-from iron.ir.kernel import Kernel, Loop, Stmt, Store, When, uses_block_floats, walk
+from iron.ir.kernel import Kernel, Stmt, Store, map_statements, uses_block_floats, walk
 
 
 def settle_precision(graph: Graph) -> Graph:
@@ -30,11 +30,9 @@ def _rounds_to_blocks(function: ir.Function) -> bool:
 
 
 def _made_exact(body: Sequence[Stmt], products: set[Stmt]) -> tuple[Stmt, ...]:
-    result = []
-    for stmt in body:
-        if isinstance(stmt, Loop | When):
-            stmt = replace(stmt, body=_made_exact(stmt.body, products))
-        elif isinstance(stmt, Store) and stmt in products:
-            stmt = replace(stmt, value=replace(stmt.value, precision="exact"))
-        result.append(stmt)
-    return tuple(result)
+    def make_exact(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Store) and stmt in products:
+            return replace(stmt, value=replace(stmt.value, precision="exact"))
+        return stmt
+
+    return map_statements(body, make_exact)

@@ -143,7 +143,7 @@ def _channel_notes(
     """Faults first, then the host's channels. On-chip channels that only wait for data to receive are left out."""
     lines = {design.shims[end.port]: end.loc for end in design.graph.ends_of(HOST)}
     locks = {(program.channel, step.id): step.acquire for program in design.programs for step in program.steps}
-    channels = dict.fromkeys(channel for route in design.routes for channel in (route.source, *route.sinks))
+    channels = dict.fromkeys(channel for route in design.routes for channel in route.channels)
     words = {channel: tiles[channel.tile].channels[channel.direction, channel.number] for channel in channels}
     for channel, word in words.items():
         for bit, fault in _CHANNEL_FAULTS.items():

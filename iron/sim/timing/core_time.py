@@ -153,11 +153,10 @@ def _ports(core: CoreImage) -> list[PortBinding[Hashable]]:
     for binding, produces in zip(core.ports, core.kernel.produces, strict=True):
         waiting = Activity("wait for room in" if produces else "wait for data of", repr(binding.fifo), busy=False)
         if binding.acquire and binding.release:
-            locks = (binding.acquire.tile, binding.acquire.number), (binding.release.tile, binding.release.number)
-            ports.append(PortBinding(*locks, waiting))
+            ports.append(PortBinding(binding.acquire.key, binding.release.key, waiting))
         else:
             offered, taken = (binding.fifo, "offered"), (binding.fifo, "taken")
             ports.append(PortBinding(taken, offered, waiting) if produces else PortBinding(offered, taken, waiting))
     if core.gate:
-        ports.append(PortBinding((core.gate.tile, core.gate.number), waiting=_GATE))
+        ports.append(PortBinding(core.gate.key, waiting=_GATE))
     return ports

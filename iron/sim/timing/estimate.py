@@ -105,7 +105,7 @@ def estimate(
     moving = list(timed_routes(design, launch.counts, costs))
     shims = list(host.shims(host.tasks.keys() - {channel for stream in moving for channel in stream.part.channels}))
     parts = [*(core.part for core in running), *(stream.part for stream in moving), *shims, host.control]
-    record = run_parts(parts, {(lock.tile, lock.number): lock.initial for lock in design.locks}, costs, skip)
+    record = run_parts(parts, {lock.key: lock.initial for lock in design.locks}, costs, skip)
     assumptions = [text for core in running for text in core.assumptions]
     if lowered.options.kernels == "peano" and running:
         assumptions.append("Peano compiles these cores, and iron's own machine code stands in for its code")
@@ -122,7 +122,8 @@ def run_parts(parts: Sequence[TimedPart], locks: Mapping[Hashable, int], costs: 
         stalls = engine.run(STEPS, EXACT_TURNS if skip else inf)
     except TooLong:
         raise _cannot_be_timed(f"it does not settle into a period within {STEPS} steps") from None
-    for number, stall in stalls.items():
+    if stalls:
+        number, stall = next(iter(stalls.items()))
         raise _cannot_be_timed(f"{parts[number].name} would {stall.activity} for ever")
     return engine.record
 

@@ -111,7 +111,7 @@ class Host:
 
     def __init__(self, design: PhysicalDesign, control_code: bytes, costs: Costs) -> None:
         self._tensors, self._costs = design.graph.tensors, costs
-        self._fifos = {end: listed(route.fifos) for route in design.routes for end in (route.source, *route.sinks)}
+        self._fifos = {end: listed(route.fifos) for route in design.routes for end in route.channels}
         self.ops = txn.decode(control_code).ops
         listener = _Listener(design.graph, self._fifos)
         processor = CommandProcessor(listener, listener, len(self._tensors))

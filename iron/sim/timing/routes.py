@@ -50,17 +50,15 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
         ends = {name: _ends(name, connection, route) for name in order}
         words = {name: graph.fifos[name].words for name in order}
         period = _period(graph, connection, route, programs)
-        bodies = (
-            [
-                n
-                for name, objects in turns
-                for n in repeated(objects, list(_one_object(name, words[name], ends[name], programs, latency, ports)))
-            ]
-            for _ in range(period)
-        )
+        bodies = []
+        for _ in range(period):
+            one_round: list[Node] = []
+            for name, objects in turns:
+                one_round += repeated(objects, _one_object(name, words[name], ends[name], programs, latency, ports))
+            bodies.append(one_round)
         body = [node for nodes, equal in groupby(bodies) for node in repeated(sum(1 for _ in equal), nodes)]
         script = Script(repeated(rounds // period, body))
-        part = TimedPart(script, ports.bindings(), "stream", listed(route.fifos), (route.source, *route.sinks))
+        part = TimedPart(script, ports.bindings(), "stream", listed(route.fifos), route.channels)
         at_host = any(channel.tile.kind is SHIM for channel in part.channels)
         per_word = costs.cycles_per_host_word if at_host else WORD / costs.stream
         yield TimedRoute(part, rounds * sum(objects * words[name] for name, objects in turns) * per_word)
@@ -69,7 +67,7 @@ def timed_routes(design: PhysicalDesign, counts: Counts, costs: Costs) -> Iterat
 def _period(graph: Graph, connection: Connection, route: Route, programs: Mapping[Channel, _Descriptors]) -> int:
     """After how many rounds of a connection's order every end does the same again. A link may hold many objects."""
     period = 1
-    for terminal, channel in zip(connection.terminals, (route.source, *route.sinks), strict=True):
+    for terminal, channel in zip(connection.terminals, route.channels, strict=True):
         for end in terminal.ends:
             objects = graph.objects_per_buffer(end)
             if objects > 1 and len(terminal.order) == 1:
@@ -114,8 +112,7 @@ def _one_object(
                 program.step = next(program.following)
                 program.left = program.step.length
             step, moved = program.step, min(program.left, words - position)
-            locks = (step.acquire.tile, step.acquire.number), (step.release.tile, step.release.number)
-            port = ports.number(PortBinding(*locks, waiting))
+            port = ports.number(PortBinding(step.acquire.key, step.release.key, waiting))
             if starts:
                 takes[position].append(Take(port, step.units))
             position += moved

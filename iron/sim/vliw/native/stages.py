@@ -11,6 +11,7 @@ import ctypes
 from enum import IntEnum
 from typing import NamedTuple
 
+from iron.ir.whole_numbers import rounded_up
 from iron.sim.vliw.native.state import LATCH_BYTES, LATCH_SLOTS, PIPELINE_DEPTH, MicroOperation, State, Stop
 
 
@@ -153,7 +154,7 @@ class Module:
     def reserve(self, nbytes: int) -> int:
         """The offset of some room in the latch."""
         alignment = 32 if nbytes >= 32 else 8
-        offset = self._latch_end + -self._latch_end % alignment
+        offset = rounded_up(self._latch_end, alignment)
         self._latch_end = offset + nbytes
         assert self._latch_end <= LATCH_BYTES
         return offset
