@@ -30,7 +30,7 @@ def minilm(tokens: int = 128, device: str = "npu2", weights: Weights | None = No
     width = weights[WORDS].shape[1]
     with Design("minilm", device=device) as design:
         # The steps are short, so they take turns on parts of the array, and each is set up while another runs.
-        half, quarter = design.narrower(4), design.narrower(2)
+        half, quarter = (design.narrower(max(1, design.columns // ways)) for ways in (2, 4))
         layer_norm = library.layer_norm(tokens, width, eps=EPS, device=quarter)
         attention = library.attention(tokens, width // HEAD, HEAD, variable_length=True, device=half)
         add = library.elementwise(operator.add, (tokens, width), dtype=bfloat16, inputs=("a", "b"), device=quarter)

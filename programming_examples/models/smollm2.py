@@ -40,6 +40,8 @@ def smollm2(
         turns = design.constant("turns", np.stack([np.cos(angles), np.sin(angles)], -1).astype(bfloat16))
         qkv = design.scratch("qkv", (layers, context, heads + 2 * kv_heads, HEAD), bfloat16)
         scores = design.output("logits", (vocabulary,), np.float32)
+        # Prefill's steps take turns on parts of the array, so that fewer of their programs share a core.
+        half, quarter = (design.narrower(max(1, design.columns // ways)) for ways in (2, 4))
         length, position = Parameter("length", np.int32, (1, tokens)), Parameter("position", np.int32, (0, context - 1))
 
         def product(name: str, x: Tensor, add: Tensor | None = None, y: Tensor | None = None, **options: Any) -> Tensor:
@@ -47,12 +49,13 @@ def smollm2(
             matrix, gain, n, k = w[name], w.get(f"{name}.gain"), rows[name], x.shape[-1]
             packing = {"bits": bits, "group": k // matrix.shape[1]} if bits else {}
             eps = None if gain is None else EPS
-            options |= {"out_dtype": bfloat16 if y is None else y.dtype, "residual": add is not None, "device": device}
+            options |= {"out_dtype": bfloat16 if y is None else y.dtype, "residual": add is not None}
+            options["device"] = device if x.ndim == 1 else design.narrower(4)
             if x.ndim == 1:
                 matvec = built(library.matvec, n, k, dtype=bfloat16, norm_eps=eps, **packing, **options)
                 return design.call(matvec, a=matrix, x=x, gain=gain, residual=add, y=y)["y"]
             if gain is not None:
-                x = design.call(built(library.rms_norm, len(x), k, eps=EPS, device=device), x=x, gain=gain)["y"]
+                x = design.call(built(library.rms_norm, len(x), k, eps=EPS, device=quarter), x=x, gain=gain)["y"]
             if bits:
                 matrix = design.call(built(library.unpack_weights, n, k, device=device, **packing), a=matrix)["y"]
             matmul = built(library.matmul, len(x), k, n, dtype=bfloat16, transposed_b=not bits, **options)
@@ -75,7 +78,7 @@ def smollm2(
             x = forward(x, position, one, context, length=position + 1, blocks=position // 64 + 1)
             product("head", x, y=scores)
         with runtime_sequence("prefill"):
-            many = library.attention(tokens, heads, HEAD, kv_heads=kv_heads, causal=True, device=device)
+            many = library.attention(tokens, heads, HEAD, kv_heads=kv_heads, causal=True, device=half)
             x = forward(w["embedding"][design.input("ids", (tokens,), np.int32)], slice(tokens), many, tokens)
             product("head", x[length - 1], y=scores)
     return design
