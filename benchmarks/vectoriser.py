@@ -56,6 +56,7 @@ KERNELS = {
     "Multiply, bfloat16": Kernel(np.multiply, SHORT, [SHORT] * 2),
     "Multiply, float32": Kernel(np.multiply, SINGLE, [SINGLE] * 2),
     "Divide, bfloat16": Kernel(np.divide, SHORT, [SHORT] * 2),
+    "rsqrt, bfloat16": Kernel(iron.rsqrt, SHORT, [SHORT]),
     "Requantise int32 to int8": Kernel(lambda x: kernels.requantize(x, 9, np.int8), ((N,), np.int8), [WORDS]),
     "exp, float32": Kernel(iron.exp, SINGLE, [SINGLE]),
     "exp, bfloat16": Kernel(iron.exp, SHORT, [SHORT]),

@@ -218,9 +218,14 @@ def sqrt(x: Term) -> Term:
 
 
 def rsqrt(x: Term) -> Term:
-    form, (root, estimate, power) = FORMATS[x.dtype], _root(x)
-    inverse = _digits_sum(_quotient(estimate.like(1), root, _PRECISIONS[x.dtype], estimate), near_one=True)
-    return _positive_only(x, inverse.astype(x.dtype).bits - power, x.bits & form.sign | form.infinity, 0)
+    form = FORMATS[x.dtype]
+    if x.dtype == BF16:
+        bits = fixed_point.inverse_root(x)
+    else:
+        root, estimate, power = _root(x)
+        inverse = _digits_sum(_quotient(estimate.like(1), root, _PRECISIONS[F32], estimate), near_one=True)
+        bits = inverse.bits - power
+    return _positive_only(x, bits, x.bits & form.sign | form.infinity, 0)
 
 
 def divide(a: Term, b: Term) -> Term:

@@ -38,6 +38,8 @@ _GELU_LOSS = (0.99995, -0.286645, -0.013252, 0.006636)
 """Its fourth power is -log2(gelu(x) / x), for x up to 3.5: 1.9e-4."""
 _TANH = (0.48206, -0.41083, 0.27189, -0.11571, -0.00382, 0.15484, -0.2245, 0.00571, 0.10824)
 """tanh(x) / x in terms of x / 2 - 1, for x up to 3.5: 1.5e-4 of its value."""
+_INVERSE_ROOT = (0.8165, -0.13609, 0.03389, -0.00937, 0.00314, -0.00098)
+"""1 / sqrt(1 + f) in terms of 2 * f - 1: 2.2e-5."""
 _RECIPROCAL = (0.99826, -0.94275, 0.66544, -0.22181)
 """1 / (1 + f): 1.7e-3 of its value."""
 
@@ -231,6 +233,15 @@ def quotient(a: Term, b: Term) -> Term:
     return bits + bits.like(_FORM.one - one).unless(is_less, _FORM.one - 2 * one)
 
 
+def inverse_root(x: Term) -> Term:
+    """The bits of 1 / sqrt(x), for a positive normal number."""
+    unit = 1 << _FORM.width
+    root = _horner((x.bits & _FORM.fraction) - unit // 2, _FORM.width - 1, _INVERSE_ROOT).unsigned
+    exponent = x.bits - _FORM.one
+    scale = _constant(x, 1, 15).unless((exponent & unit) > 0, round(2**14.5))
+    return _rounded(_product(root, scale), 22) - ((exponent & -2 * unit) >> 1) + (_FORM.one - 2 * unit)
+
+
 FUNCTIONS: dict[str, Callable[..., Term]] = {f.__name__: f for f in (sigmoid, silu, swiglu, gelu, rough_exp)}
 """Those that take only one type of float."""
 FUNCTIONS["short_exp"] = exp
@@ -238,4 +249,4 @@ FUNCTIONS["short_exp"] = exp
 
 def in_fixed_point(op: str, dtype: DType) -> bool:
     """Whether an operation is computed here."""
-    return op in FUNCTIONS or (dtype == BF16 and op in ("exp", "tanh", "divide"))
+    return op in FUNCTIONS or (dtype == BF16 and op in ("exp", "tanh", "rsqrt", "divide"))

@@ -11,8 +11,8 @@ from iron.codegen.sharing import with_constants_as_arguments
 from iron.codegen.vector.cache import vectorised
 from iron.codegen.vector.lifting import as_one_statement
 from iron.codegen.vector.multipliers import method_for
+from iron.codegen.vector.nests import FEWEST_ELEMENTS
 from iron.codegen.vector.products import choose_blocking
-from iron.codegen.vector.vectorise import FEWEST_ELEMENTS
 from iron.ir.kernel import (
     Call,
     Kernel,

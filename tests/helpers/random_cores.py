@@ -116,7 +116,9 @@ class _Author:
 
     def statement(self, dtype, depth, loops):
         rng = self.rng
-        kind = rng.choice(["element", "element", "window", "strided"] + ["loop", "branch"] * min(depth, 2))
+        kind = rng.choice(
+            ["element", "element", "window", "strided", "pixels", "table"] + ["loop", "branch"] * min(depth, 2)
+        )
         if kind == "loop":
             trips, body = self.index(1, loops, 5), self.block(dtype, depth - 1, loops + 1)
             return lambda ops, y, xs, at: ops.loop(trips(ops, y, xs, at), lambda i: body(ops, y, xs, (*at, i)))
@@ -131,6 +133,12 @@ class _Author:
                 y[start] = number
             elif kind == "window":
                 y[start : start + 40] = np.maximum(_cast(ops, xs[which][:40], dtype), number)
+            elif kind == "pixels":
+                source = _cast(ops, xs[which][start : start + 40], dtype)
+                y[0:60:3], y[1:60:3], y[2:60:3] = source[1::2], number, np.maximum(source[-2::-2], number)
+            elif kind == "table":
+                positions = _cast(ops, xs[1 - which][start : start + 40], np.uint8) & 31
+                y[:40] = _cast(ops, xs[which][positions], dtype)
             else:
                 y[::-3] = np.multiply(_cast(ops, xs[which][start : start + 22], dtype), number)
 

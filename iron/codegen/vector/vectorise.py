@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from iron.codegen.expansions import LONG
 from iron.codegen.fixed_point import in_fixed_point
+from iron.codegen.vector import maps, reductions
 from iron.codegen.vector.axes import Axis, in_storage_order, stays_in_blocks, whole_blocks_first
 from iron.codegen.vector.estimate import estimated_cycles
 from iron.codegen.vector.folds import Fold, fold_of, unrolled_forms
@@ -16,7 +17,7 @@ from iron.codegen.vector.frame import Frame
 from iron.codegen.vector.idioms import choose_mode
 from iron.codegen.vector.lifting import COUNTING, cast
 from iron.codegen.vector.multipliers import BlockFloatMultiplier
-from iron.codegen.vector.nests import FOLDED, KEPT, NestWriter
+from iron.codegen.vector.nests import FEWEST_ELEMENTS, FOLDED, KEPT, Nest, Order
 from iron.codegen.vector.products import Blocking, choose_blocking, write_product
 from iron.device.tiles import NPU1, NPU2, Generation
 from iron.ir import program as ir
@@ -29,10 +30,8 @@ TARGETS: Mapping[Generation, Target] = {
     NPU1: Target(NPU1.multiply_shapes, float_lanes=16, alignment=CHUNK, blocking=(4, 2), flips=False),
     NPU2: Target(NPU2.multiply_shapes, float_lanes=32, alignment=REGISTER, blocking=(2, 2), flips=True),
 }
-FEWEST_ELEMENTS = 4
 _MOST_INSTRUCTIONS = 1500
 """About half of a core's program memory."""
-_ROWS_TOGETHER = 4
 
 
 def vectorise(
@@ -128,48 +127,23 @@ class _Statement:
             yield from self._nests(form)
 
     def _nests(self, fold: Fold) -> Iterator[Callable[[], Frame]]:
-        applied = [node for node in fold.nodes if isinstance(node, Apply)]
-        long = [node for node in applied if node.op in LONG]
+        long = [node for node in fold.nodes if isinstance(node, Apply) and node.op in LONG]
         if prod(fold.dest.shape) * len(fold.terms) < (2 if long else FEWEST_ELEMENTS):
             return
         # A long body takes half the program memory at 16 lanes, where the float unit has no more.
         is_narrow = bool(long) and not any(in_fixed_point(node.op, node.dtype) for node in long)
 
-        def write(order: Callable[[NestWriter], None]) -> Frame:
+        def write(order: Order) -> Frame:
             if is_narrow:
                 with suppress(Unsupported):
                     return self._nest(fold, order, self.target.float_lanes)
             return self._nest(fold, order, 32)
 
-        for order in self._orders(fold, len(applied)):
+        orders = reductions.orders(fold, self.target, self.compact) if fold.op else maps.orders(fold, self.compact)
+        for order in orders:
             yield partial(write, order)
 
-    def _orders(self, fold: Fold, operations: int) -> Iterator[Callable[[NestWriter], None]]:
-        """The ways to arrange the loops. The plainest comes first."""
-        if not fold.op:
-            yield partial(NestWriter.element_wise, by_columns=False)
-            if not self.compact and prod(fold.dest.shape) > REGISTER:
-                yield NestWriter.realigning
-            if sum(size > 1 for size in fold.dest.shape) > 1:
-                yield partial(NestWriter.element_wise, by_columns=True)
-                yield NestWriter.row_by_row
-            if len(fold.terms) == 1 and sum(size >= FEWEST_ELEMENTS for size in fold.dest.shape) > 1:
-                yield NestWriter.transposing
-            return
-        terms = prod(fold.dest.shape[axis] for axis in fold.folded)
-        results = prod(fold.dest.shape) // terms
-        loads = [node for term in fold.terms for node in nodes(term) if isinstance(node, Load)]
-        is_short = operations <= 3 and all(load.dtype.itemsize <= 2 for load in loads) and not self.compact
-        if results > 1:
-            copies = _ROWS_TOGETHER * self.target.float_lanes // 32 if is_short and terms > 1 else 1
-            yield partial(NestWriter.across, copies=copies, unrolled=False)
-        if terms > 1:
-            yield partial(NestWriter.along, unrolled=False)
-        if results > 1 and terms > 1 and not self.compact:
-            yield partial(NestWriter.across, copies=1, unrolled=True)
-            yield partial(NestWriter.along, unrolled=True)
-
-    def _nest(self, fold: Fold, order: Callable[[NestWriter], None], lanes: int) -> Frame:
+    def _nest(self, fold: Fold, order: Order, lanes: int) -> Frame:
         refs = fold.refs
         held = [self.buffers[ref.buffer] for ref in refs]
         if not fold.op and fold.spacing == 1 and not stays_in_blocks(fold.dest, held[0], len(fold.terms)):
@@ -187,5 +161,5 @@ class _Statement:
             frame.origin = tuple(offset - first for offset, first in zip(offsets, pieces[0][1], strict=True))
             if any(distance.terms for distance in frame.origin):
                 raise Unsupported("a window straddles the blocks of a tiled buffer")
-            order(NestWriter(frame, fold, stored, self.store.value.dtype, self.epilogue))
+            order(Nest(frame, fold, stored, self.store.value.dtype, self.epilogue))
         return frame
