@@ -127,7 +127,8 @@ def _encodings(dims: Dims, longest_chain: int) -> Iterator[Encoding]:
 @lru_cache(maxsize=4096)
 def best_encoding(dims: Dims, longest_chain: int) -> Encoding:
     """With `longest_chain` over 1, chains of iterating descriptors may be repeated."""
-    return min(_encodings(dims, longest_chain), key=lambda e: (e.cost, len(e.inner)))
+    # A descriptor that does not iterate yet can still do so for a loop over several.
+    return min(_encodings(dims, longest_chain), key=lambda e: (e.cost, e.iteration.size > 1, len(e.inner)))
 
 
 def _fields(inner: Dims) -> Dims:

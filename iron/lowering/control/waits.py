@@ -134,14 +134,36 @@ class _Scheduler:
             waits.pop()
         return None
 
+    def _push(self, queue: _Queue) -> bool:
+        """Returns whether the channel's next task could be pushed."""
+        if not queue.pending or self._blocker(queue.waits, queue.pushed_words) or (push := queue.push()) is None:
+            return False
+        self.events.append(push)
+        return True
+
+    def _start_channels(self) -> None:
+        """The array is idle, and a descriptor takes microseconds. So channels start in the order of their first use.
+
+        A fill of only a few tasks, such as weights and then their bias, is pushed whole before the next drain.
+        """
+        short_fills: list[_Queue] = []
+        for queue in sorted(self.queues.values(), key=lambda queue: min(queue.shim.host.order)):
+            if queue.shim.channel.direction is Direction.S2MM:
+                for fill in short_fills * QUEUE_DEPTH:
+                    self._push(fill)
+                short_fills.clear()
+            elif len(queue.shim.tasks) < QUEUE_DEPTH:
+                short_fills.append(queue)
+            self._push(queue)
+
     def _push_all(self) -> bool:
         """Returns whether anything is left."""
         start = len(self.events)
+        if not start:
+            self._start_channels()
         for queue in self.queues.values():
-            while queue.pending and not self._blocker(queue.waits, queue.pushed_words):
-                if (push := queue.push()) is None:
-                    break
-                self.events.append(push)
+            while self._push(queue):
+                pass
         if self.sender and not self._blocker(list(reversed(self.sender.waits)), 0):
             position = start if self.live.launch.sends_first else len(self.events)
             self.events.insert(position, Send(self.live.launch.gated))

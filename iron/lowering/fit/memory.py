@@ -24,6 +24,8 @@ class Request(Struct, frozen=True, eq=False):
     tiles: Sequence[Coord]
     """Where it may go, its home first."""
     address: int | None = None
+    channels: int = 0
+    """How many DMA channels of a memory tile use it. Only some channels can reach a neighbour."""
 
 
 def choose_tiles(
@@ -45,6 +47,8 @@ def choose_tiles(
             ]
             if not moves:
                 raise refusal(tile)
+            fewest = min(request.channels for request, _ in moves)
+            moves = [(request, other) for request, other in moves if request.channels == fewest]
             # The smallest that is enough, or else the largest.
             request, other = min(moves, key=lambda m: (m[0].nbytes < excess, abs(m[0].nbytes - excess), used[m[1]]))
             tiles[request] = other

@@ -137,7 +137,8 @@ def _ring_requests(placed: Placed, contiguous: Set[RingId]) -> Iterator[tuple[Re
             continue
         for buffer in buffers:
             nbytes = Bytes(buffer.nbytes) if end.kind is MEM else slot_bytes(graph, end)
-            yield Request(f"FIFO {fifo.name!r}", fifo.loc, nbytes, tiles), [buffer]
+            channels = len(graph.ends_of(end.owner)) if end.kind is MEM else 0
+            yield Request(f"FIFO {fifo.name!r}", fifo.loc, nbytes, tiles, channels=channels), [buffer]
 
 
 def _tiles_for(placed: Placed, end: End) -> list[Coord]:
