@@ -14,11 +14,10 @@ import numpy as np
 import iron
 from iron import Design, Index, ObjectFifo, Parameter, Tensor, Tile, bfloat16, runtime_sequence
 from iron.library.choice import CALL_CYCLES, Demands, Hardware, Precision, fastest
-from iron.library.gemm_tiles import BLOCK
 from iron.library.online_softmax import HIDDEN, OnlineSoftmax, in_score_units
 from iron.library.padding import Padded, padded_input, padded_output
 from iron.library.replicas import Fifo, Replicas
-from iron.library.sizes import WORD, Cover, itemsize, largest_divisor, per_word, refusal, require_counts
+from iron.library.sizes import BLOCK, WORD, Cover, itemsize, largest_divisor, per_word, refusal, require_counts
 
 _PIECE = 16
 """The most queries or keys in an object."""
@@ -132,9 +131,9 @@ def _plans(
         shares = _shares(heads, plan.queries.steps, hardware.columns)
         steps = [len(share.heads) * sum(int(plan.steps(block)) for block in share.blocks) for share in shares]
         blocks = max(len(share.heads) * len(share.blocks) for share in shares)
-        products = width // plan.piece * hardware.product_cycles(plan.piece, size, height, bfloat16, precision)
+        products = width // plan.piece * hardware.product_cycles((plan.piece, size, height), bfloat16, precision)
         products += (
-            width // plan.values(size) * hardware.product_cycles(size, plan.values(size), height, bfloat16, precision)
+            width // plan.values(size) * hardware.product_cycles((size, plan.values(size), height), bfloat16, precision)
         )
         softmax = height * width + height * size / 3 + 10 * CALL_CYCLES
         demands = Demands(

@@ -19,16 +19,14 @@ Plan = TypeVar("Plan")
 Precision = Literal["exact", "block"]
 MEMORY_TILE = 512 * 1024
 """Bytes."""
-CALL_CYCLES = 60
+CALL_CYCLES = 50
 """For the locks and the call around one statement."""
 _BLOCK_FLOATS = (8, 8, 8)
 _VECTOR = 32
 """Lanes."""
 _MOST_PROFILED, _MOST_REFUSED = 3, 12
-_GOOD_ENOUGH = 1.2
-"""A design that is within this factor of what the next might reach ends the search."""
-_SHORT = 3
-"""So does one that takes less than this many times its dispatch."""
+_GOOD_ENOUGH, _NEGLIGIBLE = 1.05, 12e-6
+"""A design that is within this factor, and so many seconds, of what the next might reach ends the search."""
 
 
 class Demands(NamedTuple):
@@ -65,6 +63,10 @@ class Hardware:
         shape = self.shapes.get(np.dtype(dtype).name.removeprefix("u"))
         return _BLOCK_FLOATS if not shape and dtype is iron.bfloat16 and precision == "block" else shape
 
+    def sum_block(self, dtype: DType, precision: Precision) -> tuple[int, int] | None:
+        shape = self.multiply_shape(dtype, precision)
+        return shape and (shape[0], shape[2])
+
     def macs(self, dtype: DType, precision: str = "exact") -> float:
         """The products that a core can add in a cycle."""
         if dtype is iron.bfloat16:
@@ -73,20 +75,26 @@ class Hardware:
         # Wider products are built from about eight narrow ones.
         return {1: self.costs.macs_int8, 2: self.costs.macs_int16, 4: self.costs.macs_int16 / 8}[itemsize(dtype)]
 
-    def product_cycles(self, m: int, k: int, n: int, dtype: DType, precision: Precision) -> float:
-        """About how long `iron.matmul` takes to add one product of tiles to some sums."""
-        rate, shape = self.macs(dtype, precision), self.multiply_shape(dtype)
-        if shape:
-            # Blocks of sums are loaded and stored while others are multiplied.
-            cycles = max(m * k * n / rate, m * n * WORD / self.costs.memory_port) * 1.06
-            if m % shape[0] or n % shape[2] or k % shape[1]:
-                cycles = m * k * -(-n // _VECTOR) * 2
-            elif m % (2 * shape[0]) or (m % (4 * shape[0]) and n % (2 * shape[2])):
-                cycles *= 1.3
-        elif precision == "block" and dtype is iron.bfloat16 and not (m % 8 or k % 8 or n % 8):
-            cycles = m * n / 256 * (0.875 * k + 44) * (1.5 if m % 16 or n % 16 else 1)
+    def product_cycles(
+        self, sizes: tuple[int, int, int], dtype: DType, precision: Precision, transposed: bool = False
+    ) -> float:
+        """About how long `iron.matmul` takes to add one product of (m, k, n) tiles to some sums."""
+        (m, k, n), rate, shape = sizes, self.macs(dtype, precision), self.multiply_shape(dtype, precision)
+        if shape is None:
+            lanes = _VECTOR if transposed else 2 * _VECTOR
+            cycles = rounded_up(m, 4) * rounded_up(n, lanes) * (k + 10) / rate * (1.25 if transposed else 1)
+        elif m % shape[0] or n % shape[2]:
+            cycles = 2 * m * k * -(-n // _VECTOR)
+        elif shape != self.multiply_shape(dtype):
+            cycles = m * n / 256 * (0.875 * k + 44) * (1.25 if m % 16 or n % 16 else 1)
         else:
-            cycles = rounded_up(m, 4) * rounded_up(n, 2 * _VECTOR) * (k + 10) / rate
+            # Blocks of sums are loaded and stored while others are multiplied.
+            moving = m * n * WORD / self.costs.memory_port
+            cycles = max(m * k * n / rate, 1.5 * moving) * 1.01 + moving / 5
+            if m * n % (4 * shape[0] * shape[2]):
+                cycles *= 1.3
+            elif k % 32:
+                cycles *= 1.05
         return cycles + CALL_CYCLES
 
     def charged(self, nbytes: float, run: int) -> float:
@@ -102,7 +110,7 @@ class Hardware:
         # Host memory is already at work while the later transfers are started.
         host = demands.host_bytes / costs.bandwidth / 1e9 + before / 2
         times = costs.seconds(demands.core_cycles) + before, costs.seconds(stream) + before, host
-        return max(max(times) + costs.seconds(lead), control) + (sum(times) + control) / 16
+        return max(max(times) + costs.seconds(lead), control) + (sum(times) + control) / 64
 
 
 def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]], hardware: Hardware) -> Design:
@@ -110,21 +118,19 @@ def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]]
     best, least, profiled = None, inf, 0
     refusals: list[DesignError] = []
     for bound, plan in sorted(plans, key=lambda each: each[0]):
-        hoped = bound + hardware.costs.dispatch / 1e9
-        if least <= _GOOD_ENOUGH * hoped or profiled == _MOST_PROFILED or len(refusals) == _MOST_REFUSED:
+        is_good = least <= _GOOD_ENOUGH * bound + _NEGLIGIBLE
+        if is_good or profiled == _MOST_PROFILED or len(refusals) == _MOST_REFUSED:
             break
         design = build(plan)
         try:
             with warnings.catch_warnings(action="ignore", category=iron.UncheckedWarning):
-                seconds = iron.compile(design).profile().seconds
+                seconds = iron.compile(design).profile().seconds - hardware.costs.dispatch / 1e9
         except DesignError as error:
             refusals.append(error)
             continue
         profiled += 1
         if seconds < least:
             best, least = design, seconds
-        if least < _SHORT * hardware.costs.dispatch / 1e9:
-            break
     if best is None:
         raise refusals[0] if refusals else refusal("no tiling of this operator fits a core", "use smaller sizes")
     return best

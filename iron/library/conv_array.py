@@ -31,7 +31,7 @@ def convolve_on_array(
     """`y = epilogue(conv(x, w))`. A core stores `plane` channels of a pixel side by side."""
     tile, across, (kh, kw) = plan.tile, plan.across, conv.windows.kernel
     chunks = conv.windows.channels // tile.chunk
-    objects = 1 if plan.repeat == 1 else chunks * tile.products + min(1, len(conv.epilogue.vectors))
+    objects = 1 if plan.repeat == 1 else conv.weight_objects(tile)
     panels, weights = [], []
     for group in range(across.lanes):
         panels.append(ObjectFifo(f"w{group}", (objects * tile.depth, across.tile), w.dtype))
@@ -60,7 +60,7 @@ def convolve_on_array(
                 _fill_rows(team, x, residual, tile, tile.strips.read(strip))
         for group, panel in enumerate(panels):
             own = across.read(first, group)
-            for _ in iron.range(tile.strips.number * plan.steps // plan.repeat):
+            for _ in iron.range(plan.loads):
                 panel.fill(w.reshape(kh, kw, chunks, tile.chunk, -1).transpose(2, 0, 1, 3, 4)[..., own])
                 conv.epilogue.send(panel, others, own, tile.depth * across.tile * itemsize(w.dtype))
         for strip in range(tile.strips.number):

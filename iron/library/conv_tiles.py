@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import product
+from math import gcd, prod
 from typing import NamedTuple
 
 from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware, Precision
 from iron.library.epilogue import Epilogue
-from iron.library.gemm_tiles import BLOCK, MOST_REPEATS
-from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, rounded_up
+from iron.library.gemm_tiles import MOST_REPEATS
+from iron.library.sizes import BLOCK, WORD, Cover, DType, divisors, itemsize, largest_divisor, rounded_up
 from iron.library.windows import Strips, Windows
 
 LONGEST_UNROLLED = 64
@@ -15,6 +16,8 @@ LONGEST_UNROLLED = 64
 _WIDEST, _MOST_PIXELS, _LONGEST_ROW = 128, 512, 512
 _WEIGHT_BYTES = 4096
 """In an object."""
+_ALIGNMENT = 32
+"""Bytes."""
 _MOST_ROW_BUFFERS = 8
 _MEMORY_TILE_CHANNELS = 6
 _SPARE_BYTES = 2048
@@ -28,13 +31,17 @@ class Convolution(NamedTuple):
     epilogue: Epilogue
     precision: Precision
 
+    def weight_objects(self, tile: "CoreTile") -> int:
+        """For one tile, with the one that brings the bias and the scales."""
+        return self.windows.channels // tile.chunk * tile.products + min(1, len(self.epilogue.vectors))
+
 
 class CoreTile(NamedTuple):
     """What a core computes at once, and how it stores the pixels under that.
 
     The stored pixels are the rows of a matrix, `pitch` for each row of the image. They are sorted by their position
     modulo the strides, so the pixels that one tap of the kernel multiplies are consecutive rows. An image of few
-    channels is `unrolled` instead: each row of the matrix is a whole row of a window.
+    channels is `unrolled` instead: a row of the matrix has a window's `span` from every row of the image.
     """
 
     strips: Strips
@@ -73,10 +80,31 @@ class CoreTile(NamedTuple):
     def pitch(self) -> int:
         """The zeros at the end of one row are also the padding before the next."""
         if self.unrolled:
-            return rounded_up(self.strips.width, BLOCK)
+            return rounded_up(self.strips.width, BLOCK * self.period)
         stride = self.windows.strides[1]
         columns = -(-self.strips.read_width // stride) + -(-self.windows.padding // stride)
         return rounded_up(max(columns, self.strips.width), BLOCK)
+
+    @property
+    def span(self) -> int:
+        """Where it is unrolled: the elements of a window in one row of the image, padded to the matrix unit."""
+        return rounded_up(self.depth, BLOCK)
+
+    @property
+    def period(self) -> int:
+        """Where it is unrolled: after how many blocks of windows one starts at the same place in a vector."""
+        step = BLOCK * self.windows.strides[1] * self.chunk * itemsize(self.windows.dtype)
+        return _ALIGNMENT // gcd(_ALIGNMENT, step)
+
+    @property
+    def lines_shape(self) -> tuple[int, int, int]:
+        """Where it is unrolled: the padded rows of the image that it lays out."""
+        pixels = self.windows.columns_under(self.pitch) + -(-BLOCK // self.chunk)
+        return (
+            self.windows.rows_under(self.rows),
+            rounded_up(pixels, _ALIGNMENT // gcd(_ALIGNMENT, self.chunk)),
+            self.chunk,
+        )
 
     @property
     def slots(self) -> int:
@@ -86,14 +114,15 @@ class CoreTile(NamedTuple):
     @property
     def margin(self) -> int:
         """The rows of zeros at each end of the matrix."""
-        return 0 if self.unrolled or self.windows.kernel[1] == 1 else rounded_up(2 * self.windows.kernel[1], BLOCK)
+        return 0 if self.windows.kernel[1] == 1 else rounded_up(2 * self.windows.kernel[1], BLOCK)
 
     @property
     def stored_shape(self) -> tuple[int, int]:
         """Each `depth` channels of the chunk are a further stretch of rows."""
-        slices = 1 if self.unrolled else self.chunk // self.depth
-        pixels = slices * self.phases[0] * self.phases[1] * self.slots * self.pitch
-        return pixels + 2 * self.margin, rounded_up(self.depth, BLOCK)
+        if self.unrolled:
+            return self.pitch, self.windows.rows_under(self.rows) * self.span
+        pixels = self.chunk // self.depth * self.phases[0] * self.phases[1] * self.slots * self.pitch
+        return pixels + 2 * self.margin, self.depth
 
     @property
     def row_bytes(self) -> int:
@@ -115,6 +144,11 @@ class ConvTiling(NamedTuple):
     repeat: int = 1
     """For how many tiles a memory tile keeps the weights. With 1, they stream through."""
     row_buffers: int = 2
+
+    @property
+    def loads(self) -> int:
+        """How often the host sends the weights of a step along the channels."""
+        return 1 if self.tile.unrolled else self.tile.strips.number * self.steps // self.repeat
 
     @property
     def bands(self) -> list[tuple[int, Cover]]:
@@ -153,7 +187,7 @@ def _strips(windows: Windows, unrolled: bool) -> list[Strips]:
     """Whole rows, and the widest strips for some pitches."""
     stride, size = windows.strides[1], windows.out_width
     halo = 0 if unrolled else -(-(windows.kernel[1] - stride) // stride) + -(-windows.padding // stride)
-    counts = {1, *(-(-size // (pitch - halo)) for pitch in (16, 32, 64, 128, 256) if pitch > halo)}
+    counts = {1, *(-(-size // (pitch - halo)) for pitch in (16, 32, 48, 64, 128, 256) if pitch > halo)}
     strips = [Strips(windows, -(-size // count)) for count in sorted(counts)]
     return [each for each in strips if each.read_width <= _LONGEST_ROW]
 
@@ -171,7 +205,7 @@ def _chunks(conv: Convolution, across: Cover, unrolled: bool) -> list[int]:
 def _tallest(conv: Convolution, tile: CoreTile, hardware: Hardware) -> int:
     """The most rows that fit a core, or 0."""
     rows = 0
-    while rows < min(conv.windows.out_height, _MOST_PIXELS // tile.pitch):
+    while rows < min(conv.windows.out_height, _MOST_PIXELS // tile.pitch, 32):
         if _core_bytes(conv, tile._replace(rows=rows + 1)) > hardware.core_memory:
             break
         rows += 1
@@ -194,17 +228,18 @@ def _teams(lanes: int, streams: int) -> set[tuple[int, int]]:
 
 
 def _core_bytes(conv: Convolution, tile: CoreTile) -> int:
-    (pixels, depth), operand = tile.stored_shape, itemsize(conv.windows.dtype)
-    stored = pixels * depth + (3 if tile.unrolled else 2) * depth * tile.outputs
-    line = conv.windows.columns_under(tile.pitch + BLOCK) * tile.chunk if tile.unrolled else 0
-    results = tile.rows * (tile.pitch * WORD + tile.strips.width * itemsize(conv.out_dtype))
-    vectors = 3 * WORD * len(conv.epilogue.vectors)
-    return (stored + line) * operand + 2 * tile.row_bytes + (results + vectors) * tile.outputs + _SPARE_BYTES
+    operands = prod(tile.stored_shape) + 2 * tile.depth * tile.outputs
+    sums = tile.rows * tile.pitch
+    if tile.unrolled:
+        operands += prod(tile.lines_shape) + tile.products * tile.span * tile.outputs
+        sums = rounded_up(tile.strips.width, BLOCK)
+    results = tile.rows * tile.strips.width * itemsize(conv.out_dtype)
+    each_output = (sums + 3 * len(conv.epilogue.vectors)) * WORD + results
+    return operands * itemsize(conv.windows.dtype) + 2 * tile.row_bytes + each_output * tile.outputs + _SPARE_BYTES
 
 
 def _panel_bytes(conv: Convolution, tile: CoreTile) -> int:
-    objects = conv.windows.channels // tile.chunk * tile.products + min(1, len(conv.epilogue.vectors))
-    return objects * tile.depth * tile.outputs * itemsize(conv.windows.dtype)
+    return conv.weight_objects(tile) * tile.depth * tile.outputs * itemsize(conv.windows.dtype)
 
 
 def _in_memory_tiles(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> ConvTiling | None:
@@ -221,7 +256,7 @@ def _in_memory_tiles(conv: Convolution, tiling: ConvTiling, hardware: Hardware) 
     if channels > most:
         return None
     tiles = tiling.steps * tile.strips.number
-    keeps = _panel_bytes(conv, tile) <= MEMORY_TILE // 2
+    keeps = not tile.unrolled and _panel_bytes(conv, tile) <= MEMORY_TILE // 2
     spare = (hardware.core_memory - _core_bytes(conv, tile)) // tile.row_bytes if tiles > 1 else 0
     row_buffers = min(2 + spare, _MOST_ROW_BUFFERS) if tiling.lanes == 1 else 2
     return tiling._replace(repeat=largest_divisor(tiles, MOST_REPEATS) if keeps else 1, row_buffers=row_buffers)
@@ -238,32 +273,35 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
     if conv.epilogue.residual:
         image_rows += rows * across.step // tile.chunk
     waiting = max(0, image_rows - tiling.row_buffers) * tile.row_bytes / WORD * costs.cycles_per_host_word
-    depth = tile.stored_shape[1]
-    copying = tile.pitch * depth * operand / 2 if tile.unrolled else tile.row_bytes / costs.memory_port
-    laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * (copying + 2 * CALL_CYCLES))
-    product_cycles = hardware.product_cycles(pixels, depth, tile.outputs, windows.dtype, conv.precision)
-    multiplying = max(chunks * tile.products * product_cycles, panel / costs.stream)
+    if tile.unrolled:
+        laying_out = waiting + image_rows * CALL_CYCLES + prod(tile.stored_shape) * operand * 0.6
+        sizes = rounded_up(strips.width, BLOCK), tile.products * tile.span, tile.outputs
+        multiplying = tile.rows * hardware.product_cycles(sizes, windows.dtype, conv.precision)
+    else:
+        copying = tile.row_bytes / costs.memory_port + 2 * CALL_CYCLES
+        laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * copying)
+        each = hardware.product_cycles((pixels, tile.depth, tile.outputs), windows.dtype, conv.precision)
+        multiplying = max(chunks * tile.products * each, panel / costs.stream)
     finishing = pixels * tile.outputs / 3 + tile.rows * CALL_CYCLES
+    loads = across.steps * tiling.loads
 
     whole_rows = tile.chunk == windows.channels
     image = image_rows * strips.read_width * tile.chunk * operand
     host = tiles * len(bands) * hardware.charged(image, (strips.read_width if whole_rows else 1) * tile.chunk * operand)
     whole_panel = across.tile == conv.outputs
-    host += (
-        tiles // tiling.repeat * hardware.charged(across.lanes * panel, panel if whole_panel else across.step * operand)
-    )
+    host += loads * hardware.charged(across.lanes * panel, panel if whole_panel else across.step * operand)
     row = strips.width * sum(across.widths) * result
     host += sweeps * windows.out_height * hardware.charged(row, row if across.steps == 1 else across.step * result)
 
     streams = len(bands) if tiling.joins_lanes else sum(cover.lanes for cover in bands)
     leaving = row * (rows if tiling.joins_lanes else tile.rows)
     vectors = len(conv.epilogue.vectors)
-    weight_tasks = tiles // tiling.repeat * (1 + vectors) if vectors else across.steps
+    weight_tasks = loads * (1 + vectors) if vectors else across.steps
     image_tasks = len(bands) * tiling.steps if conv.epilogue.residual or chunks > 1 else len(bands)
     image_tasks += 2 if tiling.steps > 1 else 0
     return Demands(
         core_cycles=tiles * (laying_out + multiplying + finishing),
-        stream_bytes=max(tiles * image, tiles // tiling.repeat * panel, tiles * leaving),
+        stream_bytes=max(tiles * image, loads * panel, tiles * leaving),
         host_bytes=host,
         descriptors=across.lanes * weight_tasks + (image_tasks + streams) * (strips.number if sweeps > 1 else 1),
         early_descriptors=across.lanes + len(bands),

@@ -14,7 +14,7 @@ import iron
 from iron import Design, ObjectFifo, Tensor, Tile
 from iron.library import kernels
 from iron.library.padding import Padded, padded_input, padded_output
-from iron.library.sizes import DType, itemsize, per_word, refusal, wide
+from iron.library.sizes import BLOCK, DType, itemsize, per_word, refusal, wide
 
 T = TypeVar("T", bound=np.generic)
 Activation = Callable[..., Tile]
@@ -115,10 +115,10 @@ class Epilogue(NamedTuple):
         given = {name: vector[kept] for name, vector in vectors.items()}
         if residual is not None:
             given["residual"] = residual
-        if count < sums.shape[-1]:
+        if kept.start % BLOCK:
             # The sums are stored in blocks, and vector code cannot start inside one.
-            sums = iron.local(sums.shape, sums.dtype, sums)[..., kept]
-        return self.apply(sums, given)
+            sums = iron.local(sums.shape, sums.dtype, sums)
+        return self.apply(sums[..., kept], given)
 
 
 def _swiglu(gate: Tile, up: Tile) -> Tile:

@@ -6,6 +6,7 @@ column of cores shares a panel of `b`, which its memory tile keeps and sends aga
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import iron
 from iron import Index, ObjectFifo, Tensor, Tile, runtime_sequence
@@ -23,12 +24,16 @@ def gemm(a: Tensor, b: Tensor, c: Tensor, others: Mapping[str, Tensor], product:
     for col, width in enumerate(across.widths):
         panel, right = right_feed(product, tiling, col)
         shape = down.tile, epilogue.results(width)
-        parts = [ObjectFifo(f"c{col}_{row}", shape, c.dtype, tiling.buffers) for row in range(down.lanes)]
+        layout = _result_layout(product, tiling, width)
+        parts = [
+            ObjectFifo(f"c{col}_{row}", shape, c.dtype, tiling.buffers, layout=layout) for row in range(down.lanes)
+        ]
         program = partial(_multiply, product=product, tiling=tiling, column=col)
         for row, out in enumerate(parts):
             cores.add(col if epilogue.residual else width, program, [lefts[row], right, out], (col, 2 + row))
         panels.append(panel)
-        results.append(ObjectFifo.join(parts, depth=tiling.joined, tile=(col, 1), name=f"c{col}"))
+        results.append(ObjectFifo.join(parts, tile=(col, 1), name=f"c{col}"))
+        results[-1].set_depth(parts[0], tiling.joined)
 
     def move_panel(h: Index, first_result: Index) -> None:
         j = first_result * epilogue.sums_per_result
@@ -45,6 +50,14 @@ def gemm(a: Tensor, b: Tensor, c: Tensor, others: Mapping[str, Tensor], product:
             for span in written.spans:
                 for first_result in iron.range(*span):
                     move_panel(h, first_result)
+
+
+def _result_layout(product: Product, tiling: Tiling, width: int) -> Any:
+    """Results that stay in the blocks of their sums need no shuffling in the core, since a DMA puts them in order."""
+    if not product.sum_block or product.sums_in_result or product.epilogue.gated or width < tiling.across.tile:
+        return None
+    rows, columns = product.sum_block
+    return None if tiling.strip % rows or width % columns else iron.tiled(rows, columns)
 
 
 def _multiply(left: Fifo, right: Fifo, out: Fifo, product: Product, tiling: Tiling, column: int) -> None:

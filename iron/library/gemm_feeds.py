@@ -51,10 +51,12 @@ def left_feeds(product: Product, tiling: Tiling) -> tuple[list[Fifo], list[Fifo]
         feed.forward(
             view=lambda block: block.tiles((down.tile, depth)),
             shape=(tiling.strip, depth),
-            tile=(columns - 1 - row * columns // down.lanes, 1),
+            tile=(row * columns // down.lanes, 1),
         )
         for row, feed in enumerate(feeds)
     ]
+    for feed, left in zip(feeds, lefts, strict=True):
+        left.set_depth(feed, tiling.stages)
     return feeds, lefts
 
 
@@ -99,7 +101,7 @@ def fill_panel(
         if not product.transposed:
             panel.fill(b[:, columns])
             if inner.overlap:
-                panel.fill(b[: inner.overlap, columns])
+                panel.fill(b[: inner.overlap, :width])
         elif inner.overlap and panel.name == f"b{tiling.across.lanes - 1}":
             Part(b[columns], 0, product.k).fill_last(panel, (width, inner.tile))
         else:

@@ -2,20 +2,35 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import product as combinations
+from math import gcd
 from typing import NamedTuple
 
 import iron
 from iron import Index
 from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware, Precision
 from iron.library.epilogue import Epilogue
-from iron.library.sizes import WORD, Cover, DType, itemsize, largest_divisor, per_word, refusal, require_counts, wide
+from iron.library.sizes import (
+    BLOCK,
+    WORD,
+    Cover,
+    DType,
+    itemsize,
+    largest_divisor,
+    per_word,
+    refusal,
+    require_counts,
+    wide,
+)
 
-BLOCK = 8
-"""Every shape of the hardware multiply divides 8 x 8 x 8."""
 MOST_REPEATS = 63
 """What a lock can count."""
+_MOST_REPEATS_IN_TURN = 6
+"""Two buffers that take turns need a descriptor for each time that they are sent."""
 _LONGEST_SIDE, _DEEPEST = 160, 512
-_LONGEST_STAGE = 48 * 1024
+_ROUNDEST = 64
+_SLACK = 1.05
+"""Where the tile is pinned, shorter control code is worth so much time."""
+_LONGEST_STAGE, _MOST_STAGES, _MOST_SPILLED_TILES = 48 * 1024, 8, 16
 _SPARE_BYTES = 512
 """For aligning the buffers."""
 
@@ -33,6 +48,8 @@ class Product(NamedTuple):
     """Whether `b` is stored with its rows along the sum."""
     epilogue: Epilogue
     precision: Precision
+    sum_block: tuple[int, int] | None
+    """In which the matrix unit stores sums."""
     rows: Index | int | None = None
     """How many of the `m` rows a launch asks for."""
 
@@ -61,6 +78,8 @@ class Tiling(NamedTuple):
     joined: int
     buffers: int
     """The buffers of a panel and of a column's results in the memory tile, and of a core's result."""
+    stages: int = 2
+    """The buffers of `a` in a memory tile. They keep the cores at work while the results take the host's bandwidth."""
     splits: bool = False
     """Whether one stream brings all rows of cores their `a`, since the device has too few columns for one each."""
 
@@ -95,17 +114,25 @@ def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardw
         if product.epilogue.residual:
             inners = _inners_for_residual(product, across)
         found = [
-            tiling._replace(splits=True, run=1) if splits else tiling
+            tiling._replace(splits=True, run=1, stages=2) if splits else tiling
             for strip in ([down.tile] if splits else _strips(down.tile))
             for buffers in ((2, 1) if product.sums_in_result else (1,))
-            for inner in _deepest(product, inners, down.tile, across.tile, strip, buffers, hardware)
+            for inner in _deepest(product, inners, down.tile, across, strip, buffers, hardware)
             for tiling in _in_memory_tiles(product, down, inner, across, strip, buffers, hardware)
         ]
         if found:
-            yield min((hardware.seconds(demands(product, each, hardware)), each) for each in found)
+            yield _best(product, found, hardware, _SLACK if tile else 1)
         elif tile and inners:
             # The compiler knows the exact budget, and has the words for a refusal.
-            yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1, splits)
+            yield 1, Tiling(down, inners[0], across, down.tile, 1, 1, 2, 1, 1, splits=splits)
+
+
+def _best(product: Product, found: list[Tiling], hardware: Hardware, slack: float) -> tuple[float, Tiling]:
+    """Of those that are within a factor of the quickest, the one with the shortest control code."""
+    asked = [demands(product, each, hardware) for each in found]
+    timed = [(each.descriptors, hardware.seconds(each), tiling) for each, tiling in zip(asked, found, strict=True)]
+    quickest = min(seconds for _, seconds, _ in timed)
+    return min(each for each in timed if each[1] <= slack * quickest)[1:]
 
 
 def covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
@@ -116,8 +143,8 @@ def covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
     for tile in sorted(tiles, reverse=True):
         for most in counts:
             cover = Cover.spread(size, tile, most)
-            # Pairs of blocks multiply faster than single ones, so the smallest tile of each kind stays.
-            found[cover.steps, cover.lanes, tile % (2 * BLOCK)] = cover
+            # Round sizes multiply faster, so the smallest tile of each kind stays.
+            found[cover.steps, cover.lanes, gcd(tile, _ROUNDEST)] = cover
     return list(found.values())
 
 
@@ -155,11 +182,17 @@ def _strips(height: int) -> list[int]:
 
 
 def _deepest(
-    product: Product, inners: list[Cover], height: int, width: int, strip: int, buffers: int, hardware: Hardware
+    product: Product, inners: list[Cover], height: int, across: Cover, strip: int, buffers: int, hardware: Hardware
 ) -> list[Cover]:
     """The deepest tiles along the sum that fit a core: one with the fewest steps, and one that divides the sum."""
-    each = buffers * itemsize(product.out_dtype) + (0 if product.sums_in_result else WORD)
-    room = hardware.core_memory - _SPARE_BYTES - (height * each + WORD * len(product.epilogue.vectors)) * width
+    width, last, epilogue = across.tile, across.widths[-1], product.epilogue
+    results = buffers * itemsize(product.out_dtype) / epilogue.sums_per_result
+    if not product.sums_in_result:
+        row = (results + WORD) * width
+    else:
+        row = max(results * width, results * last + WORD * width if last < width else 0)
+    copy = strip * WORD * width if last % BLOCK else 0
+    room = hardware.core_memory - _SPARE_BYTES - height * row - copy - 3 * WORD * len(epilogue.vectors) * width
     within = [inner for inner in inners if 2 * (strip + width) * inner.tile * itemsize(product.dtype) <= room]
     fewest = [inner for inner in within if inner.steps == within[-1].steps]
     return list({*fewest[:1], *[inner for inner in within if not inner.overlap][-1:]})
@@ -175,16 +208,23 @@ def _in_memory_tiles(
         runs = [n for n in runs if n == 1 or sum(across.widths) % (n * inner.tile) == 0]
     run = next((n for n in runs if n * tile_bytes >= hardware.costs.shortest_run), runs[-1])
     results = down.step * across.tile * itemsize(product.out_dtype) // product.epilogue.sums_per_result
-    room = MEMORY_TILE - 2 * run * tile_bytes * down.tile - results
+    stage = run * tile_bytes * down.tile
+    room = MEMORY_TILE - 2 * stage - results
     panel = (inner.steps + min(1, len(product.epilogue.vectors))) * tile_bytes * across.tile
-    repeat = largest_divisor(down.steps, 2 * MOST_REPEATS if down.steps % 2 == 0 else MOST_REPEATS)
-    if repeat > MOST_REPEATS and repeat % 2:
-        repeat = largest_divisor(down.steps, MOST_REPEATS)
-    if repeat > 1 and panel <= room and product.rows is None:
-        panels = 2 if 2 * panel <= room and repeat <= MOST_REPEATS else 1
-        joined = 2 if panels * panel + results <= room else 1
-        yield Tiling(down, inner, across, strip, run, repeat, panels, joined, buffers)
-    yield Tiling(down, inner, across, strip, run, 1, 2, 2 if 2 * results <= room else 1, buffers)
+    ways = [(1, 2, 2 * tile_bytes * across.tile)]
+    for panels, most in ((1, MOST_REPEATS), (2, _MOST_REPEATS_IN_TURN)) if product.rows is None else ():
+        repeat = largest_divisor(down.steps, most)
+        if repeat > 1 and panels * panel <= room:
+            ways.append((repeat, panels, panels * panel))
+    for repeat, panels, used in ways:
+        joined = 2 if used + results + 2 * stage <= room else 1
+        spare = max(0, room - used - (joined - 1) * results)
+        stages = 2 + spare // stage
+        if hardware.columns >= 2 * down.lanes and panels == 1:
+            # As many again can spill into a neighbouring memory tile, though each then takes its own descriptors.
+            stages = max(stages, min(2 * stages, _MOST_SPILLED_TILES // run))
+        stages = min(stages, _MOST_STAGES if down.steps > 1 else 2)
+        yield Tiling(down, inner, across, strip, run, repeat, panels, joined, buffers, stages)
 
 
 def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
@@ -194,10 +234,13 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
     tiles, loads = passes * down.steps, passes * down.steps // tiling.repeat
 
     sums = area * WORD / costs.memory_port
-    multiplying = area * product.k / hardware.macs(product.dtype, product.precision)
-    if tiling.strip % (2 * BLOCK) or across.tile % (2 * BLOCK):
-        multiplying *= 1.25
-    cycles = multiplying + inner.steps * (sums / 2 + down.tile // tiling.strip * CALL_CYCLES) + 2 * sums
+    cycles = sums if product.sums_in_result else 3 * sums + down.tile // tiling.strip * CALL_CYCLES
+    for steps, depth in inner.parts:
+        sizes = tiling.strip, depth, across.tile
+        each = hardware.product_cycles(sizes, product.dtype, product.precision, product.transposed)
+        if tiling.strip < down.tile:
+            each += CALL_CYCLES / 2  # For finding the strip's sums.
+        cycles += steps * (down.tile // tiling.strip) * each
     a_tile, b_tile = (side * inner.steps * inner.tile * operand for side in (down.tile, across.tile))
     if product.epilogue.residual:
         a_tile += down.tile * tiling.residual_blocks * tiling.block * operand
@@ -208,8 +251,15 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
 
     b_run = inner.tile * operand if product.transposed else across.step * operand
     b_host = hardware.charged(across.lanes * b_tile, b_run)
-    host = tiles * hardware.charged(down.lanes * a_tile, tiling.run * inner.tile * operand) + loads * b_host
-    host += tiles * hardware.charged(down.step * across.step * result, across.step * result)
+    a_host = hardware.charged(down.lanes * a_tile, tiling.block * operand)
+    c_host = hardware.charged(down.step * across.step * result, across.step * result)
+    host = tiles * (a_host + c_host) + loads * b_host
+    # While the results of a step leave, `a` gets only its channels' share of the bandwidth, and what was read ahead.
+    leaving = c_host * (1 + down.lanes / across.lanes) / costs.bandwidth * costs.clock / 1000
+    read_ahead = (tiling.stages - 1) * tiling.block * down.tile * operand
+    arrived = c_host * down.lanes / across.lanes / a_host + read_ahead / a_tile
+    if tiles > 1:
+        cycles = max(cycles, leaving + cycles * max(0, 1 - arrived))
     # The cores wait for the first panel, and for each one if it has a single buffer.
     loading = max(b_tile, b_host / costs.bandwidth * costs.clock / 1000 * WORD / costs.cycles_per_host_word)
     waits = 0 if tiling.repeat == 1 else loads if tiling.panels == 1 else 1

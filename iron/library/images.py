@@ -12,9 +12,8 @@ from iron.library.choice import Hardware, Precision, fastest
 from iron.library.conv_array import convolve_on_array
 from iron.library.conv_tiles import LONGEST_UNROLLED, Convolution, ConvTiling, conv_tilings
 from iron.library.epilogue import Activation, Epilogue
-from iron.library.gemm_tiles import BLOCK
 from iron.library.padding import Padded, padded_input
-from iron.library.sizes import DType, per_word, refusal, require_counts, wide
+from iron.library.sizes import BLOCK, DType, per_word, refusal, require_counts, wide
 from iron.library.stencils import Stencil, StencilTiling, stencil_on_array, stencil_tilings
 from iron.library.windows import Windows
 

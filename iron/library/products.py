@@ -48,7 +48,9 @@ def matmul(
     epilogue, stack = Epilogue(bias, scale, activation, residual, gated), () if batch is None else (batch,)
     inner = Padded.of(k, per_word(dtype), _PADDED_TO)
     across = Padded.of(n, max(epilogue.unit(dtype, out_dtype), 1 if transposed_b else per_word(dtype)), _PADDED_TO)
-    product = Product(batch or 1, m, inner.stored, across.stored, dtype, out_dtype, transposed_b, epilogue, precision)
+    hardware = Hardware(device)
+    sizes, block = (batch or 1, m, inner.stored, across.stored), hardware.sum_block(dtype, precision)
+    product = Product(*sizes, dtype, out_dtype, transposed_b, epilogue, precision, block)
     if tile is not None:
         check_tile(product, tile)
 
@@ -63,7 +65,6 @@ def matmul(
             gemm(a, b, c, others, product._replace(rows=rows), tiling)
         return design
 
-    hardware = Hardware(device)
     plans = list(tilings(product._replace(rows=m if variable_rows else None), tile, hardware))
     return build(min(plans)[1]) if tile and plans else fastest(build, plans, hardware)
 
@@ -98,7 +99,7 @@ def matvec(
     rows, inner = Padded.of(m, PANEL if packing else epilogue.unit(dtype, out_dtype)), Padded.of(k, per_word(dtype))
     norm = None if norm_eps is None else Norm(k, norm_eps)
     product = MatrixVector(rows.stored, inner.stored, dtype, out_dtype, epilogue, packing, norm)
-    as_row = Product(1, 1, inner.stored, rows.stored, dtype, out_dtype, True, epilogue, "exact")
+    as_row = Product(1, 1, inner.stored, rows.stored, dtype, out_dtype, True, epilogue, "exact", None)
 
     def build(plan: Cover | Tiling) -> Design:
         with Design("matvec", device=device) as design:

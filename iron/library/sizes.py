@@ -12,6 +12,8 @@ WORD = 4
 """Bytes in the unit that a DMA moves."""
 SHORTEST_RUN = 256
 """A run of fewer bytes than this in host memory takes about as long as one of this many."""
+BLOCK = 8
+"""Every shape of the hardware multiply divides 8 x 8 x 8."""
 DType = type[np.generic]
 
 

@@ -99,17 +99,17 @@ class Strips(NamedTuple):
         wanted = iron.minimum(strip * self.width, windows.out_width - self.width) * windows.strides[1] - windows.padding
         return wanted - iron.maximum(0, iron.minimum(wanted - wanted % self.unit, windows.width - self.read_width))
 
-    def place(self, line: Tile, row: Tile, strip: Index, padding: float) -> None:
-        """In a core: set `line` to the pixels under a strip, from the `row` that was sent for it."""
+    def place(self, line: Tile, row: Tile, strip: Index, padding: float | None) -> None:
+        """In a core: set `line` to the pixels under a strip, from its `row`. With None, the padding is left alone."""
         shifts = [self.read(each).start - self._first_column(each) for each in range(self.number)]
         first = 0
         for shift, alike in groupby(shifts):
             stop = first + len(list(alike))
             with iron.when((strip >= first) & (strip < stop)):
                 low, high = max(0, shift), min(len(line), shift + len(row))
-                if low:
+                if low and padding is not None:
                     line[:low] = padding
-                if high < len(line):
+                if high < len(line) and padding is not None:
                     line[high:] = padding
                 line[low:high] = row[low - shift : high - shift]
             first = stop

@@ -150,4 +150,4 @@ def test_the_library_uses_the_public_api_alone(source):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("iron") and not node.module.startswith(PUBLIC):
             assert node.module == "iron" and {name.name for name in node.names} <= set(iron.__all__)
         if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
-            assert node.attr == "_replace" or ast.unparse(node.value) == "self"
+            assert node.attr == "_replace" or ast.unparse(node.value) in ("self", "super()")
