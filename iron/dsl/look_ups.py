@@ -92,7 +92,7 @@ def _elements(entries: Stored, positions: AnyTile, dtype: DType) -> AnyTile:
         return Apply("look_up", (first, position._value.expr(shape)), _UINT16)
 
     if dtype.itemsize == 4:
-        bits = Apply("join_bits", (entry(positions * 2), entry(positions * 2 + 1)), UINT32)
+        bits = Apply("join_bits", (entry(positions + positions), entry(positions + positions + 1)), UINT32)
         return Tile(temporary(bits, shape)).view(dtype.type)
     found: AnyTile = Tile(temporary(entry(positions), shape))
     return found.astype(dtype.type) if dtype.itemsize == 1 else found.view(dtype.type)
