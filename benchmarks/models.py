@@ -36,7 +36,8 @@ def switching(device: str) -> list[object]:
     product = library.matmul(rows // 2, 256, 512, dtype=bfloat16, out_dtype=bfloat16, device=device)
     add = library.elementwise(operator.add, (rows, width), dtype=bfloat16, inputs=("a", "b"), device=device)
     with Design("four operators", device=device) as design:
-        x, w = design.input("x", (rows, width), bfloat16), design.input("w", (256, 512), bfloat16)
+        x: iron.Tensor = design.input("x", (rows, width), bfloat16)
+        w = design.input("w", (256, 512), bfloat16)
         for _ in range(3):
             normed = design.call(norm, x=x, gain=w[:2].reshape(-1))["y"]
             design.call(product, a=normed[: rows // 2, :256], b=w)

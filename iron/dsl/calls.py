@@ -191,7 +191,7 @@ class _Binder:
         if not (copies.is_whole_words(view) and copies.is_whole_words(inside)):
             fault = f"is stored with padding, as {decl.shape}, and no DMA can copy this view of {view.shape} in words"
             hint = f"declare {view.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
-            raise self._refuse(decl, fault, hint)
+            raise self._refuse(decl, fault, "choose sizes whose rows are whole words" if view._decl.is_added else hint)
         if decl.is_read_only:
             _copy(self._design, view, inside)
         else:
