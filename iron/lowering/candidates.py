@@ -110,10 +110,10 @@ class _Sharer:
             candidate = self._simplest(candidate)
         if candidate in self.done:
             return self.done[candidate]
-        if candidate.relays:
-            sharing = self._relay(candidate)
-        elif candidate.separations:
+        if candidate.separations:
             sharing = self._separate(candidate)
+        elif candidate.relays:
+            sharing = self._relay(self.share(candidate._replace(relays=False)), candidate)
         elif candidate.multiplex:
             sharing = self._multiplex(candidate)
         else:
@@ -155,7 +155,8 @@ class _Sharer:
         self.effort.spend(_STEPS_PER_END * len(before.outcome.graph.ends) / 2)
         if not (stalling := _stalling_fifos(before.outcome)):
             return before
-        return self._share(before.design, candidate, before.apart | stalling)
+        parted = self._share(before.design, candidate, before.apart | stalling)
+        return self._relay(parted, candidate) if candidate.relays else parted
 
     def _multiplex(self, candidate: Candidate) -> _Sharing:
         """Multiplex more and more FIFOs, until the rest can share channels."""
@@ -174,9 +175,8 @@ class _Sharer:
             sharing = self._share(rebalance(graph, self.optimize), candidate, apart=frozenset())
         return sharing
 
-    def _relay(self, candidate: Candidate) -> _Sharing:
+    def _relay(self, sharing: _Sharing, candidate: Candidate) -> _Sharing:
         """Add relays, until every core has channels enough or none is idle."""
-        sharing = self.share(candidate._replace(relays=False))
         while isinstance(sharing.outcome, Shortage) and not self.effort.exhausted:
             graph = add_relays(sharing.design.graph, sharing.design.launches, sharing.outcome.crowds)
             if graph is None:
