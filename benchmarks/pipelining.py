@@ -15,7 +15,7 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from iron.codegen.machine.scheduling.dependences import Access, Memory, Operation, Place, choice
+from iron.codegen.machine.dependences import Access, Memory, Operation, Place, choice
 from iron.codegen.machine.scheduling.kernels import find_kernel
 from iron.codegen.machine.scheduling.modulo import Body
 from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join

@@ -22,6 +22,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def source_digest(files: Iterable[Path]) -> bytes:
+    """A digest of the compiler's own files, so that any change to them gives new entries."""
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()
 
 

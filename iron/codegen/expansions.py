@@ -15,6 +15,7 @@ from iron.ir.dtypes import INT64
 
 
 def join_bits(*parts: Term) -> Term:
+    """One integer from the bits of unsigned parts, the lowest first."""
     size = parts[0].dtype.itemsize
     wide = INT64 if size * len(parts) == INT64.itemsize else np.dtype(f"u{size * len(parts)}")
     joined = parts[0].astype(wide)

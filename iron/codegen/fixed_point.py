@@ -156,6 +156,7 @@ def _log2_sigmoid(x: Term) -> Term:
 
 
 def sigmoid(x: Term) -> Term:
+    """1 / (1 + exp(-x)), through its logarithm."""
     bits = _flushed(_rounded(_power_of_two(_log2_sigmoid(x)), 16) + _FORM.one)
     return bits.unless(magnitude(x) > _FORM.infinity, x.bits).view(BF16)
 
@@ -197,6 +198,7 @@ def swiglu(x: Term, up: Term) -> Term:
 
 
 def silu(x: Term) -> Term:
+    """x * sigmoid(x)."""
     return _gated(x, _SIGMOID_REACH, _log2_sigmoid(x))
 
 
@@ -210,6 +212,7 @@ def gelu(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
+    """x times a polynomial in its size, with no exponential."""
     size = _fixed(magnitude(x), 3.5, 14)
     ratio = _rounded(_polynomial(size.bits + (1 << 15), _TANH), 15, UINT16)
     result = _rounded(_product(ratio, size), 15)  # Q14

@@ -11,14 +11,17 @@ OPERATIONS = (*COMPARISONS, "negative", "absolute", "minimum", "maximum")
 
 
 def magnitude(x: Term) -> Term:
+    """The bits of a float without its sign. They order as the sizes do."""
     return x.bits & FORMATS[x.dtype].magnitude
 
 
 def copysign(x: Term, y: Term) -> Term:
+    """The size of x, with the sign of y."""
     return (magnitude(x) | y.bits & FORMATS[x.dtype].sign).view(x.dtype)
 
 
 def rint(x: Term) -> Term:
+    """The nearest whole number. Halves go to even."""
     size = magnitude(x.astype(F32))
     whole = (size.view(F32) + WHOLE - WHOLE).bits.unless(size >= WHOLE_BITS, size)
     return (whole.view(F32).astype(x.dtype).bits | x.bits & FORMATS[x.dtype].sign).view(x.dtype)
@@ -45,6 +48,7 @@ def to_key(x: Term, op: str) -> Term:
 
 
 def from_key(key: Term, op: str, dtype: DType) -> Term:
+    """The float that `to_key` made an integer of."""
     return _ordered(key - _turn(op, dtype), dtype).view(dtype)
 
 

@@ -14,6 +14,8 @@ INT16, UINT16, UINT8 = np.dtype(np.int16), np.dtype(np.uint16), np.dtype(np.uint
 
 
 class Arithmetic(Protocol):
+    """What writes the instructions behind a `Term`: there is one for scalars, and one for vectors."""
+
     def constant(self, bits: int, dtype: DType) -> Any: ...
 
     def apply(self, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
@@ -26,10 +28,12 @@ class Arithmetic(Protocol):
 
 
 def signed(dtype: DType) -> DType:
+    """The signed integer type of the same size."""
     return np.dtype(f"i{dtype.itemsize}")
 
 
 def unsigned(dtype: DType) -> DType:
+    """The unsigned integer type of the same size."""
     return np.dtype(f"u{dtype.itemsize}")
 
 

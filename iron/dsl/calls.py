@@ -27,7 +27,7 @@ from iron.ir.diagnostics import DesignError, here, listed
 from iron.ir.dtypes import is_float, limits_of
 from iron.ir.graph import ParameterDecl, TensorDecl
 from iron.ir.model import Model, Step, Steps, Value, View, whole_view
-from iron.ir.sequence import RuntimeSequence, Transfer, walk_host
+from iron.ir.sequence import RuntimeSequence, transfers_in
 
 
 def call(design: Declarations, other: Declarations, arguments: Mapping[str, object]) -> dict[str, Tensor[Any, Any]]:
@@ -92,7 +92,7 @@ def _only_sequence(model: Model) -> Steps:
 
 def _index_tensors(step: Step) -> set[int]:
     (sequence,) = (each for each in step.graph.sequences if each.name == step.sequence)
-    transfers = (stmt for stmt in walk_host(sequence.body) if isinstance(stmt, Transfer))
+    transfers = transfers_in(sequence.body)
     return {lookup.tensor for transfer in transfers for lookup in transfer.lookups}
 
 

@@ -11,7 +11,7 @@ from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.graph import HOST, CoreNode, Graph
 from iron.ir.kernel import Require
 from iron.ir.model import Model, Step, Steps, Value, whole_view
-from iron.ir.sequence import HostStmt, RuntimeSequence, Transfer, Wait, map_host, transfers_in, walk_host
+from iron.ir.sequence import HostStmt, RuntimeSequence, Wait, map_host, transfers_in
 
 
 class Turn(NamedTuple):
@@ -55,7 +55,7 @@ def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], gr
             raise _spans_a_call(graph, body, unfinished, turn.loc)
         if fifos:
             own = replace(sequence, body=_without_earlier_waits(body))
-            loc = next(stmt.loc for stmt in walk_host(body) if isinstance(stmt, Transfer))
+            loc = transfers_in(body)[0].loc
             steps.append(_own_step(_subgraph(graph, fifos, own, has_calls), own, loc))
         else:
             requirements += [stmt for stmt in body if isinstance(stmt, Require)]

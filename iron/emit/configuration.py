@@ -17,6 +17,7 @@ _WHOLE_ID = registers.RULE["mask"].largest
 
 
 def configuration_ops(design: PhysicalDesign) -> Iterator[Op]:
+    """Hold the cores, set locks, constants, descriptors and switches, and then start the cores."""
     reset, enable = (registers.CORE_CONTROL[name].mask for name in ("reset", "enable"))
     controls = [register_address(core.tile, "core_control") for core in design.cores.values()]
     for control in controls:

@@ -14,6 +14,8 @@ _WORD = np.dtype("<u4")
 
 
 class ControlCode:
+    """The bytes of a control program, and a quick way to patch the values of a launch into them."""
+
     def __init__(self, device: Device, program: ControlProgram) -> None:
         self.program, ops = program, program.ops
         self.data = txn.encode(device, ops)

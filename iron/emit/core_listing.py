@@ -19,6 +19,8 @@ _TELLING_BUNDLES = 16
 
 
 class Line(NamedTuple):
+    """One line of a listing: a bundle, or bytes that are none."""
+
     address: int
     text: str
     known: bool = True

@@ -22,6 +22,8 @@ _UPDATES: dict[int, str] = {txn.Update.MULTIPLY: "*", txn.Update.ADD: "+", txn.U
 
 
 class Line(NamedTuple):
+    """One operation of a listing, at its byte offset."""
+
     offset: int
     name: str
     details: list[str]

@@ -34,6 +34,7 @@ from iron.lowering.pipeline import Lowered
 
 
 def logical_mlir(lowered: Lowered) -> str:
+    """The text of the module."""
     return _Module(lowered).text()
 
 

@@ -23,6 +23,7 @@ _MEMORY_ATTRIBUTES = ' {allocation_scheme = "basic-sequential"}'
 
 
 def tile_name(tile: Coord) -> str:
+    """The name of a tile's value in the MLIR."""
     return f"%tile_{tile.col}_{tile.row}"
 
 
@@ -34,6 +35,7 @@ def module_names(design: PhysicalDesign) -> tuple[Identifiers, dict[str, str]]:
 
 
 def physical_mlir(design: PhysicalDesign, cores: CoreTexts, sequences: Mapping[str, ControlProgram]) -> str:
+    """The text of the module, with a runtime sequence for each control program."""
     graph, (names, symbols) = design.graph, module_names(design)
     return render(
         "physical.mlir.j2",

@@ -75,6 +75,7 @@ class Split(NamedTuple):
 
 
 def split_levels(design: PhysicalDesign) -> Split:
+    """Divide a design into the FIFOs that become object FIFOs, and the rest."""
     return _Splitter(design).run()
 
 

@@ -54,6 +54,7 @@ def unchecked(lowered: Lowered) -> list[str]:
 
 
 def build_report(lowered: Lowered, codes: Mapping[str, ControlCode]) -> str:
+    """The text of `Program.report`: tiles, FIFOs, arguments, control code, and what was not proved."""
     design, graph = lowered.design, lowered.design.graph
     memory = Counter({core.tile: core.stack for core in design.cores.values()})
     locks = Counter(lock.tile for lock in design.locks)
@@ -114,5 +115,6 @@ def _totals(name: str, code: ControlCode) -> Row:
 
 
 def explanation(codes: Mapping[str, ControlCode], notes: list[str]) -> str:
+    """What was folded on each host channel, followed by some notes."""
     sequences = [_totals(name, code) for name, code in codes.items()]
     return render("explain.txt.j2", sequences=sequences, notes=notes, listed=listed)

@@ -31,6 +31,7 @@ def _environment() -> "Environment":
 
 
 def render(template: str, **values: object) -> str:
+    """A template of `templates/`, filled in. Using a name that is not given is an error."""
     return _environment().get_template(template).render(values)
 
 

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of the compiler's way."""
+"""Keeping Python's cycle collector out of the way of the compiler and the simulator."""
 
 import gc
 from collections.abc import Iterator

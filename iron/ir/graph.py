@@ -235,6 +235,11 @@ class Graph(Struct, frozen=True, dict=True):
         return {end.port: end for end in self.ends_of(HOST)}
 
     @property
+    def rings(self) -> dict[RingId, End]:
+        """Each ring of buffers on the chip, with one of its ends."""
+        return {end.ring: end for end in self.ends if end.kind is not SHIM}
+
+    @property
     def externals(self) -> list[External]:
         """The C++ functions that its cores call."""
         return list(dict.fromkeys(function for core in self.cores.values() for function in externals(core.kernel)))

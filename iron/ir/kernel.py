@@ -457,6 +457,7 @@ def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, 
     return map_statements(body, in_stmt)
 
 
+@lru_cache(maxsize=256)
 def own_buffers(kernel: Kernel) -> list[int]:
     """The buffers in use that need storage of their own, which a FIFO's objects do not."""
     used = {ref.buffer for stmt in walk(kernel.body) for ref in (*reads(stmt), *writes(stmt))}

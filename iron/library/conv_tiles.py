@@ -25,6 +25,8 @@ _SPARE_BYTES = 2048
 
 
 class Convolution(NamedTuple):
+    """What is to be computed, whatever the tiling."""
+
     windows: Windows
     outputs: int
     out_dtype: DType

@@ -63,6 +63,8 @@ class Product(NamedTuple):
 
 
 class Tiling(NamedTuple):
+    """How a product is cut into tiles, and dealt out to the cores."""
+
     down: Cover
     """The rows of the result, over rows of cores."""
     inner: Cover
@@ -228,6 +230,7 @@ def _in_memory_tiles(
 
 
 def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
+    """What a tiling asks of the cores, the streams and the host, from which its time is estimated."""
     down, inner, across, costs = tiling.down, tiling.inner, tiling.across, hardware.costs
     operand, result, vectors = itemsize(product.dtype), itemsize(product.out_dtype), len(product.epilogue.vectors)
     passes, area = product.batch * across.steps, down.tile * across.tile

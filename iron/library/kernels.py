@@ -50,6 +50,7 @@ def _piece(x: Lazy, n: int) -> Tile:
 
 
 def relu(x: Tile[T, S]) -> Tile[T, S]:
+    """max(x, 0)."""
     return iron.maximum(x, 0)
 
 
@@ -58,10 +59,12 @@ def _as_floats(x: Tile[np.generic, S]) -> Tile[np.generic, S]:
 
 
 def sigmoid(x: Tile[T, S]) -> Tile[T, S]:
+    """1 / (1 + exp(-x)), in the type of x."""
     return iron.sigmoid(_as_floats(x)).astype(x.dtype)
 
 
 def silu(x: Tile[T, S]) -> Tile[T, S]:
+    """x * sigmoid(x), in the type of x."""
     return iron.silu(_as_floats(x)).astype(x.dtype)
 
 
@@ -71,6 +74,7 @@ def gelu(x: Tile[T, S]) -> Tile[T, S]:
 
 
 def swiglu(gate: Tile[T, S], up: Tile[T, S]) -> Tile[T, S]:
+    """silu(gate) * up, computed in float32."""
     return (iron.silu(_f32(gate)) * _f32(up)).astype(gate.dtype)
 
 

@@ -24,11 +24,13 @@ class Padded(NamedTuple):
 
 
 def padded_input(name: str, dtype: DType, *axes: int | Padded) -> Tensor:
+    """An input that is stored with padding on its `Padded` axes. The caller does not see the padding."""
     given, stored = _shapes(axes)
     return Design.current().input(name, given, dtype, pad_to=stored)
 
 
 def padded_output(name: str, dtype: DType, *axes: int | Padded) -> Tensor:
+    """An output that is stored with padding on its `Padded` axes. The caller does not see the padding."""
     given, stored = _shapes(axes)
     return Design.current().output(name, given, dtype, pad_to=stored)
 

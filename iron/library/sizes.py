@@ -18,6 +18,7 @@ DType = type[np.generic]
 
 
 def itemsize(dtype: DType) -> int:
+    """The bytes of one element."""
     return np.dtype(dtype).itemsize
 
 
@@ -37,6 +38,7 @@ def refusal(message: str, hint: str | None = None) -> DesignError:
 
 
 def require_words(what: str, length: int, dtype: DType) -> None:
+    """Refuse a length that is not whole words."""
     if length % (unit := per_word(dtype)):
         raise Design.current().error(
             f"{what} is {length * itemsize(dtype)} bytes, but a DMA moves whole {WORD}-byte words",
@@ -45,11 +47,13 @@ def require_words(what: str, length: int, dtype: DType) -> None:
 
 
 def require_axes(what: str, shape: tuple[int, ...], *axes: str) -> None:
+    """Refuse a shape that does not have as many axes as are named."""
     if len(shape) != len(axes):
         raise Design.current().error(f"{what} must have the axes ({', '.join(axes)}), not shape {shape}")
 
 
 def require_counts(**counts: int) -> None:
+    """Refuse any that is not a whole number of at least 1."""
     for name, count in counts.items():
         if not isinstance(count, int | np.integer) or count < 1:
             raise refusal(f"{name} must be a whole number of at least 1, not {count!r}")
@@ -154,6 +158,7 @@ def output_length(padded: int, kernel: int, stride: int) -> int:
 
 
 def rounded_up(size: int, unit: int) -> int:
+    """The least multiple of `unit` that is at least `size`."""
     return size + -size % unit
 
 

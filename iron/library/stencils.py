@@ -21,6 +21,8 @@ _SPARE_BYTES = 1024
 
 
 class Stencil(NamedTuple):
+    """An operation on windows in which each channel keeps to itself, whatever the tiling."""
+
     windows: Windows
     out_dtype: DType
     sum_dtype: DType
@@ -33,6 +35,8 @@ class Stencil(NamedTuple):
 
 
 class StencilTiling(NamedTuple):
+    """How an image is cut into strips and chunks of channels, and dealt out to the cores."""
+
     lanes: int
     strips: Strips
     chunk: int

@@ -157,6 +157,7 @@ def map_streams(
 def mapping_core(
     function: Callable[..., Tile[U, R]], sources: Sequence[Source], name: str | None, depth: int | None
 ) -> tuple[iron.Core, Stream[U, R]]:
+    """A core that applies a function to the objects of some sources, and the stream of its results."""
     groups = _by_count(sources)
     counts = [group[0].count for group in groups]
     # Run-time counts are checked at each launch, as the traffic of every FIFO is.

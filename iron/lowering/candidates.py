@@ -32,6 +32,8 @@ _STEPS_PER_END = 4
 
 
 class Candidate(NamedTuple):
+    """The choices that make one form of a design."""
+
     at_cores: CoreOrders
     """The fewer orders a core's channel may be shared in, the more is left to the remedies below."""
     host_packets: bool

@@ -39,6 +39,6 @@ def _ring(graph: Graph, end: End, in_shared_memory: bool) -> PortRing:
     fifo = graph.fifos[end.fifo]
     if not in_shared_memory:
         return PortRing(graph.depths[end.ring].count, first=0, cascade=fifo.via == "cascade")
-    slots = sum(graph.depths[each.ring].count for each in (graph.producer(end.fifo), *graph.consumers(end.fifo)))
+    slots = sum(graph.depths[each.ring].count for each in graph.ends_on(end.fifo))
     # The initial objects fill the first slots, so the producer starts after them.
     return PortRing(slots, first=len(fifo.init) if end.produces else 0, cascade=False)

@@ -12,7 +12,6 @@ from iron.codegen.machine.core import Style
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
 from iron.ir.diagnostics import DesignError, FitError
 from iron.ir.graph import Graph
-from iron.ir.kernel import externals
 from iron.ir.physical import PhysicalDesign
 from iron.lowering.candidates import forms, prove
 from iron.lowering.checking import check_design, rebalance, with_links
@@ -131,7 +130,7 @@ def _lower_balanced(balanced: Balanced, options: Options) -> Lowered:
 
 def _settled(options: Options, graph: Graph) -> Options:
     """aiecc links the C++ that we cannot, and our own image is an xclbin unless the user asks for another."""
-    linked = all(function.object_file for core in graph.cores.values() for function in externals(core.kernel))
+    linked = all(function.object_file for function in graph.externals)
     kernels = options.kernels if linked else "peano"
     flow = options.flow or ("xclbin" if kernels == "aie2" else default_flow(graph))
     return replace(options, kernels=kernels, flow=flow)

@@ -18,10 +18,12 @@ def host_ends(graph: Graph) -> Iterator[tuple[End, int]]:
 
 
 def tensor_colour(tensor: int) -> str:
+    """The colour of a tensor, by its number."""
     return _PALETTE[tensor % len(_PALETTE)]
 
 
 def fifo_colours(graph: Graph) -> dict[str, str]:
+    """The colour of each FIFO, by name. FIFOs that reach no tensor go by the line that declares them."""
     colours: dict[str, str] = {}
 
     def spread(first: str, colour: str) -> None:

@@ -46,11 +46,15 @@ class Utilisation(NamedTuple):
 
 
 class Bottleneck(NamedTuple):
+    """What limits a launch, as a word and as a sentence."""
+
     limit: Limit
     sentence: str
 
 
 class Roofline(NamedTuple):
+    """The least time that the arithmetic and the transfers of a launch could take."""
+
     operations: float
     host_bytes: int
     compute_seconds: float

@@ -7,6 +7,7 @@ from pathlib import Path
 from iron.check.launch import Launch
 from iron.emit.text import render
 from iron.report import findings
+from iron.report.markup import markup
 from iron.report.measurement import Measurement
 from iron.report.quantities import percent, si
 from iron.sim.timing import Estimate
@@ -67,14 +68,13 @@ class Profile:
 
     def html(self) -> str:
         """The report, as one page that needs no other file."""
-        from iron.report.page import document
-
-        return document(self, self._repr_html_())
+        return markup("page.html.j2", profile=self, body=self._repr_html_())
 
     def _repr_html_(self) -> str:
-        from iron.report.page import page
+        from iron.report.page import drawings
 
-        return page(self)
+        pictures = drawings(self.estimate, self.launch, self.cores, self.measured)
+        return markup("report.html.j2", profile=self, si=si, percent=percent, **pictures)
 
     def files(self) -> dict[str, bytes]:
         """What `iron profile` writes, by file name."""

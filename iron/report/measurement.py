@@ -53,6 +53,8 @@ class Signal:
 
 
 class MeasuredCore(NamedTuple):
+    """When a core ran, and when it was stalled for each reason."""
+
     busy: Signal
     stalls: Mapping[Stall, Signal]
 

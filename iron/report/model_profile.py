@@ -11,7 +11,6 @@ from iron.ir.diagnostics import Loc
 from iron.report.findings import Bottleneck, Roofline
 from iron.report.launch_profile import Profile
 from iron.report.markup import markup
-from iron.report.page import page
 from iron.report.quantities import percent, si
 from iron.sim.timing.host import loading_nanoseconds
 from iron.sim.timing.steps import StepTime
@@ -122,7 +121,7 @@ class ModelProfile(Profile):
         return json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": about})
 
     def _repr_html_(self) -> str:
-        pages = [page(design.slowest.alone) for design in self.designs]
+        pages = [design.slowest.alone._repr_html_() for design in self.designs]
         return markup("steps.html.j2", profile=self, pages=pages, si=si, percent=percent)
 
 

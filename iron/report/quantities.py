@@ -12,8 +12,10 @@ def si(value: float, unit: str) -> str:
 
 
 def percent(share: float) -> str:
+    """A share as a whole percentage."""
     return f"{share:.0%}"
 
 
 def shortened(text: str, most: int) -> str:
+    """A text of at most so many characters, with its middle left out if need be."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"

@@ -10,7 +10,7 @@ from iron.emit.control_code import ControlCode
 from iron.ir.affine import PARAMETER
 from iron.ir.graph import HOST
 from iron.ir.kernel import Require
-from iron.ir.sequence import Transfer, walk_host
+from iron.ir.sequence import transfers_in
 from iron.lowering.pipeline import Lowered
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class DesignCodes:
         self.name = shape.sequence.name
         variables = shaping_parameters(graph, shape.sequence)
         self.largest: Mapping[str, int] = {name.removeprefix(PARAMETER): shape.values[name] for name in variables}
-        transfers = [stmt for stmt in walk_host(shape.sequence.body) if isinstance(stmt, Transfer)]
+        transfers = transfers_in(shape.sequence.body)
         drains = {end.port for end in graph.inputs(HOST)}
         self.usage = Usage(
             {tensor for transfer in transfers for tensor in transfer.tensors},

@@ -14,7 +14,6 @@ from iron.ir.collector import collecting_rarely
 from iron.ir.control import Flow
 from iron.ir.diagnostics import DesignError, FitError, ends_at_users_line, here
 from iron.ir.graph import Graph
-from iron.ir.kernel import externals
 from iron.ir.trace import MOST_TRACE_BYTES, TRACE_BYTES
 from iron.lowering.pipeline import Options, lower
 from iron.runtime.program import Program
@@ -87,7 +86,7 @@ def _compiled(design: Design, options: Options) -> Program:
 
 
 def _with_external_kernels(graph: Graph, link: bool) -> Graph:
-    if not any(externals(core.kernel) for core in graph.cores.values()):
+    if not graph.externals:
         return graph
     from iron.emit.cores import functions_of
     from iron.toolchain.linking import with_distinct_names, with_objects

@@ -19,9 +19,8 @@ def profile_model(
     """`values` are those of the parameters, and `machine` is a measured computer's name or a table of costs."""
     graph = model.host.design.graph
     times = time_steps(code.spans, values, costs_for(graph.device.generation, machine))
-    used = (
-        graph.tensors[home] for home in {home for bound in model.steps[sequence] for home, _ in bound.starts.values()}
-    )
+    homes = {home for bound in model.steps[sequence] for home, _ in bound.starts.values()}
+    used = [graph.tensors[home] for home in homes]
     copied = sum(tensor.nbytes * _COPIES.get(tensor.role, 0) for tensor in used if tensor.name != RECEIPTS)
     host = HostWork(copied, len(code.patched_words()))
     return ModelProfile(model, sequence, times, host, values, machine if isinstance(machine, str) else None)

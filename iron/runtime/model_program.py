@@ -123,7 +123,7 @@ class ModelProgram(Program):
         """Each design and each step, what the switches write, and what could not be checked."""
         from iron.report.model_report import model_report
 
-        return model_report(self.model, {name: entry.code for name, entry in self.sequences.items()}, self.unchecked)
+        return model_report(self.model, self._largest_codes, self.unchecked)
 
     @cached_property
     def unchecked(self) -> list[str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from iron.codegen.cores import Kernels
 from iron.device.tiles import Coord
 from iron.emit.configuration import configuration_ops
+from iron.emit.control_code import ControlCode
 from iron.formats import txn
 from iron.ir.arguments import KernelArguments
 from iron.ir.collector import collecting_rarely
@@ -82,6 +83,10 @@ class Program:
     def control_codes(self) -> dict[str, bytes]:
         """That of each runtime sequence, by name."""
         return {name: entry.control_code for name, entry in self.sequences.items()}
+
+    @property
+    def _largest_codes(self) -> dict[str, ControlCode]:
+        return {name: entry.code for name, entry in self.sequences.items()}
 
     @cached_property
     def configuration(self) -> bytes:
@@ -158,7 +163,7 @@ class Program:
         """What was placed where, what it uses, and what could not be checked."""
         from iron.emit.report import build_report
 
-        return build_report(self.lowered, {name: entry.code for name, entry in self.sequences.items()})
+        return build_report(self.lowered, self._largest_codes)
 
     @cached_property
     def unchecked(self) -> list[str]:
@@ -172,7 +177,7 @@ class Program:
         from iron.emit.machine_code import explain_cores, scalar_statements
         from iron.emit.report import explanation
 
-        cores, codes = self.lowered.cores, {name: entry.code for name, entry in self.sequences.items()}
+        cores, codes = self.lowered.cores, self._largest_codes
         return explanation(codes, scalar_statements(cores)) + explain_cores(self.design, cores, self.kernels == "aie2")
 
     def files(self, parameters: Mapping[str, object] | None = None) -> dict[str, bytes]:

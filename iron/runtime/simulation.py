@@ -1,11 +1,10 @@
 """What the simulator's two back ends share: the host's buffers, loading, and the checks at the end of a launch."""
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from iron.ir.collector import collecting_rarely
 from iron.ir.diagnostics import SimulationError, listed
 from iron.ir.physical import PhysicalDesign
 from iron.runtime.backend import Job
@@ -14,18 +13,6 @@ from iron.sim.machine import Machine, Progress
 from iron.sim.scheduler import Action
 
 _PROGRESS_STEPS = 100
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A launch makes many small objects that all stay alive, which would set off searches of the whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def play(tape: Sequence[Action], words: int, progress: Progress | None) -> None:
@@ -54,7 +41,7 @@ class Simulation:
         self._load()
 
     def _load(self) -> None:
-        with _collector_paused():
+        with collecting_rarely():
             self._machine = machine = self._configure()
             machine.settle()
         self._locks = [machine.array.lock(lock.tile, lock.number) for lock in self._design.locks]
@@ -72,7 +59,7 @@ class Simulation:
         if self._broken:
             self._load()
         self._broken, self._machine.progress = True, progress
-        with _collector_paused():
+        with collecting_rarely():
             self._launch(job)
         self._broken = False
 

@@ -56,9 +56,11 @@ class Requirements:
         if not self._requirements:
             return None
         firsts, lengths = self._firsts.evaluate(variables), self._lengths.evaluate(variables)
-        for at in np.flatnonzero((lengths > 0) & ((firsts < 0) | (firsts > self._sizes - lengths))).tolist():
-            return self._requirements[at], int(firsts[at]), int(firsts[at]) + int(lengths[at])
-        return None
+        broken = (lengths > 0) & ((firsts < 0) | (firsts > self._sizes - lengths))
+        if not broken.any():
+            return None
+        at = int(broken.argmax())
+        return self._requirements[at], int(firsts[at]), int(firsts[at]) + int(lengths[at])
 
 
 class SlotReader:

@@ -31,6 +31,8 @@ Function = Callable[..., Design | Program]
 
 
 class Trial(NamedTuple):
+    """A point of the space that fits, with its estimate."""
+
     arguments: Point
     seconds: float
     """Estimated, for one launch."""
@@ -42,12 +44,16 @@ class Trial(NamedTuple):
 
 
 class Skipped(NamedTuple):
+    """A point of the space that was refused, and why."""
+
     arguments: Point
     reason: str
     at: Loc | None
 
 
 class Tuning(Struct, frozen=True):
+    """What `tune` found."""
+
     ranked: Sequence[Trial]
     """The fastest first. Equal times keep the order of the space."""
     skipped: Sequence[Skipped]
@@ -61,10 +67,10 @@ class Tuning(Struct, frozen=True):
         points = [trial.arguments for trial in self.ranked] + [each.arguments for each in self.skipped]
         names = list(dict.fromkeys(name for point in points for name in point))
         names = [name for name in names if len({_text(point.get(name, "")) for point in points}) > 1]
-        rows = [["Rank", "Estimate", "Limit", "Cores", *names]] + [
-            [str(rank), si(t.seconds, "s"), t.limit, str(t.cores), *(_text(t.arguments.get(n, "")) for n in names)]
-            for rank, t in enumerate(self.ranked[:top], 1)
-        ]
+        rows = [["Rank", "Estimate", "Limit", "Cores", *names]]
+        for rank, trial in enumerate(self.ranked[:top], 1):
+            arguments = [_text(trial.arguments.get(name, "")) for name in names]
+            rows.append([str(rank), si(trial.seconds, "s"), trial.limit, str(trial.cores), *arguments])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return render(
             "profile/tuning.txt.j2",

@@ -60,6 +60,8 @@ _INDEX_OPS_ON_ARRAYS = _INDEX_OPS | {"min": "np.minimum({}, {})", "max": "np.max
 
 
 class CompiledKernel(NamedTuple):
+    """A kernel as a Python generator, with what a core must prepare in order to run it."""
+
     body: Callable[..., Iterator[int]]
     """`body(core)` runs one launch, and yields the number of each site at which it must wait."""
     sites: Sequence[tuple[int, Loc]]
@@ -72,6 +74,7 @@ class CompiledKernel(NamedTuple):
 
 @lru_cache(maxsize=64)
 def compile_kernel(kernel: Kernel) -> CompiledKernel:
+    """Write a kernel's Python source and load it. Cores with the same kernel share the result."""
     writer = _SourceWriter(kernel)
     exec(compile("\n".join(writer.lines), "<core>", "exec"), writer.names)
     port_views = [list(writer.views[port]) for port in range(len(kernel.produces))]

@@ -26,6 +26,8 @@ def _one_word(word: int) -> Payload:
 
 
 class CoreInput(Receiver):
+    """The stream into a core, which holds a few words until the core reads them."""
+
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
         self._words: deque[tuple[int, bool]] = deque()
@@ -57,6 +59,8 @@ class CoreInput(Receiver):
 
 
 class CoreOutput(Sender):
+    """The stream out of a core, which holds a few words until its receivers take them."""
+
     def __init__(self, array: ArrayState, channel: Channel) -> None:
         super().__init__(array, channel)
         self._writer: Actor | None = None

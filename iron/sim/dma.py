@@ -386,4 +386,5 @@ class Sender(DmaChannel):
 
 
 def may_reach_neighbours(channel: Channel) -> bool:
+    """Whether a channel can use the memory and the locks of the memory tiles beside its own."""
     return channel.tile.kind is MEM and channel.number < NEIGHBOUR_CHANNELS

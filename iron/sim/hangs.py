@@ -29,6 +29,7 @@ def names_of(design: PhysicalDesign) -> dict[object, str]:
 
 
 def hang(headline: str, array: ArrayState, cores: Sequence[Note], design: PhysicalDesign | None) -> Hang:
+    """The error for an array in which nothing can move, with a line for each core and channel that waits."""
     lines = {design.shims[end.port]: end.loc for end in design.graph.ends_of(HOST)} if design else {}
     notes = sorted(cores, key=lambda note: " waits " not in note[1])
     notes += [(lines.get(channel.id), text) for channel, text in _dma_notes(array, brief=design is not None)]
@@ -39,6 +40,7 @@ def hang(headline: str, array: ArrayState, cores: Sequence[Note], design: Physic
 
 
 def core_notes(cores: Sequence[NumpyCore]) -> Iterator[Note]:
+    """What each core that runs in NumPy waits for, and on which line."""
     for core in cores:
         if core.site is not None:
             number, loc = core.compiled.sites[core.site]

@@ -32,6 +32,7 @@ LONGEST_TAPE = 1 << 21
 
 @lru_cache(maxsize=16)
 def decode_stream(data: bytes, what: str) -> txn.Stream:
+    """The operations of a TXN stream. `what` names it in the error if it is damaged."""
     try:
         return txn.decode(data)
     except txn.FormatError as error:

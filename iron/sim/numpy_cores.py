@@ -24,6 +24,8 @@ from iron.sim.tile_views import View
 
 
 class RingPort:
+    """A core's end of a FIFO: its ring of buffers, its two locks, and the objects that it holds."""
+
     def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View]) -> None:
         self.core, self.fifo, self._first = core, binding.fifo, binding.first
         self.flats = [core.flat(slot) for slot in binding.slots]

@@ -128,6 +128,7 @@ def finisher(product: MatMul) -> Callable[[Array], Array]:
 
 
 def reducer(reduce: Reduce) -> Callable[[Array], Array]:
+    """The NumPy function that carries a reduction out."""
     function, shape, axes, dtype = getattr(np, reduce.op).reduce, reduce.shape, reduce.axes, reduce.dtype
 
     def whole(x: Array) -> Array:

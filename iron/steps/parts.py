@@ -12,8 +12,8 @@ from msgspec.structs import astuple, replace
 from iron.check.launch import LiveLaunch, shaping_parameters
 from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import Graph, TensorDecl
-from iron.ir.kernel import Kernel, externals
-from iron.ir.sequence import Transfer, walk_host
+from iron.ir.kernel import Kernel
+from iron.ir.sequence import transfers_in
 from iron.lowering.graph.receipts import confirm_ends
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.steps.constants import send_constants
@@ -67,10 +67,7 @@ def lower_part(name: str, graph: Graph, options: Options) -> Part:
     """Lower a design, and again with receipts if its outputs do not show that all its cores are done."""
     _require_linked_code(graph)
     given_tensors = len(graph.tensors)
-    moved = {
-        each.name: {stmt.tensor for stmt in walk_host(each.body) if isinstance(stmt, Transfer)}
-        for each in graph.sequences
-    }
+    moved = {each.name: {stmt.tensor for stmt in transfers_in(each.body)} for each in graph.sequences}
     graph = send_constants(name, graph, options.optimize)
     graph = graph.with_kernels(lambda core: replace(core.kernel, is_gated=runs_ahead(core.kernel)))
     graph = replace(graph, cores={each: replace(core, loops=True) for each, core in graph.cores.items()})
@@ -110,7 +107,7 @@ def _is_at_rest(lowered: Lowered, live: LiveLaunch, reporting: Set[str]) -> bool
 
 
 def _require_linked_code(graph: Graph) -> None:
-    for function in (function for core in graph.cores.values() for function in externals(core.kernel)):
+    for function in graph.externals:
         if not function.object_file:
             raise DesignError(
                 f"design {graph.name!r} cannot be a step, because iron could not link its C++ kernel {function.name!r}",

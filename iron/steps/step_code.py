@@ -28,6 +28,8 @@ _DESCRIPTOR = BANKS[SHIM]["bd"]
 
 
 class StepCode(Struct, frozen=True, eq=False):
+    """The control code of one design at one size, before it is moved onto a step's views."""
+
     lowered: Lowered
     """With each strided tensor as large as its view reaches."""
     live: LiveLaunch

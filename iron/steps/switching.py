@@ -53,6 +53,8 @@ class Switch(Struct, frozen=True, eq=False):
 
 
 class Transition(NamedTuple):
+    """A switch to another design, and what the array then holds."""
+
     switch: Switch
     after: Holdings
     """Once the new design has run."""

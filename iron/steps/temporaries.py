@@ -15,7 +15,7 @@ from iron.ir.diagnostics import DesignError
 from iron.ir.dtypes import INT32
 from iron.ir.graph import HOST
 from iron.ir.model import Model, Step, whole_view
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, walk_host
+from iron.ir.sequence import HostLoop, HostStmt, Transfer, transfers_in, walk_host
 from iron.ir.whole_numbers import rounded_up
 from iron.steps.parts import Part
 
@@ -23,6 +23,8 @@ TEMPORARIES = "iron.temporaries"
 
 
 class HostLayout(NamedTuple):
+    """Where the tensors of a model lie in host memory."""
+
     tensors: tuple[TensorDecl, ...]
     """Those of the whole launch. One of them holds all the temporaries that share memory."""
     homes: Mapping[str, tuple[int, int]]
@@ -106,7 +108,7 @@ def _has_run_time_size(body: Sequence[HostStmt], tensor: int) -> bool:
     """Whether parameters decide what the transfers on a tensor move."""
     for stmt in walk_host(body):
         if isinstance(stmt, HostLoop):
-            moves_it = any(isinstance(each, Transfer) and each.tensor == tensor for each in walk_host(stmt.body))
+            moves_it = any(each.tensor == tensor for each in transfers_in(stmt.body))
             indices = [stmt.trips] if moves_it else []
         else:
             indices = (

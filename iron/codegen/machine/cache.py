@@ -16,6 +16,7 @@ from iron.ir.program import Function
 
 @lru_cache(maxsize=1024)
 def routine_of(function: Function, architecture: Architecture, style: Style, is_main: bool) -> Routine:
+    """The machine code of a function, from the cache on disk if it is there."""
     entry = Entry("routines", compiler_digest(), (function, architecture, style, is_main))
     if data := entry.read():
         return msgspec.msgpack.decode(data, type=Routine)

@@ -234,10 +234,12 @@ def codes(items: Sequence[Item]) -> list[Code]:
 
 
 def pipelined_loops(items: list[Item]) -> list[Repeat]:
+    """The loops, at any depth, whose trips are to overlap."""
     return [item for block in blocks(items) for item in block if isinstance(item, Repeat) and item.pipelined]
 
 
 def remove(items: list[Item], unwanted: set[Code]) -> None:
+    """Take some instructions out, at any depth."""
     for block in blocks(items):
         block[:] = [item for item in block if item not in unwanted]
 

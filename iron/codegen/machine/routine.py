@@ -32,6 +32,8 @@ class LoopReport(Struct, frozen=True):
 
 
 class Routine(Struct, frozen=True):
+    """The machine code of one function, before its symbols have values."""
+
     architecture: Architecture
     code: bytes
     """A multiple of 16 bytes, with 0 for every symbol."""

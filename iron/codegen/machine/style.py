@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Style(NamedTuple):
+    """The choices that trade the speed of machine code against its size, or against what it relies on."""
+
     interleave: bool = True
     """Whether the code before and after a pipelined loop fills the gaps in its prologue and its epilogue."""
     hardware_loops: bool = True

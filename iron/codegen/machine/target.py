@@ -22,8 +22,8 @@ from iron.codegen.machine.code import (
     Slice,
     StackOffset,
 )
+from iron.codegen.machine.dependences import EARLIEST_ACCESS, Access, Choice, Memory, Operation, choice
 from iron.codegen.machine.rules import DONE_TO_BRANCH, LOAD_TO_LOCK, RULES
-from iron.codegen.machine.scheduling.dependences import EARLIEST_ACCESS, Access, Choice, Memory, Operation, choice
 from iron.codegen.machine.symbols import Symbol
 from iron.device import isa
 from iron.device.isa import Instruction, Opcode
@@ -273,4 +273,5 @@ class Target:
 
 @cache
 def target_of(architecture: Architecture) -> Target:
+    """What the back end knows of one architecture."""
     return Target(architecture)

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from iron.codegen.machine.code import Assignment, Code, Item, Repeat
 from iron.codegen.machine.cycles import Called, Conditional, Meeting, Region, Repeated, Run, Step, Wait
+from iron.codegen.machine.dependences import EARLIEST_ACCESS, Operation, Place
 from iron.codegen.machine.layout import Cycle
 from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
-from iron.codegen.machine.scheduling.dependences import EARLIEST_ACCESS, Operation, Place
 from iron.codegen.machine.scheduling.kernels import Kernel
 from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
 from iron.codegen.machine.style import Style
@@ -23,6 +23,8 @@ from iron.codegen.machine.target import Target
 
 
 class WrittenLoop(NamedTuple):
+    """A pipelined loop, with the schedules that it was written by."""
+
     loop: Repeat
     kernel: Kernel
     schedule: Schedule
@@ -33,6 +35,8 @@ class WrittenLoop(NamedTuple):
 
 
 class Writer:
+    """Schedules a function whose registers are allocated, and lists what issues in each cycle."""
+
     def __init__(self, kernels: Mapping[Repeat, Kernel], places: Assignment, target: Target, style: Style) -> None:
         self.kernels, self.places, self.target, self.style = kernels, places, target, style
         self.cycles: list[Cycle] = []

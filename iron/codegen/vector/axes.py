@@ -17,6 +17,8 @@ _ALIGNED_ROWS = 32
 
 
 class Axis(NamedTuple):
+    """One loop over a statement's elements, with the stride that each reference takes along it."""
+
     role: str
     size: int
     strides: tuple[int, ...]
@@ -164,6 +166,7 @@ def sweeps(axes: Sequence[Axis], lanes: int, lead: int = 0) -> tuple[list[Axis],
 
 
 def strips(axis: Axis, first: int, step: int, inner: tuple[Axis, ...]) -> Iterator[Sweep]:
+    """An axis from `first` on as a loop over strips of `step` elements, and then whatever is left."""
     loop, within = axis._replace(size=axis.size - first).split(step)
     yield Sweep(loop, (within, *inner), tuple(stride * first for stride in axis.strides))
     if tail := (axis.size - first) % step:

@@ -10,6 +10,8 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from iron.ir.whole_numbers import divisors
+
 _LONGEST_SIDE = 4
 """Of a block. A longer one would need more registers for its factors than a pipelined loop can spare."""
 _LONGEST_STREAMED = 330
@@ -42,6 +44,8 @@ class Traffic(NamedTuple):
 
 
 class Block(NamedTuple):
+    """The multiply shapes of a product's result that are summed in accumulators at one time."""
+
     height: int
     width: int
     streamed_depth: int = 0
@@ -59,7 +63,7 @@ def largest_block(sizes: Sizes, most: tuple[int, int]) -> Block:
 def fastest_block(sizes: Sizes, traffic: Traffic, looped: int, streamed: int, is_in_place: bool) -> Block:
     """With at most so many accumulators in a block of each kind. A sum `is_in_place` if K may be done in passes."""
     blocks = [Block(*sides) for sides in _sides(sizes, looped)]
-    depths = _divisors(sizes.depth, sizes.depth) if is_in_place else [sizes.depth]
+    depths = divisors(sizes.depth) if is_in_place else [sizes.depth]
     for sides, depth, together in product(_sides(sizes, streamed), depths, [(1, 1), (2, 1), (1, 2)]):
         if _can_stream(block := Block(*sides, depth, together), sizes, traffic):
             blocks.append(block)
@@ -72,12 +76,8 @@ def fastest_block(sizes: Sizes, traffic: Traffic, looped: int, streamed: int, is
     return min(blocks, key=cost)
 
 
-def _divisors(size: int, most: int) -> list[int]:
-    return [n for n in range(1, most + 1) if size % n == 0]
-
-
 def _sides(sizes: Sizes, cells: int) -> Iterator[tuple[int, int]]:
-    for height, width in product(_divisors(sizes.down, _LONGEST_SIDE), _divisors(sizes.across, _LONGEST_SIDE)):
+    for height, width in product(divisors(sizes.down, _LONGEST_SIDE), divisors(sizes.across, _LONGEST_SIDE)):
         if height * width <= cells:
             yield height, width
 
@@ -85,7 +85,11 @@ def _sides(sizes: Sizes, cells: int) -> Iterator[tuple[int, int]]:
 def _can_stream(block: Block, sizes: Sizes, traffic: Traffic) -> bool:
     (down, across), depth = block.together, block.streamed_depth
     height, width = block.height * down, block.width * across
-    shared = block.width if down > 1 else block.height if across > 1 else 0
+    shared = 0
+    if down > 1:
+        shared = block.width
+    elif across > 1:
+        shared = block.height
     return (
         block.height * block.width > 1
         and sizes.down % height == sizes.across % width == 0

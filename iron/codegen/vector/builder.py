@@ -31,6 +31,8 @@ Definition = Op | Multiply | Load
 
 
 class Builder:
+    """Collects the instructions of one function of the core's program."""
+
     def __init__(self) -> None:
         self._blocks: list[list[Instruction]] = [[]]
         self._depths: dict[str, int] = {}

@@ -19,6 +19,7 @@ def shuffle_mode(name: str, itemsize: int, half: int) -> int:
 
 
 def multiply_control(step: Multiply) -> int:
+    """The configuration word that gives the multiplier the types, signs and shape of a product."""
     a, b = step.a.dtype, step.b.dtype
     if a == BLOCK_FLOAT:
         return _BLOCK_PRODUCT

@@ -14,6 +14,8 @@ _HALFWAY = 1 << 22
 
 
 class Floats:
+    """NumPy's operations on vectors of floats."""
+
     def __init__(self, integers: Integers, float_lanes: int) -> None:
         self.integers, self.builder, self.float_lanes = integers, integers.builder, float_lanes
         self._short: dict[Value, Value] = {}

@@ -41,6 +41,7 @@ _NO_POINTER = -1
 
 
 def moved(place: Place, strides: Sequence[int] | None, steps: Affine | int = 1) -> Place:
+    """A place after so many steps along an axis."""
     steps = Affine(steps) if isinstance(steps, int) else steps
     return tuple(at + steps * stride for at, stride in zip(place, strides, strict=True)) if strides else place
 
@@ -55,6 +56,8 @@ def _span_of_constants(buffer: Buffer) -> tuple[int, int] | None:
 
 
 class Frame:
+    """What all the code of one statement shares: its builder, its arguments and its accesses to memory."""
+
     def __init__(
         self, target: Target, lanes: int, mode: Mode, refs: Sequence[Ref], buffers: Sequence[Buffer], compact: bool
     ) -> None:

@@ -16,6 +16,8 @@ from iron.ir.program import Mode
 
 
 class Rescale(NamedTuple):
+    """An integer that is shifted right into a narrower type, which one instruction can do."""
+
     source: Expr
     shift: int
     rounds: bool
@@ -47,6 +49,7 @@ def _shift(expr: Expr) -> tuple[Expr, int, bool]:
 
 
 def match_rescale(expr: Expr) -> Rescale | None:
+    """The `Rescale` that an expression spells out, if it is one."""
     inner = expr.args[0] if isinstance(expr, Apply) and expr.op == "cast" else expr
     if not (is_integer(inner.dtype) and is_integer(expr.dtype) and expr.dtype.itemsize <= inner.dtype.itemsize <= 4):
         return None
@@ -162,6 +165,7 @@ def _parts_like(first: Expr) -> tuple[Expr, list[Expr]]:
 
 
 def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
+    """An expression with `new` wherever `old` stood in it."""
     if expr == old:
         return new
     if not isinstance(expr, Apply):

@@ -11,6 +11,7 @@ from iron.codegen.vector.builder import Builder, Definition
 from iron.ir.arithmetic import COMPARISONS
 from iron.ir.dtypes import BOOL, INT32, INT64, UINT32, DType, as_int32, is_float
 from iron.ir.program import Mode, Multiply, Op, Operand, OpName, Unsupported, Value
+from iron.ir.whole_numbers import divided_up
 
 _DIRECT: dict[str, OpName] = {"bitwise_and": "and", "bitwise_or": "or", "minimum": "minimum", "maximum": "maximum"}
 Span = tuple[int, int]
@@ -24,11 +25,14 @@ class Mask(NamedTuple):
 
 
 def holds(dtype: DType, span: Span) -> bool:
+    """Whether a type holds every value of a span."""
     low, high = span_of_type(dtype)
     return low <= span[0] and span[1] <= high
 
 
 class Integers:
+    """NumPy's operations on vectors of integers."""
+
     def __init__(self, builder: Builder, lanes: int, mode: Mode, arithmetic: Arithmetic) -> None:
         """What is not one instruction is written in terms of `arithmetic`."""
         self.builder, self.lanes, self.mode, self.arithmetic = builder, lanes, mode, arithmetic
@@ -259,7 +263,7 @@ class Integers:
             raise Unsupported("a dividend must fit 16 bits, unless the divisor is a power of two")
         # Granlund and Montgomery's reciprocal has 17 bits, of which the first is added separately.
         shift, wide = (divisor - 1).bit_length(), x.astype(UINT32)
-        estimate = self.half((wide * (-(-(1 << 16 + shift) // divisor) - (1 << 16))).value, upper=True)
+        estimate = self.half((wide * (divided_up(1 << 16 + shift, divisor) - (1 << 16))).value, upper=True)
         return (wide + self._term(estimate).astype(UINT32) >> shift).astype(x.dtype)
 
     # Shifts.

@@ -23,6 +23,8 @@ Lanes = Value | Mask | Long
 
 
 class VectorArithmetic:
+    """The `Arithmetic` of vector code, which hands each operation to the code for its type."""
+
     def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode, shares: bool = False) -> None:
         """With `shares`, the longest operations become calls of the routines that `shared_routine` makes."""
         self.builder, self.target, self.shares = builder, target, shares
@@ -89,6 +91,7 @@ def lanes_for(op: str, dtype: DType, target: Target) -> int:
 
 
 def shared_name(op: str, dtype: DType) -> str:
+    """The name of the routine for an operation that statements share."""
     return f"{op}_{dtype}_lanes"
 
 

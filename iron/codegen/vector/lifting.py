@@ -179,6 +179,7 @@ def _wrapped(number: int, dtype: DType) -> Const:
 
 
 def cast(expr: Expr, dtype: DType) -> Expr:
+    """An expression in a type, with no cast if it has that type already."""
     return expr if expr.dtype == dtype else Apply("cast", (expr,), dtype)
 
 

@@ -11,6 +11,8 @@ from iron.ir.program import Unsupported, Value
 
 
 class Long(NamedTuple):
+    """A vector of int64, as one of its low words and one of its high words."""
+
     low: Value
     """uint32."""
     high: Value
@@ -21,6 +23,8 @@ Pair = tuple[Term, Term]
 
 
 def apply(integers: Integers, op: str, args: Sequence[Any], source: DType, result: DType) -> Any:
+    """An operation that takes or gives int64, in terms of operations on words."""
+
     def terms(x: Long) -> Pair:
         return Term(integers.arithmetic, x.low, UINT32), Term(integers.arithmetic, x.high, INT32)
 

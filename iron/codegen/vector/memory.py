@@ -12,6 +12,7 @@ from iron.codegen.vector.builder import Builder
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, as_int32
 from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Value
+from iron.ir.whole_numbers import divided_up
 
 _MOST_RUNS = 8
 """Pieces that are worth merging into one chunk whatever is done with it."""
@@ -61,6 +62,8 @@ def _cluster(distances: Sequence[int], reach: int) -> tuple[int, int]:
 
 
 class Memory:
+    """Loads and stores of any pattern of elements, made of aligned accesses and shuffles."""
+
     def __init__(self, builder: Builder, target: Target) -> None:
         self.builder, self.alignment, self.flips = builder, target.alignment, target.flips
         self.ordered = False
@@ -125,7 +128,7 @@ class Memory:
             return self._read(_after(address, first * size + n * REGISTER), elements * size, dtype, per_register)
 
         shift, phase = divmod(-first, step)
-        registers = range(-(-(shift + count) // per_register))
+        registers = range(divided_up(shift + count, per_register))
         run = [shuffles.take_apart(self.builder, source, total, step, n)[phase] for n in registers]
         return [shuffles.from_byte(self.builder, run, shift * size + at) for at in range(0, count * size, REGISTER)]
 
@@ -226,7 +229,9 @@ class Memory:
     def _read(self, address: Address, nbytes: int, dtype: DType, lanes: int) -> Value:
         builder, (chunks, skew) = self.builder, self._chunks(address, nbytes)
         loaded = [self._load(chunks[at : at + 2], dtype) for at in range(0, len(chunks), 2)]
-        windows = [builder.window(a, b, skew) for a, b in pairwise([*loaded, loaded[-1]])][: -(-nbytes // REGISTER)]
+        windows = [builder.window(a, b, skew) for a, b in pairwise([*loaded, loaded[-1]])][
+            : divided_up(nbytes, REGISTER)
+        ]
         windows += windows[-1:] * (lanes * dtype.itemsize // REGISTER - len(windows))
         return builder.assemble(windows, lanes)
 

@@ -25,6 +25,8 @@ _LANES = REGISTER // BF16.itemsize
 
 
 class Method(NamedTuple):
+    """One way to multiply matrices of some types."""
+
     multiplier: type["Multiplier"]
     shape: Shape
     """M x K x N of what one accumulator gains in a step."""
@@ -57,6 +59,7 @@ def method_for(target: Target, matmul: MatMul) -> Method | None:
 
 
 def is_contiguous(offsets: Sequence[int]) -> bool:
+    """Whether each offset is one more than the last."""
     return list(offsets) == list(range(offsets[0], offsets[0] + len(offsets)))
 
 

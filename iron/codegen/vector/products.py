@@ -28,6 +28,8 @@ from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
 
 
 class Blocking(NamedTuple):
+    """How a product is cut into the multiplier's shapes."""
+
     method: Method
     before: int
     after: int
@@ -43,6 +45,7 @@ def _position_along(ref: Ref, axis: int, buffer: Buffer, step: int) -> int | Non
 
 
 def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -> Blocking | None:
+    """None if the multiplier cannot take a product as matrices."""
     if not (method := method_for(target, matmul)):
         return None
     a, b, depth, step = matmul.a, matmul.b, matmul.a.ref.shape[1], method.shape[1]
@@ -109,9 +112,10 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
     steps = CHUNK // gcd(CHUNK, *(depth.strides[n] * matmul.a.dtype.itemsize for n in (A, B)))
     # The multiplies at a ragged end are done outside the loop.
     last = depth.size - 1
-    ends = {
-        n: range(before * (n == 0), shape[1] - after * (n == last)) for n, cut in ((0, before), (last, after)) if cut
-    }
+    ends: dict[int, range] = {}
+    for n, cut in ((0, before), (last, after)):
+        if cut:
+            ends[n] = range(before if n == 0 else 0, shape[1] - after if n == last else shape[1])
     inside = depth._replace(size=depth.size - len(ends))
     steps = inside.size if streamed else gcd(min(steps, 4), inside.size)
     # Neighbours make longer rows for a destination that is not stored in blocks.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from iron.codegen.vector.builder import Builder
 from iron.ir.dtypes import INT32
 from iron.ir.program import CHUNK, REGISTER, Op, Value
+from iron.ir.whole_numbers import divided_up
 
 _LEAST_WOVEN = 8
 """With so many lanes of each phase, half of all the elements are whole words, which one select can keep apart."""
@@ -87,7 +88,7 @@ def _zipped(builder: Builder, pairs: Sequence[tuple[Value, Value]], nbytes: int)
             run += sources
         else:
             run += [builder.op("zip", a.dtype, a.lanes, a, b, half) for half in (0, 1)]
-    return run[: -(-nbytes // REGISTER)]
+    return run[: divided_up(nbytes, REGISTER)]
 
 
 def _unzipped(builder: Builder, even: Value, odd: Value) -> list[Value]:
@@ -108,8 +109,8 @@ def take_apart(builder: Builder, source: Callable[[int], Value], count: int, pha
     lanes = source(0).lanes
     if phases % 2:
         left = count - n * phases * lanes
-        run = [source(n * phases + i) for i in range(min(phases, -(-left // lanes)))]
-        return _odd_phases(builder, run, phases, min(lanes, _power_of_two_from(-(-left // phases))))
+        run = [source(n * phases + i) for i in range(min(phases, divided_up(left, lanes)))]
+        return _odd_phases(builder, run, phases, min(lanes, _power_of_two_from(divided_up(left, phases))))
     lows = take_apart(builder, source, count, phases // 2, 2 * n)
     has_more = (2 * n + 1) * (phases // 2) * lanes < count
     highs = take_apart(builder, source, count, phases // 2, 2 * n + 1) if has_more else lows
@@ -170,4 +171,4 @@ def _followed_by(builder: Builder, first: list[Value], nbytes: int, second: list
     words = [builder.view(register, INT32) for register in (first[-1], turned[0])]
     seam = builder.op("select", INT32, words[0].lanes, (1 << used // INT32.itemsize) - 1, *words)
     run = [*first[:-1], builder.view(seam, first[0].dtype), *turned[1:]]
-    return run[: -(-(nbytes + more) // REGISTER)]
+    return run[: divided_up(nbytes + more, REGISTER)]

@@ -69,6 +69,7 @@ def vectorise(
 
 @lru_cache(maxsize=1024)
 def size(function: ir.Function) -> int:
+    """The instructions of a function, leaving out those that only rename registers."""
     return sum(not ir.is_renaming(step) for step in ir.walk(function.body))
 
 

@@ -1,7 +1,7 @@
 """The configuration word that the multiplier and the accumulators' adder take in a scalar register."""
 
-INTEGER_SUM, FLOAT_SUM = 0, 28
-"""Configuration words of the adder. Code that Peano compiled passes 28 for floats."""
+FLOAT_SUM = 28
+"""The adder's configuration word for floats, as code that Peano compiled passes it."""
 WIDE_FLOAT_SUM = 60
 """What Peano gives AIE2P's float adder, which works on whole accumulators."""
 NEGATED = 1 << 11

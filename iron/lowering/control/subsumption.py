@@ -12,6 +12,7 @@ from iron.ir.diagnostics import DesignError
 from iron.ir.pattern import Dims
 from iron.ir.repetition import best_repetition, times_equal, times_evenly_spaced
 from iron.ir.runs import Run
+from iron.ir.whole_numbers import divisors
 
 _SHIM = LIMITS[SHIM]
 _PUSHES_PER_DESCRIPTOR = 4
@@ -103,9 +104,9 @@ def _wrap_sizes(size: int, stride: int) -> set[int]:
     """The factors of a dimension worth giving a size field: the largest, and the largest that leaves a legal step."""
     if size <= _SHIM.wrap:
         return {size}
-    divisors = [factor for factor in range(2, _SHIM.wrap + 1) if size % factor == 0]
-    stepping = [factor for factor in divisors if _is_step(factor * stride)]
-    return {*divisors[-1:], *stepping[-1:]}
+    factors = divisors(size, _SHIM.wrap)[1:]
+    stepping = [factor for factor in factors if _is_step(factor * stride)]
+    return {*factors[-1:], *stepping[-1:]}
 
 
 def _encodings(dims: Dims, longest_chain: int) -> Iterator[Encoding]:

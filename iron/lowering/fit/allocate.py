@@ -8,9 +8,10 @@ from iron.device.tiles import MEM, SHIM, Coord, core_address
 from iron.ir.connection import Terminal
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import End
+from iron.ir.kernel import own_buffers
 from iron.ir.physical import Binding, CoreImage, CoreSignature, DmaProgram, Lock, PhysicalDesign, Step, Storage
 from iron.lowering.fit.banks import meeting_cycles
-from iron.lowering.fit.budget import aligned, private_buffers
+from iron.lowering.fit.budget import aligned
 from iron.lowering.fit.channels import Assignment
 from iron.lowering.fit.loads import lock_rounds
 from iron.lowering.fit.locks import Locks
@@ -113,7 +114,7 @@ class _Binder:
             tile=self.placed.tile_of(name),
             kernel=core.kernel,
             ports=tuple(self._port(end, signature) for end in graph.ends_of(name)),
-            storage={number: self.memory[Private(name, number)] for number in private_buffers(core.kernel)},
+            storage={number: self.memory[Private(name, number)] for number in own_buffers(core.kernel)},
             gate=self.locks.gates.get(name),
             stack=stack,
             loops=signature.loops,

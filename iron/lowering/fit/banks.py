@@ -31,6 +31,8 @@ class Span(NamedTuple):
 
 
 class Rivalry(NamedTuple):
+    """Two pieces of a tile's memory that are better kept in different banks."""
+
     first: Span
     second: Span
     cycles: float

@@ -1,13 +1,13 @@
 """What a core needs of its tile, and the errors for when that is too much."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from iron.device.tiles import CORE, PROGRAM_BYTES
 from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import CoreNode, Graph
-from iron.ir.kernel import Acquire, Call, Kernel, Release, Store, own_buffers, walk
+from iron.ir.kernel import Acquire, Call, Release, Store, own_buffers, walk
+from iron.ir.whole_numbers import rounded_up
 
 ALIGNMENT = 64
 """Of buffers in a core: its widest vector load."""
@@ -26,8 +26,9 @@ class Claim(NamedTuple):
     loc: Loc | None = None
 
 
-def aligned(nbytes: int, unit: int = ALIGNMENT) -> int:
-    return -(-nbytes // unit) * unit
+def aligned(nbytes: int) -> int:
+    """What a buffer of this size takes of a core's memory."""
+    return rounded_up(nbytes, ALIGNMENT)
 
 
 def over_budget(who: str, unit: str, claims: Sequence[Claim], capacity: int, at: Loc | None, hint: str) -> FitError:
@@ -40,18 +41,13 @@ def over_budget(who: str, unit: str, claims: Sequence[Claim], capacity: int, at:
     return FitError(message, at, notes, hint)
 
 
-@lru_cache(maxsize=256)
-def private_buffers(kernel: Kernel) -> list[int]:
-    return own_buffers(kernel)
-
-
 def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> list[Claim]:
     """The stack, the rings, and if asked the locals, which could also live in a neighbour's memory."""
     claims = [Claim("the stack", aligned(stack))] if stack else []
     for end in graph.ends_of(core.name):
         fifo, depth = graph.fifos[end.fifo], graph.depths[end.ring].count
         claims.append(Claim(f"FIFO {fifo.name!r}: {depth} x {fifo.nbytes}", depth * aligned(fifo.nbytes), fifo.loc))
-    for number in private_buffers(core.kernel) if private else ():
+    for number in own_buffers(core.kernel) if private else ():
         buffer = core.kernel.buffers[number]
         what = f"the {buffer.role.value} of {buffer.dtype} {buffer.shape}"
         claims.append(Claim(what, aligned(buffer.nbytes), buffer.loc))
@@ -59,10 +55,12 @@ def memory_claims(graph: Graph, core: CoreNode, stack: int, private: bool = True
 
 
 def memory_bytes(graph: Graph, core: CoreNode, stack: int, private: bool = True) -> int:
+    """The total of `memory_claims`."""
     return sum(claim.amount for claim in memory_claims(graph, core, stack, private))
 
 
 def core_memory_error(graph: Graph, core: CoreNode, stack: int) -> FitError:
+    """The error for a core whose buffers do not fit, with a line for each."""
     claims = memory_claims(graph, core, stack)
     hint = "use smaller objects or a smaller depth, or spread the work over more cores"
     return over_budget(f"core {core.name!r}", "bytes of memory", claims, CORE.memory, core.loc, hint)

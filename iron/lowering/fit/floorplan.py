@@ -35,6 +35,8 @@ _WIRES_DOWN = wires(CORE, "South")
 
 
 class Floorplan:
+    """Nodes are put on tiles and taken off again, and it says what that costs."""
+
     def __init__(self, netlist: Netlist) -> None:
         self.netlist = netlist
         self.places: Placement = {}

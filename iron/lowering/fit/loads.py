@@ -8,7 +8,7 @@ it is too large for one memory tile. `rings.py` then folds the loads into few de
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
-from math import ceil, prod
+from math import ceil, gcd, prod
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from iron.ir import pattern
 from iron.ir.access import Access, Axis
 from iron.ir.graph import End, Graph, Span
 from iron.ir.units import Words, per_word
+from iron.ir.whole_numbers import divisors
 
 LARGEST_SIZE = 512
 """aiecc refuses more in any dimension of a descriptor that is written in MLIR."""
@@ -30,7 +31,7 @@ _MOST_LOADS = _LIMITS.iterations * CHANNEL_DESCRIPTORS
 _TILE_WORDS = MEM.memory // WORD
 _SEGMENT_WORDS = _TILE_WORDS // 2
 """Any two segments of this size fit one tile, so little is lost in packing them."""
-_REACH = 3
+MEMORY_REACH = 3
 """The memory tiles that a DMA reaches: its own, and one on each side."""
 
 
@@ -96,7 +97,7 @@ def segment_sizes(graph: Graph, link: str) -> list[int]:
         for unit in sorted({1} | {stride for stride in strides if 0 < stride <= most}, reverse=True):
             steps = ceil(words / unit)
             sizes.append(ceil(steps / ceil(steps / (most // unit))) * unit)
-    packable = [size for size in dict.fromkeys(sizes) if words <= _REACH * (_TILE_WORDS // size) * size]
+    packable = [size for size in dict.fromkeys(sizes) if words <= MEMORY_REACH * (_TILE_WORDS // size) * size]
     return packable or sizes
 
 
@@ -135,11 +136,13 @@ def lock_rounds(graph: Graph, link: str) -> int:
 
 
 def uses_relay(graph: Graph, end: End) -> bool:
+    """Whether an end needs a lock of its own, to hand on from one descriptor to the next."""
     loads = loads_of(graph, end)
     return isinstance(loads, Loads) and any(load.takes is None for load in loads.loads)
 
 
 def split_words(lanes: int) -> Obstacle:
+    """The obstacle of a pattern that moves parts of words, each of which holds `lanes` elements."""
     return Obstacle(
         f"would split {WORD}-byte words, which a DMA cannot",
         f"keep the last axis last, with its start, size and padding multiples of {lanes} elements",
@@ -194,7 +197,7 @@ def _loads_of_one_part(access: Access, part: int, most_rounds: int, segments: tu
     steps = _steps(access, segments)
     if isinstance(steps, Obstacle):
         return steps
-    rounds = next(n for n in range(min(most_rounds, len(steps)), 0, -1) if len(steps) % n == 0)
+    rounds = max(divisors(len(steps), most_rounds))
     group = len(steps) // rounds
     loads: list[Load] = []
     for first in range(0, len(steps), group):
@@ -249,7 +252,7 @@ def _factored(axis: Axis) -> list[Axis]:
     if axis.size <= LARGEST_SIZE:
         return [axis]
     size, stride, before, after = axis
-    inner = next(n for n in range(LARGEST_SIZE, 0, -1) if size % n == before % n == after % n == 0)
+    inner = max(divisors(gcd(size, before, after), LARGEST_SIZE))
     if inner == 1:
         return [axis]
     return [*_factored(Axis(size // inner, stride * inner, before // inner, after // inner)), Axis(inner, stride)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from iron.check.launch import needs_gate
-from iron.device.tiles import MEM, SHIM, Coord
+from iron.device.tiles import MEM, Coord
 from iron.ir.graph import End, RingId
 from iron.ir.physical import Lock
 from iron.lowering.fit.budget import Claim, over_budget
@@ -14,12 +14,16 @@ from iron.lowering.fit.netlist import Placed
 
 
 class RingLocks(NamedTuple):
+    """The locks that count a ring's full buffers and its free ones."""
+
     full: Lock
     free: Lock
     """For the contents of a link, which are never freed, this is `full` again."""
 
 
 class Locks:
+    """All the locks of a placed design. Making it raises `FitError` if a tile has too few."""
+
     def __init__(self, placed: Placed) -> None:
         self._placed, self._graph = placed, placed.graph
         self._by_tile: dict[Coord, list[Lock]] = defaultdict(list)
@@ -28,7 +32,7 @@ class Locks:
         self.relays: dict[End, Lock] = {}
         graph = placed.graph
         # Locks that only one tile can hold come first.
-        for end in {end.ring: end for end in graph.ends if end.kind is not SHIM}.values():
+        for end in graph.rings.values():
             if end.kind is MEM:
                 self._add_link(end.owner)
             elif end.fifo not in placed.in_shared_memory and graph.fifos[end.fifo].via != "cascade":

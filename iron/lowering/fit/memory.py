@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from iron.device.tiles import CORE, WORD, Coord
 from iron.ir.diagnostics import FitError, Loc
+from iron.ir.whole_numbers import rounded_up
 from iron.lowering.fit.banks import Rivalry
-from iron.lowering.fit.budget import ALIGNMENT, aligned
+from iron.lowering.fit.budget import ALIGNMENT
 
 _ORDERS_TRIED = 12
 
@@ -103,7 +104,7 @@ def _lay_out(
         starts: list[int] = []
         if request.address is None:
             for low, high in gaps:
-                starts += [low, *range(aligned(low, bank_bytes), high, bank_bytes)]
+                starts += [low, *range(rounded_up(low, bank_bytes), high, bank_bytes)]
         elif request.address % unit == 0:
             starts = [request.address]
         fits = [(s, low, high) for s in starts for low, high in gaps if low <= s and s + request.nbytes <= high]

@@ -23,7 +23,7 @@ from iron.lowering.fit.budget import (
     memory_bytes,
     over_budget,
 )
-from iron.lowering.fit.loads import uses_relay
+from iron.lowering.fit.loads import MEMORY_REACH, uses_relay
 from iron.lowering.fit.rings import RingProgram, ring_program
 
 
@@ -48,10 +48,12 @@ RESOURCES = {
 
 
 def capacity(kind: TileKind) -> Demand:
+    """All that a tile of one kind has."""
     return Demand(kind.channels, kind.channels, kind.bds, kind.locks, kind.memory)
 
 
 def total(demands: Iterable[Demand]) -> Demand:
+    """The sum of some demands."""
     return Demand(*map(sum, zip(*demands, strict=True)))
 
 
@@ -83,6 +85,8 @@ class Net(Struct, eq=False):
 
 
 class Netlist:
+    """The nodes and nets of a graph. Making it raises `FitError` if no placement could hold them."""
+
     def __init__(self, graph: Graph, stacks: Mapping[str, int]) -> None:
         """`stacks` are the bytes to set aside in each core."""
         self.graph, self.connections = graph, connections(graph)
@@ -197,7 +201,7 @@ class Netlist:
         for resource, words in RESOURCES.items():
             per_tile = getattr(capacity(MEM), resource)
             # A link's buffers may spill into the tiles on both sides.
-            reach = min(3, device.columns) if resource == "memory" else 1
+            reach = min(MEMORY_REACH, device.columns) if resource == "memory" else 1
             crowds = [([node], node.label, per_tile * reach) for node in links]
             crowds.append((links, f"on {device.name}, the design", per_tile * device.columns))
             for nodes, who, limit in crowds:

@@ -35,6 +35,8 @@ class Visit(NamedTuple):
 
 
 class RingProgram(NamedTuple):
+    """Two forms of a channel's ring of descriptors, which move the same words."""
+
     plain: Sequence[Visit]
     """Lets the buffers lie anywhere."""
     folded: Sequence[Visit]
@@ -80,6 +82,7 @@ def descriptor_count(graph: Graph, end: End) -> int | Obstacle:
 
 
 def refusal(graph: Graph, end: End, obstacle: Obstacle) -> DesignError:
+    """The error for a link whose pattern no DMA can follow."""
     link = graph.links[end.owner]
     return DesignError(f"the {link.name} {obstacle.reason}", link.loc, hint=obstacle.hint)
 

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord
+from iron.device.tiles import CORE, MEM, WORD, Coord
 from iron.ir import pattern
 from iron.ir.diagnostics import FitError
 from iron.ir.dtypes import INT32, DType
 from iron.ir.graph import End, RingId
+from iron.ir.kernel import own_buffers
 from iron.ir.layout import Tiled
 from iron.ir.physical import Storage
 from iron.ir.units import Bytes, Words, bytes_in
+from iron.ir.whole_numbers import rounded_up
 from iron.lowering.fit.banks import Rivalry, Span
-from iron.lowering.fit.budget import aligned, core_memory_error, over_budget, private_buffers
+from iron.lowering.fit.budget import aligned, core_memory_error, over_budget
 from iron.lowering.fit.loads import segments
 from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
 from iron.lowering.fit.netlist import Placed
@@ -127,7 +129,7 @@ def in_storage_order(data: bytes, dtype: DType, shape: tuple[int, ...], layout: 
 
 def _ring_requests(placed: Placed, contiguous: Set[RingId]) -> Iterator[tuple[Request, list[_Buffer]]]:
     graph = placed.graph
-    for ring, end in {end.ring: end for end in graph.ends if end.kind is not SHIM}.items():
+    for ring, end in graph.rings.items():
         fifo, tiles = graph.fifos[end.fifo], _tiles_for(placed, end)
         pins = [each.address for each in graph.ends_of(end.owner) if each.ring == ring and each.address is not None]
         buffers = _link_buffers(placed, end) if end.kind is MEM else _port_buffers(placed, end)
@@ -192,14 +194,13 @@ def _link_contents(placed: Placed, name: str, slot: int) -> bytes | None:
 def _private_requests(placed: Placed) -> Iterator[tuple[Request, list[_Buffer]]]:
     for name, core in placed.graph.cores.items():
         tiles = placed.graph.device.memories(placed.tile_of(name))
-        for number in private_buffers(core.kernel):
+        for number in own_buffers(core.kernel):
             buffer = core.kernel.buffers[number]
             label = buffer.parameter or f"{buffer.role.name.lower()}{number}"
-            whole_words, init = aligned(buffer.nbytes, WORD), None
+            whole_words, init = rounded_up(buffer.nbytes, WORD), None
             if buffer.init:
-                init = in_storage_order(buffer.init, buffer.dtype, buffer.shape, buffer.layout).ljust(
-                    whole_words, b"\0"
-                )
+                stored = in_storage_order(buffer.init, buffer.dtype, buffer.shape, buffer.layout)
+                init = stored.ljust(whole_words, b"\0")
             request = Request(f"the {buffer.role.value}", buffer.loc, aligned(buffer.nbytes), tiles, buffer.address)
             yield request, [_Buffer(Private(name, number), f"{name}.{label}", whole_words, buffer.dtype, init)]
 

@@ -96,7 +96,7 @@ def _probes(design: PhysicalDesign) -> dict[Coord, tuple[Probe, ...]]:
         if not core.loops:
             probes[core.tile].append(Stall.DISABLED)
     core_tiles = set(probes)
-    streams = [(route.source, *route.sinks) for route in design.routes]
+    streams = [route.channels for route in design.routes]
     for channels in sorted(streams, key=lambda ends: any(end.tile in core_tiles for end in ends)):
         for channel in channels:
             if channel.tile.kind is not SHIM:

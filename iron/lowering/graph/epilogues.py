@@ -31,7 +31,7 @@ from iron.ir.kernel import (
     walk,
     writes,
 )
-from iron.lowering.graph.forwarding import place, places_changed, places_read
+from iron.lowering.graph.forwarding import memories_changed, memories_read
 
 _CHEAP = ("cast", "right_shift", "bitwise_and", "add", "minimum", "maximum")
 """What `round_shift`, `saturate` and `clip` are made of."""
@@ -40,6 +40,7 @@ _LOOKBACK = 16
 
 
 def fold_epilogues(kernel: Kernel) -> Kernel:
+    """Have each product also do the element-wise statement that alone uses its result."""
     stmts = list(walk(kernel.body))
     read = Counter(ref.buffer for stmt in stmts for ref in reads(stmt))
     written = Counter(ref.buffer for stmt in stmts for ref in writes(stmt))
@@ -66,8 +67,8 @@ def _with_product(kernel: Kernel, user: Store, done: list[Stmt]) -> Stmt:
     whole, dest = Ref.whole(temporary, shape), replace(user.dest, shape=shape, strides=strides)
     for at in reversed(range(max(len(done) - _LOOKBACK, 0), len(done))):
         if merged := _redirected(kernel, done[at], whole, dest, user.value):
-            sources = places_read(kernel, done[at])
-            if any(sources & places_changed(kernel, stmt) for stmt in done[at + 1 :]):
+            sources = memories_read(kernel, done[at])
+            if any(sources & memories_changed(kernel, stmt) for stmt in done[at + 1 :]):
                 break
             del done[at]
             return merged
@@ -84,7 +85,7 @@ def _redirected(kernel: Kernel, source: Stmt, temporary: Ref, dest: Ref, user: E
         return None
     # It may read its destination only at the element that it is writing.
     operands = [product.a, product.b, *([product.acc] if product.acc and product.acc.ref != dest else [])]
-    if any(place(kernel, load.ref.buffer) == place(kernel, dest.buffer) for load in operands):
+    if any(kernel.memory_of(load.ref) == kernel.memory_of(dest) for load in operands):
         return None
     value = _with_epilogue(product, user)
     return Store(dest, value, source.loc) if value else None

@@ -15,7 +15,7 @@ from iron.check.transfers import shaping_variables
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import Loc
 from iron.ir.graph import Graph, ParameterDecl, unique
-from iron.ir.sequence import HostStmt, Transfer, map_host, walk_host
+from iron.ir.sequence import HostStmt, Transfer, map_host, transfers_in
 
 
 def name_formulas(graph: Graph) -> Graph:
@@ -56,7 +56,7 @@ def _independent_formulas(graph: Graph, body: Sequence[HostStmt]) -> dict[Affine
     """
     found: dict[Affine, Loc] = {}
     uses: dict[tuple[int, str], set[Affine]] = defaultdict(set)
-    for stmt in (stmt for stmt in walk_host(body) if isinstance(stmt, Transfer)):
+    for stmt in transfers_in(body):
         formula, _ = _formula_in(stmt.offset)
         if formula.nonlinear_variables():
             found.setdefault(formula, stmt.loc)

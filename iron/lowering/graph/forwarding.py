@@ -17,6 +17,7 @@ from iron.ir.kernel import (
     Load,
     Loop,
     MatMul,
+    Memory,
     Ref,
     Release,
     Role,
@@ -29,23 +30,18 @@ from iron.ir.kernel import (
     writes,
 )
 
-Place = tuple[str, int]
 _LOOKBACK = 64
 _MOST_PLANES = 4
 
 
-def place(kernel: Kernel, buffer: int) -> Place:
-    """Objects of one port may be the same memory."""
-    port = kernel.buffers[buffer].port
-    return ("buffer", buffer) if port is None else ("port", port)
+def memories_read(kernel: Kernel, stmt: Stmt) -> set[Memory]:
+    """What a statement reads, its body included."""
+    return {kernel.memory_of(ref) for inner in walk([stmt]) for ref in reads(inner)}
 
 
-def places_read(kernel: Kernel, stmt: Stmt) -> set[Place]:
-    return {place(kernel, ref.buffer) for inner in walk([stmt]) for ref in reads(inner)}
-
-
-def places_changed(kernel: Kernel, stmt: Stmt) -> set[Place]:
-    changed = {place(kernel, ref.buffer) for inner in walk([stmt]) for ref in writes(inner)}
+def memories_changed(kernel: Kernel, stmt: Stmt) -> set[Memory]:
+    """What a statement writes or releases, its body included."""
+    changed = {kernel.memory_of(ref) for inner in walk([stmt]) for ref in writes(inner)}
     return changed | {("port", inner.port) for inner in walk([stmt]) if isinstance(inner, Release)}
 
 
@@ -58,7 +54,7 @@ def forward_casts(kernel: Kernel) -> Kernel:
 
     # A view that is harmless on a row-major copy may straddle the blocks of a tiled original.
     products = [stmt for stmt in walk(kernel.body) if isinstance(stmt, Store) and isinstance(stmt.value, MatMul)]
-    tiled = {place(kernel, ref.buffer) for stmt in products for ref in (stmt.dest, *reads(stmt))}
+    tiled = {kernel.memory_of(ref) for stmt in products for ref in (stmt.dest, *reads(stmt))}
 
     def original(stmt: Stmt) -> Load | None:
         match stmt:
@@ -66,7 +62,7 @@ def forward_casts(kernel: Kernel) -> Kernel:
                 buffer = kernel.buffers[dest.buffer]
                 widens = narrow != BOOL and narrow.itemsize < wide.itemsize and is_float(narrow) == is_float(wide)
                 is_copy = buffer.role is Role.TEMPORARY and dest.covers(buffer)
-                return load if widens and is_copy and place(kernel, load.ref.buffer) not in tiled else None
+                return load if widens and is_copy and kernel.memory_of(load.ref) not in tiled else None
         return None
 
     def block(body: Sequence[Stmt], originals: dict[int, Load]) -> tuple[Stmt, ...]:
@@ -78,8 +74,8 @@ def forward_casts(kernel: Kernel) -> Kernel:
         done = []
         for stmt in body:
             if originals:
-                changed = places_changed(kernel, stmt)
-                originals = {n: x for n, x in originals.items() if place(kernel, x.ref.buffer) not in changed}
+                changed = memories_changed(kernel, stmt)
+                originals = {n: x for n, x in originals.items() if kernel.memory_of(x.ref) not in changed}
             if load := original(stmt):
                 originals = originals | {writes(stmt)[0].buffer: load}
             if isinstance(stmt, Loop | When):
@@ -152,15 +148,15 @@ def _woven_sources(store: Store) -> set[int]:
 
 def _movable(kernel: Kernel, last: Store, before: Sequence[Stmt]) -> list[tuple[int, Store]]:
     """The nearest assignments to the same buffer with their positions, as far back as they can wait until `last`."""
-    target, changed, found = place(kernel, last.dest.buffer), set[Place](), list[tuple[int, Store]]()
-    if target in places_read(kernel, last):
+    target, changed, found = kernel.memory_of(last.dest), set[Memory](), list[tuple[int, Store]]()
+    if target in memories_read(kernel, last):
         return []
     for at in range(len(before) - 1, max(len(before) - _LOOKBACK, 0) - 1, -1):
-        stmt, read = before[at], places_read(kernel, before[at])
+        stmt, read = before[at], memories_read(kernel, before[at])
         if target in read or len(found) == MOST_PARTS - 1:
             break
         if isinstance(stmt, Store) and stmt.dest.buffer == last.dest.buffer and changed.isdisjoint(read):
             found.append((at, stmt))
-        elif target in (changed := changed | places_changed(kernel, stmt)):
+        elif target in (changed := changed | memories_changed(kernel, stmt)):
             break
     return found

@@ -33,7 +33,7 @@ from iron.ir.kernel import (
     writes,
 )
 from iron.lowering.graph.epilogues import fold_epilogues
-from iron.lowering.graph.forwarding import forward_casts, merge_turns, place, places_changed, places_read
+from iron.lowering.graph.forwarding import forward_casts, memories_changed, memories_read, merge_turns
 
 _MOST_NODES, _MOST_NODES_OF_FILTER = 64, 176
 _MOST_REPEATS = 2.5
@@ -93,14 +93,14 @@ def _absorb_temporaries(kernel: Kernel) -> Kernel:
         value = _substitute(user.value, Load(use, source.value.dtype), source.value)
         if value and is_interleaving(value) and user.dest.strides[-1] < 1:
             return None
-        sources = places_read(kernel, source)
-        if value is None or any(sources & places_changed(kernel, stmt) for stmt in between):
+        sources = memories_read(kernel, source)
+        if value is None or any(sources & memories_changed(kernel, stmt) for stmt in between):
             return None
         # The new statement may read its destination only at the element that it is writing.
         aligned = _read_in_step(value)
         for load in (node for node in nodes(value) if isinstance(node, Load)):
             harmless = load.ref == user.dest and any(load is other for other in aligned)
-            if place(kernel, load.ref.buffer) == place(kernel, user.dest.buffer) and not harmless:
+            if kernel.memory_of(load.ref) == kernel.memory_of(user.dest) and not harmless:
                 return None
         return replace(user, value=value)
 

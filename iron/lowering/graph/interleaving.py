@@ -30,6 +30,8 @@ class CoreOrders(Enum):
 
 
 class Interleaver:
+    """Finds the order in which the objects of several FIFOs can take turns on one channel."""
+
     def __init__(self, graph: Graph, launches: Sequence[Launch], own_order: bool, at_cores: CoreOrders) -> None:
         """With `own_order`, follow a core where its order repeats soon. Even spacing takes fewer descriptors."""
         self.launches, self.own_order = launches, own_order

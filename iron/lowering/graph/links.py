@@ -43,6 +43,7 @@ def divide(graph: Graph, output: End, first: Access, size: int, held: int, secon
 
 
 def link_name(graph: Graph, name: str) -> str:
+    """A name for a new link, which no link and no core has."""
     return unique(name, graph.links.keys() | graph.cores.keys())
 
 

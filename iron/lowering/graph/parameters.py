@@ -24,7 +24,8 @@ from iron.ir.kernel import (
     Role,
     reinterpret,
 )
-from iron.ir.sequence import Transfer, walk_host
+from iron.ir.sequence import Transfer, transfers_in, walk_host
+from iron.ir.whole_numbers import rounded_up
 
 WORDS_PER_UPDATE = 2
 """Firmware updates a 48-bit number in two words, and clears its two low bits."""
@@ -73,7 +74,7 @@ def _address_steps(graph: Graph) -> dict[str, set[int]]:
     steps: dict[str, set[int]] = {}
     for sequence in graph.sequences:
         shaping = shaping_parameters(graph, sequence)
-        for stmt in (stmt for stmt in walk_host(sequence.body) if isinstance(stmt, Transfer)):
+        for stmt in transfers_in(sequence.body):
             for term, step in stmt.offset.terms:
                 if isinstance(term, str) and term.startswith(PARAMETER) and term not in shaping:
                     itemsize = graph.tensors[stmt.tensor].dtype.itemsize
@@ -92,7 +93,7 @@ def _core_slots(decl: ParameterDecl, scratchpad: bool) -> list[Slot]:
 def _address_slots(decl: ParameterDecl, steps: set[int], granule: int, also_read: bool) -> Iterator[Slot]:
     """Firmware is only known to add, so each slot counts from the bound that gives the lowest address."""
     assert decl.bounds
-    low, high = -(-decl.bounds[0] // granule) * granule, decl.bounds[1] // granule * granule
+    low, high = rounded_up(decl.bounds[0], granule), decl.bounds[1] // granule * granule
     if max(steps) > 0:
         yield Slot(f"{decl.name}.offset" if also_read or low else decl.name, decl, "addr", origin=low)
     if min(steps) < 0:

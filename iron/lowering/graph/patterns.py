@@ -13,6 +13,7 @@ from iron.ir.access import Access
 from iron.ir.diagnostics import DesignError, raise_together
 from iron.ir.graph import DEFAULT_DEPTH, Depth, End, Graph
 from iron.ir.units import per_word
+from iron.ir.whole_numbers import divisors
 from iron.lowering.fit.loads import CHANNEL_DESCRIPTORS, TOO_MANY_DESCRIPTORS, Obstacle, segment_sizes, split_words
 from iron.lowering.fit.rings import descriptor_count, refusal
 from iron.lowering.graph.links import divide, gather_objects, stage, without_idle_layouts
@@ -133,7 +134,7 @@ def _repeat_to_keep(graph: Graph, output: End) -> int | None:
         gains = cost > CHANNEL_DESCRIPTORS or _cost_at(graph, output, 1) <= _CHEAP
         return 1 if gains else None
     repeat, _ = graph.access(output).without_repeat()
-    factor = next(n for n in range(LOCK_MAX, 0, -1) if repeat % n == 0)
+    factor = max(divisors(repeat, LOCK_MAX))
     if factor == 1 and repeat > 1:
         raise DesignError(
             f"repeat={repeat} has a prime factor over {LOCK_MAX}, the most that a lock can count",

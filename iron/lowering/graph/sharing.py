@@ -29,6 +29,8 @@ _MOST_NAMED = 12
 
 
 class Strategy(NamedTuple):
+    """What may be done when a tile has more FIFOs than channels."""
+
     shared_memory: bool
     """Count on FIFOs between two cores going through shared memory."""
     own_order: bool

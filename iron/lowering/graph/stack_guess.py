@@ -24,15 +24,13 @@ _BASE, _PER_NODE, _MOST = 512, 64, 8192
 
 def _operation(node: Expr) -> tuple[str, DType] | None:
     if isinstance(node, MatMul):
-        return (
-            ("matmul", node.wide)
-            if max(node.a.dtype.itemsize, node.b.dtype.itemsize) > 2 or node.wide == INT64
-            else None
-        )
+        is_wide = max(node.a.dtype.itemsize, node.b.dtype.itemsize) > 2 or node.wide == INT64
+        return ("matmul", node.wide) if is_wide else None
     return (node.op, node.dtype) if isinstance(node, Apply) else None
 
 
 def guessed_stack(core: CoreNode) -> int:
+    """The bytes that the user has set, or else about what the core's code will need."""
     if core.stack is not None:
         return core.stack
     declared = [(function.stack or 0) + CALLER_STACK for function in externals(core.kernel)]

@@ -32,6 +32,8 @@ class Effect(Enum):
 
 
 class OnChipState(Struct, frozen=True):
+    """What a design keeps on the array between launches, and what each sequence does to it."""
+
     holders: tuple[Note, ...]
     """Where the user declared each part."""
     effects: Mapping[str, Effect]

@@ -154,6 +154,7 @@ class DriverNpu:
 
 
 def open_npu() -> DriverNpu:
+    """This machine's NPU, through the Linux driver."""
     return DriverNpu()
 
 

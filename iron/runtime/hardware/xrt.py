@@ -46,6 +46,7 @@ def _reporting(what: str) -> Iterator[None]:
 
 
 def import_pyxrt() -> Any:
+    """XRT's Python module, or else an error that says how to get it."""
     try:
         return importlib.import_module("pyxrt")
     except ImportError as error:
@@ -112,6 +113,7 @@ class XrtNpu:
 
 
 def open_npu() -> XrtNpu:
+    """This machine's NPU, through XRT."""
     return XrtNpu()
 
 

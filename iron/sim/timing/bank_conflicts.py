@@ -12,11 +12,10 @@ from math import gcd, lcm, prod
 from iron.codegen.machine.cycles import STACK
 from iron.codegen.main_function import symbols
 from iron.dataflow.script import CountedLoop, Give, Script
-from iron.device.tiles import CORE, Coord
+from iron.device.tiles import Coord
 from iron.ir.physical import CoreImage, Storage
+from iron.lowering.fit.banks import bank_shares
 from iron.sim.timing.issue import Accesses, Issue
-
-_BANK_BYTES = CORE.memory // CORE.banks
 
 BankShares = tuple[tuple[tuple[Coord, int], float], ...]
 """The banks that a buffer lies in, each with its share of it. A bank is its tile, seen from the core, and a number."""
@@ -31,12 +30,8 @@ def bank_layout(core: CoreImage) -> dict[str, BankShares]:
     for symbol, storage in symbols(core).items():
         if isinstance(storage, Storage):
             tile = Coord(storage.tile.col - core.tile.col, storage.tile.row - core.tile.row)
-            start, end = storage.address, storage.address + storage.nbytes
-            shares = []
-            for bank in range(start // _BANK_BYTES, (end - 1) // _BANK_BYTES + 1):
-                inside = min(end, (bank + 1) * _BANK_BYTES) - max(start, bank * _BANK_BYTES)
-                shares.append(((tile, bank), inside / storage.nbytes))
-            layout[symbol] = tuple(shares)
+            shares = bank_shares(storage.address, storage.nbytes)
+            layout[symbol] = tuple(((tile, bank), share) for bank, share in shares.items())
     return layout
 
 

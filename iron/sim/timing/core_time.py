@@ -22,6 +22,8 @@ _SHORT = 48
 
 
 class TimedCore(NamedTuple):
+    """A core as a process, with what the profile says of its code."""
+
     part: TimedPart
     work: Work
     conflicts: int

@@ -22,6 +22,8 @@ _HIPFIRE = "hipfire, docs/npu/report.md"
 
 
 class Constant(NamedTuple):
+    """One constant of the model: its value for each generation, and how that is known."""
+
     npu1: float
     npu2: float
     unit: str

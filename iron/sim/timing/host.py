@@ -40,6 +40,8 @@ class HostAccess(NamedTuple):
 
 
 class ShimTask(NamedTuple):
+    """One push to a shim channel: a chain of descriptors, which is run `repeat` times."""
+
     chain: tuple[HostAccess, ...]
     repeat: int
     token: bool

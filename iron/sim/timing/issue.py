@@ -51,6 +51,7 @@ class Issue(Spend, frozen=True):
 
 
 def joined(pieces: Sequence[Issue]) -> Issue:
+    """Pieces of code that issue one after another, as one."""
     meetings: Counter[Accesses] = Counter()
     for piece in pieces:
         for accesses, cycles in piece.meetings:

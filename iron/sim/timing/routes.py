@@ -18,6 +18,8 @@ from iron.sim.timing.parts import TimedPart
 
 
 class TimedRoute(NamedTuple):
+    """A stream as a process."""
+
     part: TimedPart
     cycles: float
     """What all that it carries in the launch takes at its full rate."""

@@ -18,6 +18,8 @@ from iron.steps.switching import Switch
 
 
 class StepTime(NamedTuple):
+    """How long one step of a model takes, and the switch before it."""
+
     span: StepSpan
     estimate: Estimate
     """Of its design alone, with what was moved ahead at the start."""

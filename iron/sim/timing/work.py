@@ -15,6 +15,8 @@ _PARTIAL_PRODUCTS = 4
 
 
 class Work(NamedTuple):
+    """An amount of arithmetic."""
+
     operations: float = 0
     """A multiply and its add are two."""
     at_peak: float = 0
@@ -25,6 +27,7 @@ class Work(NamedTuple):
 
 
 def total(works: Iterable[Work]) -> Work:
+    """The arithmetic of several statements together."""
     return Work(*map(sum, zip(*works, strict=True)))
 
 

@@ -32,6 +32,8 @@ _MOST_BUNDLES = 100_000
 
 
 class InFlight(NamedTuple):
+    """A bundle that has issued, and whose effects are not all over."""
+
     bundle: Bundle
     address: int
     issue: int
@@ -209,6 +211,7 @@ _program = lru_cache(maxsize=64)(Program)
 
 
 def program_of(isa: InstructionSet, code: bytes, strict: bool) -> Program:
+    """Some machine code, ready to run. Programs of one instruction set share their translations."""
     if (isa, strict) not in _TRANSLATORS or _TRANSLATORS[isa, strict].is_full:
         _TRANSLATORS[isa, strict] = Translator(isa, strict)
     return _program(_TRANSLATORS[isa, strict], code)

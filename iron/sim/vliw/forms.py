@@ -17,6 +17,8 @@ from iron.sim.vliw.registers import LOOP_REGISTERS, layout_of
 
 
 class Form(NamedTuple):
+    """One form of an instruction, as native code for each stage of the pipeline."""
+
     stages: list[tuple[Moment, Function]]
     """When each micro-operation runs, and its code."""
     tables: list[int]

@@ -33,6 +33,7 @@ def read(stage: Stage, address: Lanes, nbytes: int, strict: bool) -> Lanes:
 
 
 def write(stage: Stage, address: Lanes, data: Lanes, strict: bool) -> None:
+    """Write the code of a store. It stops the core if the address is outside the memory that it reaches."""
     window, offset, inside = _locate(stage, address, data.nbytes)
     stage.stop_if(scalar(stage, ~inside), Stop.STRAY, address, address.constant(data.nbytes))
     store(stage, pointer(stage, _of_window(stage, "memories", window) + offset), data)
@@ -71,6 +72,7 @@ def _locate(stage: Stage, address: Lanes, nbytes: int) -> tuple[Lanes, Lanes, La
 
 
 def check_aligned(stage: Stage, address: Lanes, nbytes: int) -> None:
+    """Write code that stops the core unless an address is a multiple of `nbytes`."""
     misaligned = (address.moved_to(stage) & nbytes - 1).differs(0)
     stage.stop_if(scalar(stage, misaligned), Stop.MISALIGNED, address, address.constant(nbytes))
 

@@ -61,4 +61,5 @@ layout_of = cache(Layout)
 
 @cache
 def registers_at_reset(isa: InstructionSet, rubbish: bool) -> bytes:
+    """The bytes of all registers at the start. With `rubbish`, code cannot count on zeros in them."""
     return layout_of(isa).at_reset(rubbish)

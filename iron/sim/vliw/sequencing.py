@@ -48,6 +48,7 @@ def linking(isa: InstructionSet, pipeline: int, first: int, last: int, block: in
 
 
 def stopping(stop: Stop) -> "array[int]":
+    """A micro-operation that only hands control back, for the given reason."""
     return _micro_operation(_stop(stop), 0)
 
 

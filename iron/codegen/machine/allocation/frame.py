@@ -33,6 +33,7 @@ _REACH = 1 << 10
 
 
 def stack_access(target: Target, family: str, register: Slice | str, slot: StackSlot, offset: int = 0) -> Code:
+    """A load or a store of a slot of the stack, whose offset is settled later."""
     return target.code(family, register, "sp", StackOffset(slot, offset))
 
 

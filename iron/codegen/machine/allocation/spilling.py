@@ -22,6 +22,7 @@ from iron.ir.program import CHUNK
 
 
 def writers_of(items: Sequence[Item]) -> dict[Register, list[Code]]:
+    """The instructions that write each register, or any part of it."""
     writers = defaultdict(list)
     for code in codes(items):
         for written in code.writes:

@@ -34,6 +34,7 @@ RESERVED = frozenset((SCALARS_IN, VECTORS_IN, SCALARS_OUT, VECTORS_OUT, _GO_BETW
 
 
 def at(buffer: Symbol, offset: int) -> Symbol:
+    """The address of a byte of a buffer."""
     return Symbol(buffer.kind, buffer.name, buffer.offset + offset)
 
 
@@ -47,6 +48,8 @@ class Trial(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """A short piece of machine code whose result shows whether a core behaves as the compiler expects."""
+
     name: str
     """What it is about, in words for the user."""
     cycles: Sequence[Cycle]
@@ -69,6 +72,7 @@ def link(cycles: Sequence[Cycle], target: Target, start: int, symbols: Mapping[s
 
 
 def labels_of(cycles: Sequence[Cycle], addresses: Sequence[int], start: int = 0) -> dict[str, int]:
+    """The address of each label, for code that is loaded at `start`."""
     return {label: start + address for cycle, address in zip(cycles, addresses, strict=False) for label in cycle.labels}
 
 

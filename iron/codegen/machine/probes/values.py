@@ -35,6 +35,7 @@ _UNIT_EXPONENT = 133
 
 
 def has_floats(opcode: Opcode) -> bool:
+    """Whether an instruction takes float32 operands or accumulators."""
     return bool({"f", "fp32"} & set(opcode.mnemonic.split(".")))
 
 

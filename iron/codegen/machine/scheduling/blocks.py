@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Literal
 
-from iron.codegen.machine.scheduling.dependences import Distances, Operation, Place, within
+from iron.codegen.machine.dependences import Distances, Operation, Place, within
 
 Booked = set[tuple[str, int]]
 """(unit, cycle) pairs that are taken."""
@@ -13,10 +13,12 @@ Direction = Literal[1, -1]
 
 
 def bookings(placed: Iterable[tuple[Operation, Place]], shift: int = 0) -> Booked:
+    """Each unit that some placed operations use, with the cycle in which they use it."""
     return {(unit, at.cycle + shift + cycle) for op, at in placed for unit, cycle in op.choices[at.choice].units}
 
 
 def shifted(places: Sequence[Place], cycles: int) -> list[Place]:
+    """The same schedule, so many cycles later."""
     return [Place(at.cycle + cycles, at.choice) for at in places]
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from iron.codegen.machine.dependences import Operation, Place
 from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
-from iron.codegen.machine.scheduling.dependences import Operation, Place
 from iron.codegen.machine.scheduling.modulo import (
     Body,
     Bound,
@@ -22,6 +22,7 @@ from iron.codegen.machine.scheduling.modulo import (
     span,
 )
 from iron.codegen.machine.scheduling.search import Search
+from iron.ir.whole_numbers import divided_up
 
 _COPIED_INSTRUCTIONS = 400
 """About how many instructions prologue and epilogue may add, out of 16 KiB of program memory."""
@@ -60,6 +61,8 @@ class Renaming(Protocol[Registers]):
 
 
 class Kernel(NamedTuple):
+    """The modulo schedule of a loop, in which a trip starts every `ii` cycles."""
+
     ii: int
     rotations: Sequence[Sequence[Place]]
     """One schedule, cut into stages in each way worth trying."""
@@ -69,7 +72,7 @@ class Kernel(NamedTuple):
 
     @property
     def stages(self) -> int:
-        return max(1, -(-span(self.rotations[0]) // self.ii))
+        return max(1, divided_up(span(self.rotations[0]), self.ii))
 
 
 def serial_kernel(ops: Sequence[Operation], bound: Bound, limit: str) -> Kernel:

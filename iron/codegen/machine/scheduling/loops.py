@@ -12,7 +12,7 @@ from typing import NamedTuple
 from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
 from iron.codegen.machine.allocation.liveness import Liveness, bits
 from iron.codegen.machine.code import Code, Operand, Part, Register, Repeat, Slice, codes
-from iron.codegen.machine.scheduling.dependences import Operation, Place
+from iron.codegen.machine.dependences import Operation, Place
 from iron.codegen.machine.scheduling.kernels import Kernel, Version, find_kernel, serial_kernel
 from iron.codegen.machine.scheduling.modulo import Body, Bound, resource_bound
 from iron.codegen.machine.style import Style

@@ -11,8 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from iron.codegen.machine.dependences import Operation, Place, across, within
 from iron.codegen.machine.scheduling.blocks import Direction, shifted
-from iron.codegen.machine.scheduling.dependences import Operation, Place, across, within
+from iron.ir.whole_numbers import divided_up
 
 Matrix = NDArray[np.int16]
 """The least distance from each operation to each other."""
@@ -42,7 +43,7 @@ def resource_bound(ops: Sequence[Operation]) -> Bound:
     bounds = []
     for units in needs:
         uses = sum(times for subset, times in needs.items() if subset <= units)
-        bounds.append(Bound(-(-uses // len(units)), f"{uses} on {' and '.join(sorted(units))}"))
+        bounds.append(Bound(divided_up(uses, len(units)), f"{uses} on {' and '.join(sorted(units))}"))
     if ops and ops[-1].delay_slots:
         bounds.append(Bound(ops[-1].settles, "its branch and the delay slots"))
     return max(bounds, key=lambda bound: bound.ii, default=Bound(1, "an empty body"))
@@ -204,6 +205,7 @@ def iterative_schedule(
 
 
 def from_zero(places: Sequence[Place]) -> list[Place]:
+    """The same schedule, moved so that it starts in cycle 0."""
     return shifted(places, -min((at.cycle for at in places), default=0))
 
 

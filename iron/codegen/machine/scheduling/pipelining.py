@@ -9,10 +9,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from iron.codegen.machine.dependences import Operation, Place, between, within
 from iron.codegen.machine.scheduling.blocks import Booked, bookings, close_block, list_schedule, shifted
-from iron.codegen.machine.scheduling.dependences import Operation, Place, between, within
 from iron.codegen.machine.scheduling.kernels import Kernel
 from iron.codegen.machine.scheduling.modulo import span
+from iron.ir.whole_numbers import divided_up
 
 LOOP_REGISTERS = ("lc", "ls", "le")
 _SLACK = 4
@@ -20,6 +21,8 @@ _SLACK = 4
 
 
 class Loop(Struct, frozen=True):
+    """The body of a loop, with the straight code before and after it."""
+
     preheader: Sequence[Operation]
     body: Sequence[Operation]
     exit: Sequence[Operation]
@@ -56,6 +59,8 @@ class Entry(Struct, frozen=True):
 
 
 class Schedule(Struct, frozen=True):
+    """Where the code before and after a pipelined loop goes."""
+
     entry: Entry
     exit: Sequence[Place]
     exit_cycles: int
@@ -110,7 +115,7 @@ class _Joiner:
     def entry(self, body: Sequence[Place], interleave: bool) -> Entry:
         """Pin the prologue, and fill its gaps with the pre-header from the bottom up."""
         loop, ii = self.loop, self.ii
-        stages = max(1, -(-span(body) // ii))
+        stages = max(1, divided_up(span(body), ii))
         origin = -(stages - 1) * ii
         top = min([0, *(origin + at.cycle for at in body)])
         limits = [limit if interleave else min(limit, top - 1) for limit in loop.deadlines(ii)]

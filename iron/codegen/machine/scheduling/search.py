@@ -11,7 +11,7 @@ from functools import cache
 from itertools import accumulate, count
 from random import Random
 
-from iron.codegen.machine.scheduling.dependences import Choice, Operation, Place
+from iron.codegen.machine.dependences import Choice, Operation, Place
 from iron.codegen.machine.scheduling.modulo import Matrix
 
 _FAILURES_PER_RESTART = 4

@@ -22,6 +22,8 @@ _MOST_STREAMS = 6
 
 
 class Pointer(NamedTuple):
+    """The start of a buffer that a function accesses."""
+
     start: Scalar
     object: str
     """Pointers into different objects never alias."""

@@ -13,6 +13,8 @@ _INDEX_REGISTERS = range(16, 20)
 
 
 class Aie2Selector(VectorSelector):
+    """The vector instructions of npu1's cores."""
+
     ACCUMULATOR_SIZE = 4
     ADDEND_SIZE = 2
 

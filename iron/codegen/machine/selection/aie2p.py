@@ -20,6 +20,8 @@ _ACCUMULATOR_MODES = {4: 0, 8: 1}
 
 
 class Aie2pSelector(VectorSelector):
+    """The vector instructions of npu2's cores."""
+
     ACCUMULATOR_SIZE = 8
     ADDEND_SIZE = 8
 

@@ -32,10 +32,12 @@ ZERO = Splat(0, 32)
 
 
 def chunks_of(register: Slice) -> Chunks:
+    """Each part of a register, the lowest first."""
     return tuple(register.part(n) for n in range(register.size))
 
 
 def pieces(chunks: Chunks, size: int) -> Iterator[Chunks]:
+    """Some chunks in groups of `size`."""
     return (chunks[start : start + size] for start in range(0, len(chunks), size))
 
 

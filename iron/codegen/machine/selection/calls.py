@@ -18,6 +18,7 @@ from iron.ir import program as ir
 
 
 def receive_arguments(scope: Scope) -> None:
+    """At the start of a function, take its arguments from where the convention puts them."""
     function, convention = scope.function, scope.builder.target.convention
     results = result_places(convention, kinds_of(0, function.results))
     places = argument_places(convention, kinds_of(function.pointers, function.scalars), results, "incoming")
@@ -28,6 +29,7 @@ def receive_arguments(scope: Scope) -> None:
 
 
 def give_results(scope: Scope) -> None:
+    """At the end of a function, put its results where the convention wants them."""
     results, builder = scope.function.results, scope.builder
     places = result_places(builder.target.convention, kinds_of(0, results))
     _pass(builder, [_passable(scope, result) for result in results], places)
@@ -35,6 +37,7 @@ def give_results(scope: Scope) -> None:
 
 
 def call(scope: Scope, step: ir.Call) -> None:
+    """Call another function of the core's program."""
     values = [scope.addressing.address(scope.builder, address) for address in step.pointers]
     values += [_passable(scope, operand) for operand in step.scalars]
     regions = tuple(scope.addressing.pointers[address.pointer].region for address in step.pointers)
@@ -43,6 +46,7 @@ def call(scope: Scope, step: ir.Call) -> None:
 
 
 def call_external(scope: Scope, step: ir.ExternalCall) -> None:
+    """Call a C++ kernel."""
     words: list[Scalar] = []
     kinds: list[Kind] = []
     regions = []

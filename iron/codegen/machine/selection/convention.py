@@ -22,6 +22,7 @@ def kinds_of(pointers: int, values: Sequence[Operand]) -> list[Kind]:
 
 
 def result_places(convention: Convention, kinds: Sequence[Kind]) -> list[str]:
+    """The register in which a function returns each of its results."""
     scalars, vectors = iter(convention.scalar_arguments), iter(_VECTORS)
     return [next(vectors if kind == "vector" else scalars) for kind in kinds]
 

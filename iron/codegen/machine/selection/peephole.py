@@ -29,6 +29,7 @@ def _has_effect(code: Code) -> bool:
 
 
 def remove_dead_code(items: list[Item]) -> None:
+    """Take out the instructions that nothing with an effect depends on."""
     program = codes(items)
     writers = _users(program, writing=True)
     pending = [code for code in program if _has_effect(code)]

@@ -43,10 +43,12 @@ def select_scalar(builder: Builder, name: str, args: Sequence[Scalar]) -> Scalar
 
 
 def negated(builder: Builder, value: Scalar) -> Scalar:
+    """The negative of a scalar, which for a constant takes no instruction."""
     return as_int32(-value) if isinstance(value, int) else builder.arithmetic("sub", 0, value)
 
 
 def choose(builder: Builder, condition: Scalar, if_set: Scalar, if_zero: Scalar) -> Scalar:
+    """One of two scalars, by whether a condition is zero."""
     if isinstance(condition, int):
         return if_set if condition else if_zero
 

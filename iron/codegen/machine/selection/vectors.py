@@ -16,6 +16,7 @@ from iron.ir.program import CHUNK
 
 
 def lane_bits(dtype: DType) -> int:
+    """The width of one lane."""
     return 8 * dtype.itemsize
 
 
@@ -25,6 +26,7 @@ def sign_letter(dtype: DType) -> str:
 
 
 def lane_type(dtype: DType) -> str:
+    """A type as a mnemonic spells it, with a letter for its sign and then its width."""
     return f"{sign_letter(dtype)}{lane_bits(dtype)}"
 
 

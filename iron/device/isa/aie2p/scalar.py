@@ -73,7 +73,11 @@ def _moves() -> Iterator[Row]:
     sources = {"el": "aaaa 0000", "eh": "aaaa 1000", "r": "aaaaa 100"}
     for to, source in product(destinations, sources):
         if (to, source) != ("r", "r"):
-            units = "L_WM@2" if to == "r" else "L_RM@1" if source == "r" else ""
+            units = ""
+            if to == "r":
+                units = "L_WM@2"
+            elif source == "r":
+                units = "L_RM@1"
             bits = f"{destinations[to]} {sources[source]} 11100111"
             yield Row("mv", f"mov {{d:{to}}}, {{a:{source}}}", bits, Timing(2, units, bypass="mov"), "mov.exponent")
 

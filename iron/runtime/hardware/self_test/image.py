@@ -111,4 +111,5 @@ class SelfTestImage:
 
 @cache
 def self_test_image(generation: Generation) -> SelfTestImage:
+    """The image that holds every probe for one generation."""
     return SelfTestImage(generation)

@@ -19,6 +19,7 @@ _MOST_HANGS = 4
 
 
 def run_self_test(backend: str, generation: Generation, device: str, firmware: str) -> Verdict:
+    """Run every probe on an NPU, and compare what each gives with the simulator."""
     image = self_test_image(generation)
     probes = image.suite.probes
     passed: list[PlacedProbe] = []

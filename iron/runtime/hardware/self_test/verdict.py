@@ -29,6 +29,8 @@ class Fault(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
+    """What the self-test found on one NPU with one version of its firmware."""
+
     device: str
     firmware: str
     probes: int

@@ -23,6 +23,8 @@ _DROPPED_BITS = 17
 
 @meaning(r"vconv\.bfp16ebs(?P<block>8|16)\.(?P<source>fp32|ebs8)")
 def to_blocks(op: Operation, data: Lanes, *, block: str, source: str) -> Lanes:
+    """Convert to block floats, from float32 or from other block floats."""
+
     def convert(data: Lanes, *, rounding: int) -> Lanes:
         significands, exponents = _of_floats(data) if source == "fp32" else _of_blocks(data)
         lanes = np.arange(MANTISSAS)

@@ -16,22 +16,26 @@ _BUS_CYCLE = 5
 
 @meaning(r"j|ret")
 def jump(op: Operation, target: Lanes | None = None) -> None:
+    """Go to a target or, with none, return to the address in the link register."""
     op.jump(op.read("lr") if target is None else target)
 
 
 @meaning(r"jl")
 def call(op: Operation, target: Lanes) -> None:
+    """Go to a target, and leave the return address in the link register."""
     op.write("lr", op.return_address())
     op.jump(target)
 
 
 @meaning(r"jz|jnz")
 def branch(op: Operation, condition: Lanes, target: Lanes) -> None:
+    """Go to a target if a register is zero, or if it is not."""
     op.jump(target, condition.equals(0) if op.name == "jz" else condition.differs(0))
 
 
 @meaning(r"jnzd")
 def count_down(op: Operation, count: Lanes, target: Lanes) -> Lanes:
+    """Go to a target unless a counter is zero, and take one from the counter."""
     op.jump(target, count.differs(0))
     if "srcarry" in op.opcode.timing.writes:
         op.write("srcarry", count.differs(0).astype(np.uint32))
@@ -40,6 +44,7 @@ def count_down(op: Operation, count: Lanes, target: Lanes) -> Lanes:
 
 @meaning(r"done")
 def done(op: Operation) -> None:
+    """Stop the core."""
     op.halt()
 
 
@@ -89,11 +94,13 @@ def read_cascade_into_quarter(op: Operation) -> Lanes:
 
 @meaning(r"cascade\.get\.(at|step)", by_hand=True)
 def cascade_get_quarter(op: Operation) -> None:
+    """Read the cascade into a quarter of an accumulator."""
     op.write("d", read_cascade_into_quarter(op))
 
 
 @meaning(r"cascade\.put")
 def cascade_put(op: Operation, data: Lanes) -> None:
+    """Send a vector down the cascade, if that is enabled."""
     cycle = max(_STREAM_CYCLE, op.opcode.timing.reads["crmcden"], data.stage.moment.cycle)
     op.request(Stop.CASCADE_OUT, cycle, [data], op.read("crmcden").bit(0))
 
@@ -109,6 +116,7 @@ def stream_get(op: Operation, *, hurried: str | None) -> Lanes:
 
 @meaning(r"put(?P<hurried>\.nb)?(?P<ending>\.tlast|\.cond|\.if)?")
 def stream_put(op: Operation, word: Lanes, *condition: Lanes, hurried: str | None, ending: str | None) -> None:
+    """Send a word on the core's own stream, perhaps as the last of a packet."""
     last = condition[0] & 1 if condition else op.constant(int(ending == ".tlast"))
     op.request(Stop.STREAM_OUT, _STREAM_CYCLE, [op.constant(int(not hurried)), word, last])
     if hurried:
@@ -138,10 +146,12 @@ def _with_parity(header: Lanes) -> Lanes:
 
 @meaning(r"lda\.tm", by_hand=True)
 def read_tile_register(op: Operation) -> None:
+    """Read one of the tile's memory-mapped registers."""
     op.request(Stop.READ_REGISTER, _BUS_CYCLE, [op.address()])
     op.write(op.outputs()[0], op.reply(Stop.READ_REGISTER, _BUS_CYCLE, 4))
 
 
 @meaning(r"st\.tm", by_hand=True)
 def write_tile_register(op: Operation) -> None:
+    """Write one of the tile's memory-mapped registers."""
     op.request(Stop.WRITE_REGISTER, _BUS_CYCLE, [op.address(), op.read(op.inputs()[0])])

@@ -38,6 +38,7 @@ def _vector_bits(op: Operation, narrow: str | None, mode: str) -> Lanes:
 
 @meaning(r"v(?:lda\.)?ups\.(?:(?P<wide>s\d+)\.(?P<narrow>[sd]\d+)|[24]x\.[sd])")
 def upshift(op: Operation, data: Lanes, shift: Lanes, *, wide: str | None, narrow: str | None) -> Lanes:
+    """Widen the lanes of a vector into an accumulator, and shift them left."""
     ratio = op.result_bytes // data.nbytes
 
     def widen(data: Lanes, shift: Lanes, *, bits: int, signed: int, saturation: int) -> Lanes:
@@ -56,6 +57,7 @@ def upshift(op: Operation, data: Lanes, shift: Lanes, *, wide: str | None, narro
 
 @meaning(r"v(?:st\.)?srsm?\.(?:(?P<narrow>[sd]\d+)\.(?P<wide>s\d+)|[24]x\.[sd])")
 def shift_round_saturate(op: Operation, data: Lanes, shift: Lanes, *, narrow: str | None, wide: str | None) -> Lanes:
+    """Narrow an accumulator's lanes into a vector, as the core's modes say."""
     ratio = data.nbytes // op.result_bytes
 
     def shorten(data: Lanes, shift: Lanes, *, bits: int, signed: int, saturation: int, rounding: int) -> Lanes:
@@ -81,6 +83,8 @@ def shift_round_saturate(op: Operation, data: Lanes, shift: Lanes, *, narrow: st
 
 @meaning(r"v(?:ldb\.)?unpack(?:\.[sd]\d+\.(?P<narrow>[sd]\d+)|\.[sd])")
 def unpack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
+    """Double the width of each lane."""
+
     def widen(data: Lanes, *, bits: int, signed: int) -> Lanes:
         return _as_bytes(integers(data, bits, bool(signed)), 2 * bits)
 
@@ -90,6 +94,8 @@ def unpack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
 
 @meaning(r"v(?:st\.)?pack(?:\.(?P<narrow>[sd]\d+)\.[sd]\d+|\.[sd])")
 def pack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
+    """Halve the width of each lane, saturating as the core's mode says."""
+
     def shorten(data: Lanes, *, bits: int, signed: int, saturation: int) -> Lanes:
         return _as_bytes(saturate(integers(data, 2 * bits, bool(signed)), bits, bool(signed), saturation), bits)
 
@@ -99,11 +105,13 @@ def pack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
 
 @meaning(r"v(?:lda\.)?conv\.fp32\.bf16")
 def from_bfloat16(op: Operation, data: Lanes) -> Lanes:
+    """Widen bfloat16 to float32, which is exact."""
     return floats.from_bfloat16(data)
 
 
 @meaning(r"v(?:st\.)?conv\.bf16\.fp32")
 def to_bfloat16(op: Operation, data: Lanes) -> Lanes:
+    """Narrow float32 to bfloat16, rounding as the core's mode says."""
     return op.specialise(floats.to_bfloat16, op.result_bytes, data, rounding=op.read("crrnd") & 15)
 
 

@@ -34,11 +34,13 @@ def _advance(op: Operation, nbytes: int, count: Lanes) -> None:
 
 @meaning(r"vld[ab]\.fillx?\.512", by_hand=True)
 def fill(op: Operation) -> None:
+    """Count one more line into the buffer of unaligned loads."""
     op.write("v", op.read("v") + _LINE)
 
 
 @meaning(r"vld[ab]\.popx?\.(?P<bits>512|544|576)", by_hand=True)
 def pop(op: Operation, *, bits: str) -> None:
+    """Load a vector from an address that need not be aligned."""
     address, nbytes = op.read("w"), int(bits) // 8
     lines = [op.load(line, _LINE, aligned=False, counts=n == 0) for n, line in enumerate(_lines(address, nbytes))]
     data = concatenate(lines).window(address % _LINE, nbytes)
@@ -48,6 +50,7 @@ def pop(op: Operation, *, bits: str) -> None:
 
 @meaning(r"vst\.push\.(?P<bits>512|544|576)(\.conv\.bfp16ebs\d+\.(?P<source>fp32|ebs8))?", by_hand=True)
 def push(op: Operation, *, bits: str, source: str | None) -> None:
+    """Store a vector at an address that need not be aligned."""
     address, data = op.read("w"), op.read("a")
     if source:
         data = block_floats.to_blocks(op, data, block=str(_BLOCKS[bits]), source=source)
@@ -66,4 +69,5 @@ def push(op: Operation, *, bits: str, source: str | None) -> None:
 
 @meaning(r"vst\.flush\.512(\.conv)?", by_hand=True)
 def flush(op: Operation) -> None:
+    """Finish a series of unaligned stores."""
     _advance(op, 0, op.constant(0))

@@ -46,6 +46,7 @@ class Term(NamedTuple):
 
 
 def from_bfloat16(data: Lanes) -> Lanes:
+    """The bits of the same numbers as float32."""
     return data.view(np.uint16).astype(np.uint32) << 16
 
 

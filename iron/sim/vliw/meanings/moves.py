@@ -13,6 +13,7 @@ _LINE_BYTES: dict[str, int] = {generation.architecture: generation.bank_line for
 
 @meaning(r"mov(a|x|xm|s|\.d[1-6])?|vmov(\.d)?|lda|vld[ab](\.128)?|st(\.s8|\.s16)?|vst(\.128)?")
 def move(op: Operation, value: Lanes) -> Lanes:
+    """Copy a value unchanged."""
     return value
 
 
@@ -23,6 +24,7 @@ def step_pointer(op: Operation) -> None:
 
 @meaning(r"vclr")
 def clear(op: Operation) -> Lanes:
+    """Set a register to zeros."""
     return op.zeros(op.result_bytes)
 
 

@@ -98,6 +98,8 @@ def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
 
 @meaning(rf"v(?P<action>{'|'.join(_SUM_SIGNS)})(?P<floating>\.f)?")
 def accumulate(op: Operation, *operands: Lanes, action: str, floating: str | None) -> Lanes:
+    """Add, subtract or negate accumulators, as a configuration word says."""
+
     def compute(*accumulators: Lanes, word: int) -> Lanes:
         configuration = Configuration.of(word)
         signs = [False, *_signs(_SUM_SIGNS[action], configuration)]
@@ -132,7 +134,8 @@ def _accumulator_type(configuration: Configuration) -> type[np.signedinteger]:
 def _integer_product(a: Lanes, b: Lanes, shape: Shape, configuration: Configuration) -> Lanes:
     # A product that fits in 32 bits is made in 32 bits, which the host does much faster.
     signed = configuration.left_signed or configuration.right_signed
-    exact = np.int64 if shape.left_bits + shape.right_bits > 32 else np.int32 if signed else np.uint32
+    narrow = np.int32 if signed else np.uint32
+    exact = np.int64 if shape.left_bits + shape.right_bits > 32 else narrow
     left = integers(a, shape.left_bits, configuration.left_signed).astype(exact)
     right = integers(b, shape.right_bits, configuration.right_signed).astype(exact)
     if shape.left.max() >= len(left) or shape.right.max() >= len(right):

@@ -56,5 +56,7 @@ def saturate(value: Lanes, bits: int, signed: bool, saturation: int) -> Lanes:
     highest = (1 << bits - 1) - 1 if signed else (1 << bits) - 1
     if value.dtype.kind == "u":
         return minimum(value, highest)
-    lowest = 0 if not signed else -highest if saturation & 2 else -highest - 1
+    lowest = 0
+    if signed:
+        lowest = -highest if saturation & 2 else -highest - 1
     return maximum(minimum(value, min(highest, (1 << value.bits - 1) - 1)), lowest)

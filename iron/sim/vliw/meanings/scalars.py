@@ -13,6 +13,7 @@ _PLAIN = {"add.nc": operator.add, "mul": operator.mul, "and": operator.and_, "or
 
 @meaning(r"add\.nc|mul|and|or|xor")
 def plain(op: Operation, a: Lanes, b: Lanes) -> Lanes:
+    """An operation on two words that sets no flag."""
     result: Lanes = _PLAIN[op.name](a, b)
     return result
 
@@ -30,11 +31,13 @@ def carrying(op: Operation, a: Lanes, b: Lanes) -> Lanes:
 
 @meaning(r"mac|msc")
 def multiply_add(op: Operation, total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    """Add a product to a word, or take it away."""
     return total + a * b if op.name == "mac" else total - a * b
 
 
 @meaning(r"abs")
 def absolute(op: Operation, a: Lanes) -> Lanes:
+    """The magnitude of a signed word."""
     negative = a.signed() < 0
     if "srcarry" in op.opcode.timing.writes:
         op.write("srcarry", negative.astype(np.uint32))
@@ -51,6 +54,7 @@ def shift(op: Operation, a: Lanes, amount: Lanes) -> Lanes:
 
 @meaning(r"(?P<relation>eq|ne|lt|ge)(?P<form>u|z)?")
 def compare(op: Operation, a: Lanes, b: Lanes | None = None, *, relation: str, form: str | None) -> Lanes:
+    """1 if a relation holds between two words, or between a word and zero, and otherwise 0."""
     b = op.constant(0) if b is None else b
     if form != "u":
         a, b = a.signed(), b.signed()
@@ -60,17 +64,20 @@ def compare(op: Operation, a: Lanes, b: Lanes | None = None, *, relation: str, f
 
 @meaning(r"sel\.(?P<test>eqz|nez)")
 def select(op: Operation, a: Lanes, b: Lanes, condition: Lanes, *, test: str) -> Lanes:
+    """One of two words, by whether a third is zero."""
     return where(condition.equals(0), a, b) if test == "eqz" else where(condition.equals(0), b, a)
 
 
 @meaning(r"(?:extend|lda)\.(?P<sign>[su])(?P<width>8|16)")
 def extend(op: Operation, a: Lanes, *, sign: str, width: str) -> Lanes:
+    """The low byte or half of a word, extended by its sign or by zeros."""
     nbytes = bits_of(width) // 8
     return a.resized(nbytes).view(f"{'i' if sign == 's' else 'u'}{nbytes}").astype(np.int32)
 
 
 @meaning(r"clz")
 def leading_zeros(op: Operation, a: Lanes) -> Lanes:
+    """How many zeros stand above the highest set bit."""
     return a.apply("ctlz", "i1 false")
 
 
@@ -82,6 +89,7 @@ def leading_bits(op: Operation, a: Lanes) -> Lanes:
 
 @meaning(r"popcount")
 def count_ones(op: Operation, a: Lanes) -> Lanes:
+    """How many bits are set."""
     return a.apply("ctpop")
 
 

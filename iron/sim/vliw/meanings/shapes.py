@@ -26,6 +26,7 @@ def matrix(left_bits: int, right_bits: int, rows: int, inner: int, columns: int,
 
 
 def lanewise(left_bits: int, right_bits: int, lanes: int, terms: int = 1) -> Shape:
+    """The shape of a product lane by lane, in which each result sums so many terms."""
     index = np.arange(terms * lanes).reshape(terms, lanes)
     return Shape(left_bits, right_bits, index, index)
 

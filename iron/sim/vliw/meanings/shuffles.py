@@ -71,6 +71,7 @@ _EXPONENT_MODES = _halves((64, 1, 2), (32, 2, 2), (16, 4, 2), (8, 8, 2), (16, 2,
 
 @meaning(r"vshuffle")
 def shuffle(op: Operation, a: Lanes, b: Lanes, word: Lanes) -> Lanes:
+    """Rearrange the bytes of two vectors, in the mode that a word selects."""
     modes = MODES[op.architecture]
 
     def rearrange(a: Lanes, b: Lanes, *, mode: int, exponent_mode: int) -> Lanes:
@@ -88,11 +89,13 @@ def shuffle(op: Operation, a: Lanes, b: Lanes, word: Lanes) -> Lanes:
 
 @meaning(r"vbcstshfl\.(?P<lane>\d+)")
 def broadcast_and_shuffle(op: Operation, value: Lanes, word: Lanes, *, lane: str) -> Lanes:
+    """Put a scalar in every lane, and shuffle that vector with zeros."""
     return shuffle(op, broadcast(op, value, lane=lane), op.zeros(_VECTOR_BYTES), word)
 
 
 @meaning(r"vextbcstshfl\.(?P<lane>\d+)")
 def broadcast_element_and_shuffle(op: Operation, vector: Lanes, index: Lanes, word: Lanes, *, lane: str) -> Lanes:
+    """Put one element of a vector in every lane, and shuffle that with zeros."""
     return shuffle(op, broadcast_element(op, vector, index, lane=lane), op.zeros(_VECTOR_BYTES), word)
 
 

@@ -23,6 +23,7 @@ _GROUP = 4
 
 @meaning(r"vldb\.sparse\.reset\.\d+", by_hand=True)
 def reset(op: Operation) -> None:
+    """Start reading sparse data at an address."""
     op.write("dp", op.read("u"))
 
 

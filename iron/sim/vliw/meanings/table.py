@@ -52,7 +52,7 @@ def trace(op: Operation) -> None:
     if address is not None and op.opcode.timing.memory == "load":
         inputs.insert(0, op.load(address, op.opcode.size))
     result = entry.function(op, *inputs, **match.groupdict())
-    results = [] if result is None else [result] if isinstance(result, Lanes) else result
+    results = [result] if isinstance(result, Lanes) else result or []
     if address is not None and op.opcode.timing.memory == "store":
         op.store(address, results[0].resized(op.opcode.size))
     else:
@@ -66,4 +66,5 @@ def as_lanes(data: Lanes, lane_type: str) -> Lanes:
 
 
 def bits_of(lane_type: str) -> int:
+    """The width of a lane type as a mnemonic spells it, such as 16 for "bf16"."""
     return int(lane_type.lstrip("sdubfp"))

@@ -119,10 +119,12 @@ _compiler = cache(_Compiler)
 
 
 def declare(text: str) -> Function:
+    """The native function for some LLVM IR. It can be called only after `compile_waiting`."""
     return _compiler().declare(text)
 
 
 def compile_waiting() -> None:
+    """Compile together all the functions that have been declared and have no code yet."""
     _compiler().compile_waiting()
 
 

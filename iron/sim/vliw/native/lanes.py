@@ -21,6 +21,7 @@ _FLOATS = {4: "float", 8: "double"}
 
 
 def llvm_type(dtype: np.dtype[Any], count: int) -> str:
+    """LLVM's name for a vector of so many lanes."""
     if dtype == _BOOL:
         return f"<{count} x i1>"
     return f"<{count} x {_FLOATS[dtype.itemsize] if dtype.kind == 'f' else f'i{8 * dtype.itemsize}'}>"
@@ -224,14 +225,17 @@ def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
 
 
 def minimum(a: Lanes, b: Lanes | float) -> Lanes:
+    """The lesser in each lane."""
     return where(a < b, a, b)
 
 
 def maximum(a: Lanes, b: Lanes | float) -> Lanes:
+    """The greater in each lane."""
     return where(a > b, a, b)
 
 
 def concatenate(pieces: Sequence[Lanes]) -> Lanes:
+    """The lanes of several vectors, one after another."""
     whole = pieces[0]
     for piece in pieces[1:]:
         width = max(whole.count, piece.count)
@@ -262,12 +266,14 @@ def from_scalar(stage: Stage, name: str) -> Lanes:
 
 
 def load(stage: Stage, address: str, dtype: DTypeLike, count: int = 1) -> Lanes:
+    """Write code that reads lanes from an address of the host."""
     return Lanes(
         stage, dtype, count, stage.compute(f"load {llvm_type(np.dtype(dtype), count)}, ptr {address}, align 1")
     )
 
 
 def store(stage: Stage, address: str, value: Lanes) -> None:
+    """Write code that writes lanes to an address of the host."""
     stage.do(f"store {stage.use(value)}, ptr {address}, align 1")
 
 
@@ -277,6 +283,7 @@ def get_field(stage: Stage, name: str) -> Lanes:
 
 
 def set_field(stage: Stage, name: str, value: Lanes) -> None:
+    """Write code that sets a field of the core's state."""
     store(stage, stage.state_field(name), value.astype(np.int64))
 
 

@@ -31,6 +31,8 @@ class Phase(IntEnum):
 
 
 class Moment(NamedTuple):
+    """When a part of an instruction takes effect."""
+
     cycle: int
     """Cycle 1 is the cycle of issue."""
     phase: Phase

@@ -58,11 +58,14 @@ class Choice(NamedTuple):
 
 
 def choice(slot: str, units: Sequence[tuple[str, int]]) -> Choice:
+    """Issuing in one slot, with the units that this takes. A long instruction takes two slots."""
     slots = ("alu", "mv") if slot == "lng" else (slot,)
     return Choice(slot, (*((name, 1) for name in slots), *dict.fromkeys(units)))
 
 
 class Operation(Struct, frozen=True, eq=False, dict=True):
+    """An instruction as a scheduler sees it: the ways to issue it, and what it reads and writes."""
+
     choices: tuple[Choice, ...]
     writes: tuple[Access, ...]
     reads: tuple[Access, ...]
@@ -98,6 +101,8 @@ class Operation(Struct, frozen=True, eq=False, dict=True):
 
 
 class Place(NamedTuple):
+    """The cycle in which an operation issues, and which of its choices it takes."""
+
     cycle: int
     choice: int
 
