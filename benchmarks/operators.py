@@ -51,7 +51,8 @@ def tops(design: Design, operations: int) -> str:
 def resnet_milliseconds(device: str, bias: type[np.generic] | None) -> str:
     total = 0.0
     for count, side, channels, outputs, kernel, stride in RESNET_18:
-        options = PRODUCTS["int8 requantised to int8"] | {"stride": stride, "padding": kernel // 2, "bias": bias}
+        options: dict[str, Any] = {"stride": stride, "padding": kernel // 2, "bias": bias}
+        options |= PRODUCTS["int8 requantised to int8"]
         design = library.conv2d(side, side, channels, outputs, kernel, device=device, **options)
         total += count * (iron.compile(design).profile().seconds - dispatch_seconds(design))
     return f"{total * 1e3:.2f}"
@@ -66,9 +67,9 @@ def rows() -> Iterator[list[str]]:
         for name, options in PRODUCTS.items():
             figures = [tops(library.matmul(m, k, n, device=device, **options), 2 * m * k * n) for device in DEVICES]
             yield [f"`matmul`, {m} x {k} x {n}, {name}", "TOPS", *figures]
-    for name, options in {"": {}, ", causal": {"causal": True}}.items():
-        operations = 4 * 2048**2 * 8 * 64 // (2 if options else 1)
-        figures = [tops(library.attention(2048, 8, 64, device=device, **options), operations) for device in DEVICES]
+    for name, causal in (("", False), (", causal", True)):
+        operations = 4 * 2048**2 * 8 * 64 // (2 if causal else 1)
+        figures = [tops(library.attention(2048, 8, 64, device=device, causal=causal), operations) for device in DEVICES]
         yield [f"`attention`, 2048 tokens, 8 heads of 64{name}", "TOPS", *figures]
     for name, bias in (("", None), (", with biases", np.int32)):
         figures = [resnet_milliseconds(device, bias) for device in DEVICES]

@@ -19,6 +19,7 @@ from benchmarks.measure import print_table
 from benchmarks.operators import DEVICES, PRODUCTS, dispatch_seconds
 from iron import Design, bfloat16, library
 
+_TRANSPOSED: list[type[np.generic]] = [np.int8, np.int16, np.float32]
 LONG = 100e-6
 """A roof of so many seconds. A shorter launch is mostly the writing of its descriptors."""
 Draw = Callable[[int, int], int]
@@ -75,7 +76,7 @@ OPERATORS: dict[str, Operator] = {
     "swiglu": lambda size, _: partial(library.swiglu, size(4096, 1 << 24)),
     "reduce": lambda size, _: partial(library.reduce, "sum", size(4096, 1 << 24), dtype=bfloat16),
     "transpose": lambda size, rng: partial(
-        library.transpose, size(64, 8192), size(64, 8192), dtype=rng.choice([np.int8, np.int16, np.float32])
+        library.transpose, size(64, 8192), size(64, 8192), dtype=rng.choice(_TRANSPOSED)
     ),
 }
 

@@ -82,13 +82,12 @@ def _print_summary(directory: Path, files: Mapping[str, bytes], removed: Sequenc
 
 
 def _instruction_elfs(program: "iron.Program", files: Mapping[str, bytes]) -> dict[str, bytes]:
-    from iron.device.tiles import TRANSLATED_ARGUMENTS
     from iron.formats import elf
 
     if program.lowered.plan.scratchpad:
         raise IronError(f"on {program.device}, the ELF flow has its control code in aie.elf", hint="use --xclbin")
     codes = {Path(name): data for name, data in files.items() if Path(name).match("insts*.bin")}
-    return {f"{path.stem}.elf": elf.encode(code, TRANSLATED_ARGUMENTS) for path, code in codes.items()}
+    return {f"{path.stem}.elf": elf.encode(code) for path, code in codes.items()}
 
 
 def _image(program: "iron.Program", parameters: Mapping[str, object] | None) -> dict[str, bytes]:

@@ -26,6 +26,8 @@ Pieces = Sequence[Term]
 
 
 class Precision(NamedTuple):
+    """How much work a function needs for a result of one type."""
+
     pieces: int
     """Of 8 bits each, in a factor."""
     digits: int
@@ -177,6 +179,7 @@ def _positive_only(x: Term, bits: Term, at_zero: Term | int, at_infinity: int) -
 
 
 def exp(x: Term) -> Term:
+    """2**n times a series in what remains of x. Results that would be subnormal are 0."""
     if x.dtype == BF16:
         return fixed_point.exp(x)
     form, size = FORMATS[x.dtype], x.bits & FORMATS[x.dtype].magnitude
@@ -201,6 +204,7 @@ def tanh(x: Term) -> Term:
 
 
 def log(x: Term) -> Term:
+    """n * log(2) plus a series in the significand."""
     form, precision, bits = FORMATS[x.dtype], _PRECISIONS[x.dtype], x.astype(F32).bits
     power = bits - bits_of(0.5**0.5, F32) & -(1 << 23)
     # Taking 1 away at once would round a number just below it.
@@ -213,11 +217,13 @@ def log(x: Term) -> Term:
 
 
 def sqrt(x: Term) -> Term:
+    """The root of the significand digit by digit, with half the exponent."""
     form, (root, _, power) = FORMATS[x.dtype], _root(x)
     return _positive_only(x, root.astype(x.dtype).bits + power, x.bits & form.sign, form.infinity)
 
 
 def rsqrt(x: Term) -> Term:
+    """1 / sqrt(x), as a long division by the root."""
     form = FORMATS[x.dtype]
     if x.dtype == BF16:
         bits = fixed_point.inverse_root(x)
@@ -229,6 +235,7 @@ def rsqrt(x: Term) -> Term:
 
 
 def divide(a: Term, b: Term) -> Term:
+    """The quotient of the significands, with the difference of the exponents."""
     form = FORMATS[a.dtype]
     if a.dtype == BF16:
         quotient = fixed_point.quotient(a, b)

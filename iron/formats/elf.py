@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from iron.device.registers import BD
-from iron.device.tiles import DDR_WINDOW, SHIM, WORD
+from iron.device.tiles import SHIM, WORD
 from iron.formats import elf_layout, txn
 from iron.formats.elf_file import ElfFile, Section
 from iron.formats.elf_layout import ALLOCATED, CODE, FIRST_SECTION, NewSection, lay_out, string_table
@@ -71,7 +71,7 @@ class _Symbol(NamedTuple):
     section: int
 
 
-def _relocations(control_code: bytes, first_buffer: int, window_from: int | None) -> Iterator[Relocation]:
+def _relocations(control_code: bytes, first_buffer: int) -> Iterator[Relocation]:
     stream, descriptor = txn.decode(control_code), BD[SHIM]
     written: dict[int, tuple[int, int]] = {}
     for op, start in zip(stream.ops, stream.offsets, strict=True):
@@ -81,8 +81,6 @@ def _relocations(control_code: bytes, first_buffer: int, window_from: int | None
                     written[address + word * WORD] = start + (txn.layout_of(op).words + word) * WORD, data[word]
             case txn.AddressPatch(address, argument, addend):
                 offset, length = written[address - descriptor["address"].word * WORD]
-                if window_from is not None and argument >= window_from:
-                    addend -= DDR_WINDOW
                 # XRT does not use the size of a buffer's symbol, which aiebu lets wrap.
                 yield Relocation(offset, SHIM_ADDRESS, str(first_buffer + argument), length * WORD % (1 << 32), addend)
             case txn.LoadPdi(number):
@@ -127,14 +125,10 @@ def _note(name: str, kind: int, value: bytes) -> NewSection:
     return NewSection(f".note.xrt.{name}", elf_layout.NOTE, data, alignment=1)
 
 
-def encode(control_code: bytes, window_from: int | None = None) -> bytes:
-    """An instruction ELF of our control code for the xclbin flow.
-
-    From argument `window_from` on, its patches add `DDR_WINDOW`. XRT adds that to every relocation, so the
-    addends leave it out.
-    """
+def encode(control_code: bytes) -> bytes:
+    """An instruction ELF of our control code for the xclbin flow."""
     sections = [_code_section(".ctrltext", control_code)]
-    if relocations := list(_relocations(control_code, FIRST_BUFFER, window_from)):
+    if relocations := list(_relocations(control_code, FIRST_BUFFER)):
         sections += _dynamic_sections({FIRST_SECTION: relocations}, FIRST_SECTION + 1)
     uid = hashlib.md5(control_code, usedforsecurity=False).hexdigest().encode()
     return lay_out([*sections, _note("UID", _NOTE_UID, uid)], _INSTRUCTION_ABI, table_alignment=WORD)
@@ -159,7 +153,7 @@ def encode_full(kernel: str, arguments: int, codes: Mapping[str, bytes], pdis: M
     for index, code in enumerate(codes.values()):
         number = FIRST_SECTION + len(sections)
         sections.append(_code_section(f".ctrltext.{index}", code))
-        relocations[number] = list(_relocations(code, first_buffer=0, window_from=None))
+        relocations[number] = list(_relocations(code, first_buffer=0))
         members, sequence = _PAIR.pack(1, number), first_sequence + index
         groups.append(NewSection(f".group.{index}", elf_layout.GROUP, members, ALLOCATED, symbols_at, sequence, 16, 4))
     *tables, dynamic = _dynamic_sections(relocations, FIRST_SECTION + len(sections))

@@ -11,7 +11,7 @@ from hardware_designs import many_arguments, two_sequences
 from peer import tool
 
 import iron
-from iron.device.tiles import DDR_WINDOW, DEVICES, TRANSLATED_ARGUMENTS
+from iron.device.tiles import DEVICES
 from iron.emit.image import full_elf, image_pdi
 from iron.formats import elf, elf_file, txn
 from iron.ir.arguments import ALIGNMENT
@@ -23,7 +23,7 @@ def codes_of(data):
 
 def test_pyelftools_reads_the_code_and_a_relocation_for_each_patch():
     code = iron.compile(many_arguments(), flow="xclbin").sequence().control_code_for(gain=1, start=4)
-    file = ELFFile(io.BytesIO(data := elf.encode(code, TRANSLATED_ARGUMENTS)))
+    file = ELFFile(io.BytesIO(data := elf.encode(code)))
     assert (file.elfclass, file["e_type"], file["e_ident"]["EI_OSABI"]) == (32, "ET_EXEC", 0x45)
     assert file.get_section_by_name(".ctrltext").data() == next(file.iter_segments("PT_LOAD")).data() == code
     assert next(file.get_section_by_name(".note.xrt.UID").iter_notes())["n_name"] == "XRT"
@@ -46,8 +46,6 @@ def test_the_elf_is_aiebus_byte_for_byte(tmp_path):
         (tmp_path / "insts.bin").write_bytes(code)
         tool(tmp_path, "aiebu-asm", "-t", "aie2txn", "-c", "insts.bin", "-o", "insts.elf")
         assert elf.encode(code) == (tmp_path / "insts.elf").read_bytes()
-        (theirs,), (ours,) = codes_of(elf.encode(code)), codes_of(elf.encode(code, TRANSLATED_ARGUMENTS))
-        assert ours.relocations == [each._replace(addend=each.addend % DDR_WINDOW) for each in theirs.relocations]
 
 
 @needs_binaries

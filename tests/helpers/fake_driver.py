@@ -2,8 +2,8 @@
 
 The device node is a plain file, so buffers are really mapped, at addresses that the stand-in looks up as an IOMMU
 would. It decodes each ioctl by its own layouts, and makes the checks that the driver makes. It is as hostile as the
-hardware may be: the device sees host memory only through a flush, fresh memory holds noise, and a command that is
-not in a chain has the firmware's limit on its arguments.
+hardware may be: the device sees host memory only through a flush, fresh memory holds noise, and a command has
+the firmware's limit on its arguments.
 """
 
 import ctypes
@@ -83,7 +83,7 @@ class Driver:
         self.columns, self.first_column, self.most_contexts = 8, 0, 16
         self.outcome, self.stuck, self.operation, self.spoil, self.gives_addresses = None, {}, None, False, False
         self.buffers, self.heaps, self.contexts = {}, {}, {}
-        self.made, self.launches, self.chained, self.flushes = 0, 0, 0, 0
+        self.made, self.launches, self.flushes = 0, 0, 0
         self.end, self.handles, self._ioctl = 0, 0, fcntl.ioctl
         self.firmware, self.defect = (1, 1, 2, 64), None
         monkeypatch.setenv("IRON_SELF_TEST", "0")
@@ -228,21 +228,16 @@ class Driver:
             time.sleep(max(0, deadline - time.monotonic_ns()) / 1e9)
         if self.outcome == "never" or (self.outcome == TIMEOUT and context.waits == 1):
             refuse(errno.ETIME)
-        outer = inner = context.running[0]
-        opcode, payload = self.payload(outer)
-        if opcode == 19:
-            count, inner = struct.unpack("<I20xQ", payload)
-            assert count == 1
-            self.chained += 1
-            opcode, payload = self.payload(inner)
-        assert opcode == 0 and (inner != outer or len(payload) <= 4 + 19 * 4)
+        command = context.running[0]
+        opcode, payload = self.payload(command)
+        assert opcode == 0 and len(payload) <= 4 + 19 * 4
         state = self.outcome or self.launch(context, payload)
-        self.buffers[outer].host[0] = state
+        self.buffers[command].host[0] = state
         if state != COMPLETED:
             self.stuck = {}  # The watchdog resets the array.
-            self.buffers[inner].host[4:] = 0xFF
+            self.buffers[command].host[4:] = 0xFF
             if self.operation is not None:
-                struct.pack_into("<3I", self.buffers[inner].host, 4, 1, 0, self.operation)
+                struct.pack_into("<3I", self.buffers[command].host, 4, 1, 0, self.operation)
         context.running = ()
 
     def launch(self, context, payload):

@@ -44,7 +44,7 @@ def test_launches_with_parameters_share_one_context(driver, device, name, tensor
         named = {f"in{i}": row for i, row in enumerate(inputs)}
         out = program.run(**named, gain=gain, start=start, backend="npu")["out"]
         np.testing.assert_array_equal(out, inputs[:, start : start + 16] * np.int32(gain))
-    assert (driver.made, driver.chained) == (1, 0)
+    assert driver.made == 1
     assert driver.buffers[driver.contexts[1].image].device.tobytes() == program.pdi
     assert driver.contexts[1].columns == program.design.graph.device.columns
 

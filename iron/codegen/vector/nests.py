@@ -33,6 +33,8 @@ Order = Callable[[Nest], None]
 
 
 class NestWriter:
+    """Writes the loops of one statement, in one of the orders that are possible."""
+
     def __init__(self, nest: Nest) -> None:
         self.frame, self.fold, self.dtype = nest.frame, nest.fold, nest.dtype
         self.numbers = {ref: n for n, ref in enumerate(nest.fold.refs)}

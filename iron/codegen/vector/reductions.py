@@ -16,6 +16,7 @@ from iron.ir.arithmetic import identity
 from iron.ir.dtypes import BOOL, F32, INT64, bits_of, is_float
 from iron.ir.kernel import Apply, Expr, Load, nodes
 from iron.ir.program import REGISTER, Target, Unsupported, Value
+from iron.ir.whole_numbers import divisors
 
 _MOST_UNROLLED = 9
 _ROWS_TOGETHER = 4
@@ -107,7 +108,7 @@ class _ReductionWriter(NestWriter):
         if unrolled:
             _require_few(prod(axis.size for axis in self.folded))
         rows: list[Sequence[int] | None] = [None]
-        if outer and (copies := next(n for n in range(copies, 0, -1) if outer[-1].size % n == 0)) > 1:
+        if outer and (copies := max(divisors(outer[-1].size, copies))) > 1:
             outer[-1], row = outer[-1].split(copies)
             rows = [[n * stride for stride in row.strides] for n in range(copies)]
 

@@ -208,11 +208,9 @@ COMMAND_HEADER = Layout(
     Field("state", 0, 3, 0), Field("count", 0, 22, 12), Field("opcode", 0, 27, 23), Field("type", 0, 31, 28)
 )
 """`count` is the number of words that follow."""
-START_CU, CHAIN = 0, 19
-"""Opcodes: one launch, and a list of other commands."""
+START_CU = 0
+"""The opcode of a launch."""
 CU_COMMAND = 3
-"""The type that XRT gives both."""
-UNCHAINED_WORDS = 19
-"""The words of arguments that fit in the firmware's message for a command that is not in a chain."""
+"""The type that XRT gives it."""
 HEALTH_REPORT = (1, 0)
 """The version and the generation that start the report with which the driver overwrites a command that timed out."""

@@ -159,7 +159,7 @@ def open_npu() -> DriverNpu:
 
 
 class _Context:
-    """A hardware context, with its image, its control code and the commands that launch it."""
+    """A hardware context, with its image, its control code and the command that launches it."""
 
     def __init__(self, npu: DriverNpu, pdi: bytes, columns: int, arguments: Sequence[_Buffer]) -> None:
         self._npu, self._node, self._columns, self._arguments = npu, npu.node, columns, arguments
@@ -171,17 +171,13 @@ class _Context:
             undo.callback(image.free)
             image.memory.data[:] = pdi
             image.upload()
-            self._command, self._chain = self._command_buffer(undo), self._command_buffer(undo)
+            with _reporting("allocate a command"):
+                self._command = _Buffer(self._node, BufferType.CMD, mmap.PAGESIZE)
+            undo.callback(self._command.free)
             self._create()
             undo.callback(self._destroy)
             self._configure(image)
             self._undo = undo.pop_all()
-
-    def _command_buffer(self, undo: ExitStack) -> _Buffer:
-        with _reporting("allocate a command"):
-            buffer = _Buffer(self._node, BufferType.CMD, mmap.PAGESIZE)
-        undo.callback(buffer.free)
-        return buffer
 
     def _create(self) -> None:
         quality = amdxdna.QosInfo()
@@ -207,7 +203,8 @@ class _Context:
 
     def run(self, job: Job, seconds: float) -> Outcome:
         code_buffer = cast(_Buffer, self._code.holding(job))
-        command = self._write_command(code_buffer.address, len(job.code.data))
+        command = self._command
+        self._write_command(code_buffer.address, len(job.code.data))
         used = [buffer.handle for buffer in (code_buffer, *self._arguments)]
         handles = (c_uint32 * len(used))(*used)
         request = amdxdna.ExecCmd(
@@ -221,21 +218,21 @@ class _Context:
                 if not self._wait(point, start + seconds):
                     return Outcome(State.TIMEOUT, self._tiles())
         state = State(COMMAND_HEADER["state"].decode(struct.unpack_from("<I", command.memory.data)[0]))
-        *version, operation = struct.unpack_from("<3I", self._command.memory.data, WORD)
+        *version, operation = struct.unpack_from("<3I", command.memory.data, WORD)
         return Outcome(state, tiles, operation if tuple(version) == amdxdna.HEALTH_REPORT else None)
 
-    def _write_command(self, code_address: int, code_bytes: int) -> _Buffer:
-        """The arguments are those of an xclbin's kernel. Gives the command to submit."""
+    def _write_command(self, code_address: int, code_bytes: int) -> None:
+        """The arguments are those of an xclbin's kernel. Their 15 words fit the 19 of the firmware's message."""
         addresses = [buffer.address for buffer in self._arguments]
         addresses += [0] * (TRANSLATED_ARGUMENTS - len(addresses))
-        arguments = struct.pack(f"<2QI{len(addresses)}Q", RUN_TRANSACTION, code_address, code_bytes, *addresses)
-        first_compute_unit = struct.pack("<I", 1)
-        _fill_command(self._command, amdxdna.START_CU, first_compute_unit + arguments)
-        if len(arguments) <= amdxdna.UNCHAINED_WORDS * WORD:
-            return self._command
-        # Newer drivers put every command in a chain. Older ones must be given one: here, of one command.
-        _fill_command(self._chain, amdxdna.CHAIN, struct.pack("<I20xQ", 1, self._command.handle))
-        return self._chain
+        first_compute_unit = 1
+        payload = struct.pack(
+            f"<I2QI{TRANSLATED_ARGUMENTS}Q", first_compute_unit, RUN_TRANSACTION, code_address, code_bytes, *addresses
+        )
+        header = COMMAND_HEADER.word(
+            state=State.NEW, count=len(payload) // WORD, opcode=amdxdna.START_CU, type=amdxdna.CU_COMMAND
+        )
+        self._command.memory.data[: WORD + len(payload)] = struct.pack("<I", header) + payload
 
     def _wait(self, point: int, deadline: float) -> bool:
         """Whether the command at that point of the context's timeline has ended by then."""
@@ -282,8 +279,3 @@ class _Context:
         # In a container the driver knows this process by another id.
         ours = [context for context in busy if context.pid == os.getpid()] or busy
         return int(ours[0].start_col) if len(ours) == 1 else None
-
-
-def _fill_command(buffer: _Buffer, opcode: int, payload: bytes) -> None:
-    header = COMMAND_HEADER.word(state=State.NEW, count=len(payload) // WORD, opcode=opcode, type=amdxdna.CU_COMMAND)
-    buffer.memory.data[: WORD + len(payload)] = struct.pack("<I", header) + payload
