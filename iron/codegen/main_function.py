@@ -45,12 +45,14 @@ from iron.ir.physical import CoreImage, CoreSignature, Lock, Storage
 
 GATE = "gate"
 """The symbol of the lock that the control code sets once a launch's parameters are written."""
+DONE = "done"
+"""The symbol of the lock that tells the control code that the body has ended."""
 _LEAST_INDEX = -(2**63)
 
 
 def symbols(core: CoreImage) -> dict[str, Storage | Lock | str]:
     """The buffer, the lock or the name of the `aie.objectfifo` behind each symbol of a core's program."""
-    named: dict[str, Storage | Lock | str | None] = {GATE: core.gate}
+    named: dict[str, Storage | Lock | str | None] = {GATE: core.gate, DONE: core.done}
     named |= {f"buffer{number}": storage for number, storage in core.storage.items()}
     if core.kernel.statics is not None:
         named[STATICS] = core.storage[core.kernel.statics]
@@ -122,6 +124,8 @@ class _Main(ElementWriter):
             if signature.gated:
                 self.writer.emit(ir.Lock("acquire", GATE, 1))
             self._block(self.kernel.body)
+            if self.kernel.signals_end:
+                self.writer.emit(ir.Lock("release", DONE, 1))
 
         if signature.loops:
             self.writer.forever(*self._threaded(self.kernel.body, launch)[:2])

@@ -300,6 +300,8 @@ class Kernel(Struct, frozen=True, eq=False):
     """The buffer that holds the tables and static variables of the C++ kernels that are linked in."""
     is_gated: bool = False
     """Whether it must wait for each launch even if it has no parameters."""
+    signals_end: bool = False
+    """Whether it releases a lock after its body, for the control code to poll."""
 
     def memory_of(self, ref: Ref) -> Memory:
         """Two references can touch the same element only if this is equal."""

@@ -147,6 +147,8 @@ class CoreImage(Struct, frozen=True, eq=False):
     """By the number of the kernel's buffer."""
     gate: Lock | None
     """Set by the control code in each launch, and taken by the core before its body."""
+    done: Lock | None
+    """Released by the core after its body, if its kernel signals that."""
     stack: int
     loops: bool
     cascade: tuple[Coord | None, Coord | None]

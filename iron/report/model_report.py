@@ -21,7 +21,8 @@ def model_report(model: LoweredModel, codes: Mapping[str, ControlCode], unchecke
             cores=len(part.lowered.design.cores),
             links=len(part.lowered.design.links),
             largest=max((core.code.size for core in part.lowered.cores.values()), default=0),
-            receipts=len(part.reporting),
+            reporting=len(part.reporting),
+            is_polled=part.is_polled,
         )
         for part, count in calls.items()
     ]

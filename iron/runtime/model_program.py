@@ -106,11 +106,28 @@ class ModelProgram(Program):
         """For aiecc: an empty array, and runtime sequences that write all that they need to it."""
         from iron.emit.mlir import physical_mlir
 
+        if self._polling_step:
+            raise DesignError(
+                f"the step that runs {self._polling_step.graph.name!r} ends by polling its cores, "
+                "for which mlir-aie has no operation",
+                self._polling_step.loc,
+                hint="use program.xclbin, or have each core produce its last object after it has taken its last input",
+            )
         switches = switches_without_image(self.model.tours)
         codes = {
             name: self._writer.code(name, entry.sizes_of(), switches[name]) for name, entry in self.sequences.items()
         }
         return physical_mlir(self.design, self._core_texts, {name: code.program for name, code in codes.items()})
+
+    @cached_property
+    def aiecc_inputs(self) -> dict[str, bytes]:
+        """There are none if the model has no form in MLIR."""
+        return {} if self._polling_step else super().aiecc_inputs
+
+    @cached_property
+    def _polling_step(self) -> Step | None:
+        steps = (bound for sequence in self.model.steps.values() for bound in sequence)
+        return next((bound.step for bound in steps if bound.part.is_polled), None)
 
     @cached_property
     def logical_mlir(self) -> str:

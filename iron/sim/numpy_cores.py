@@ -169,6 +169,8 @@ class NumpyCore(Actor):
         self.site = next(self.body, None)
         if self.site is None:
             self.body, self.finished = None, not self.image.loops
+            if self.image.done:
+                self.array.lock(*self.image.done.key).add(1)
             self.array.scheduler.wake(self)
             for port in (port for port in self.ports if port.holding):
                 message = (

@@ -68,10 +68,10 @@ class Setup(Struct, frozen=True, eq=False):
     routes: Mapping[int, int]
 
 
-def setup_of(design: PhysicalDesign, cores: CorePrograms, trailing: Set[str], known: dict[Hashable, Island]) -> Setup:
+def setup_of(design: PhysicalDesign, cores: CorePrograms, known: dict[Hashable, Island]) -> Setup:
     """Sort a design's configuration by island, and by how it is switched.
 
-    `trailing` cores may not have finished when the step ends. `known` collects the model's islands.
+    `known` collects the model's islands.
     """
     tables: dict[int, Words] = {}
     banks: dict[str, dict[int, int]] = defaultdict(dict)
@@ -83,7 +83,7 @@ def setup_of(design: PhysicalDesign, cores: CorePrograms, trailing: Set[str], kn
         else:
             tables[op.address] = words
     tables.update(_static_data(design, cores))
-    settings, spent, islands = banks["lock"] | banks["cascade"] | _pad_values(design), _spent(design, trailing), []
+    settings, spent, islands = banks["lock"] | banks["cascade"] | _pad_values(design), _spent(design), []
     for tiles in _groups(design):
         own = [core for core in design.cores.values() if core.tile in tiles]
         island = Island(
@@ -174,14 +174,13 @@ def _occupied(design: PhysicalDesign, tiles: Set[Coord]) -> list[range]:
     return [range(start, start + nbytes) for start, nbytes in starts]
 
 
-def _spent(design: PhysicalDesign, trailing: Set[str]) -> set[int]:
+def _spent(design: PhysicalDesign) -> set[int]:
     """Channels and cores take free buffers ahead of time, descriptors count iterations, and cores write their locals.
 
     A lock that starts at 0 counts objects or hands a buffer on, and a step ends only when all that is over. Only a
     descriptor that moves nothing may still be about to give one.
     """
     unsure = {core.gate for core in design.cores.values()}
-    unsure |= {port.acquire for name in trailing for port in design.cores[name].ports}
     locks = [lock for lock in design.locks if lock.initial or lock in unsure]
     spent = set()
     for program in design.programs:

@@ -21,6 +21,7 @@ from iron.ir.sequence import IndexElement
 from iron.lowering.control.operations import address_patch
 from iron.steps.parts import Part
 from iron.steps.pipeline import BoundStep, LoweredModel, in_step
+from iron.steps.rest import require_rest
 from iron.steps.slots import Sum
 from iron.steps.step_code import StepCode, step_code
 from iron.steps.switching import Switch
@@ -125,7 +126,7 @@ def _checked(part: Part, sequence: str, sizes: tuple[tuple[str, int], ...]) -> L
     if shape.values == largest.launch.shape.values:
         return largest
     live = part.lowered.check(shape)
-    part.require_rest(live)
+    require_rest(live, part.reporting)
     return live
 
 

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
-from contextlib import suppress
 from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from iron.check.launch import LiveLaunch, shaping_parameters
+from iron.check.launch import shaping_parameters
 from iron.ir.diagnostics import DesignError, FitError, Loc
 from iron.ir.graph import Graph, TensorDecl
 from iron.ir.kernel import Kernel
@@ -17,7 +16,7 @@ from iron.ir.sequence import transfers_in
 from iron.lowering.graph.receipts import confirm_ends
 from iron.lowering.pipeline import Lowered, Options, lower
 from iron.steps.constants import send_constants
-from iron.steps.rest import inputs_not_shown_taken, only_trailing, runs_ahead
+from iron.steps.rest import inputs_not_shown_taken, require_rest, runs_ahead
 
 
 class Part(Struct, frozen=True, eq=False):
@@ -29,9 +28,7 @@ class Part(Struct, frozen=True, eq=False):
     given_tensors: int
     """How many tensors the design declares. The compiler's own follow them."""
     reporting: Set[str]
-    """The cores that send the host a receipt when they have finished."""
-    trailing: Set[str]
-    """Those that have no channel for a receipt, and may still be taking the end of a broadcast."""
+    """The cores that no output shows to have finished. Each sends a receipt, or else is polled."""
     shaping: Mapping[str, Sequence[str]]
     """For each runtime sequence, the variables that its control code is derived from."""
     moved: Mapping[str, Set[int]]
@@ -42,15 +39,10 @@ class Part(Struct, frozen=True, eq=False):
         """Its constant FIFOs and its receipts, by number."""
         return dict(list(enumerate(self.lowered.design.graph.tensors))[self.given_tensors :])
 
-    def require_rest(self, live: LiveLaunch) -> None:
-        """For a launch with other sizes than those that it was lowered for."""
-        excused = self.reporting | (self.trailing & only_trailing(self.lowered.design, live))
-        if busy := sorted(inputs_not_shown_taken(live).keys() - excused):
-            raise DesignError(
-                f"with {live.launch.shape.describe()}, no output shows that core {busy[0]!r} has taken all its inputs",
-                live.network.graph.cores[busy[0]].loc,
-                hint="have the core produce its last object after it has taken the last of each input",
-            )
+    @property
+    def is_polled(self) -> bool:
+        """Whether its reporting cores release a lock, for want of channels for their receipts."""
+        return any(core.done for core in self.lowered.design.cores.values())
 
 
 Orders = Sequence[Sequence[Part]]
@@ -64,7 +56,7 @@ def by_weight(orders: Orders) -> list[Part]:
 
 
 def lower_part(name: str, graph: Graph, options: Options) -> Part:
-    """Lower a design, and again with receipts if its outputs do not show that all its cores are done."""
+    """Lower a design, and again with reports from the cores that its outputs do not show to be done."""
     _require_linked_code(graph)
     given_tensors = len(graph.tensors)
     moved = {each.name: {stmt.tensor for stmt in transfers_in(each.body)} for each in graph.sequences}
@@ -73,37 +65,34 @@ def lower_part(name: str, graph: Graph, options: Options) -> Part:
     graph = replace(graph, cores={each: replace(core, loops=True) for each, core in graph.cores.items()})
     lowered = lower(graph, options)
     _require_no_state(lowered)
-    lowered, reporting, trailing = _with_receipts(graph, lowered)
+    if reporting := _not_shown_finished(lowered):
+        lowered = _lower_reporting(graph, reporting, options)
     graph = lowered.design.graph
     shaping = {each: shaping_parameters(graph, live.launch.shape.sequence) for each, live in lowered.launches.items()}
-    return Part(name, lowered, given_tensors, reporting, trailing, shaping, moved)
+    return Part(name, lowered, given_tensors, reporting, shaping, moved)
 
 
-def _with_receipts(graph: Graph, lowered: Lowered) -> tuple[Lowered, set[str], set[str]]:
-    """Also gives the cores that send one, and those that go without."""
-    busy, stuck = set[str](), set[str]()
+def _not_shown_finished(lowered: Lowered) -> set[str]:
+    return {core for live in lowered.extremes for core in inputs_not_shown_taken(live)}
+
+
+def _lower_reporting(graph: Graph, reporting: Set[str], options: Options) -> Lowered:
+    """A receipt needs a channel. A lock to poll needs none, but mlir-aie has no operation for that."""
+    try:
+        lowered = lower(confirm_ends(graph, sorted(reporting)), options)
+    except FitError:
+        lowered = lower(_signalling(graph, reporting), options)
     for live in lowered.extremes:
-        cores = inputs_not_shown_taken(live).keys()
-        busy |= cores
-        stuck |= cores - only_trailing(lowered.design, live)
-    for reporting in (busy, stuck) if stuck != busy else (busy,):
-        with suppress(FitError):
-            # A relay is not in the design as it was given. The receipt of the core that it serves speaks for it.
-            senders = sorted({lowered.design.graph.cores[name].relays_for or name for name in reporting})
-            confirmed = lower(confirm_ends(graph, senders), lowered.options) if reporting else lowered
-            if all(_is_at_rest(confirmed, live, reporting) for live in confirmed.extremes):
-                return confirmed, reporting, busy - reporting
-    name = min(stuck or busy)
-    raise FitError(
-        f"design {graph.name!r} cannot be a step: no output shows that core {name!r} has taken all its inputs, "
-        "and no channel is left for it to say so",
-        graph.cores[name].loc,
-        hint="have the core produce its last object after it has taken the last of each input",
-    )
+        require_rest(live, reporting)
+    return lowered
 
 
-def _is_at_rest(lowered: Lowered, live: LiveLaunch, reporting: Set[str]) -> bool:
-    return inputs_not_shown_taken(live).keys() <= reporting | only_trailing(lowered.design, live)
+def _signalling(graph: Graph, names: Set[str]) -> Graph:
+    """With these cores releasing a lock when they end. Those that shared a kernel still do."""
+    kernels = {graph.cores[name].kernel for name in names}
+    changed = {kernel: replace(kernel, signals_end=True) for kernel in kernels}
+    cores = {name: replace(graph.cores[name], kernel=changed[graph.cores[name].kernel]) for name in names}
+    return replace(graph, cores={**graph.cores, **cores})
 
 
 def _require_linked_code(graph: Graph) -> None:

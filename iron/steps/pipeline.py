@@ -126,7 +126,7 @@ def _setups(orders: Orders) -> dict[Part, Setup]:
     islands: dict[Hashable, Island] = {}
     for part, design in spread_descriptors(orders).items():
         own = {core.tile: addresses[part, core.tile] for core in design.cores.values()}
-        setups[part] = setup_of(design, relocated(design, part.lowered.cores, own), part.trailing, islands)
+        setups[part] = setup_of(design, relocated(design, part.lowered.cores, own), islands)
     return setups
 
 

@@ -5,17 +5,14 @@ host's last waits must show that every core has been sent all its inputs, and no
 before its inputs come.
 """
 
-from collections import defaultdict
+from collections.abc import Set
 
 from iron.check.causality import Causality
 from iron.check.launch import LiveLaunch
 from iron.check.network import Meaning
 from iron.check.static import in_context
+from iron.ir.diagnostics import DesignError
 from iron.ir.kernel import Acquire, Kernel, Loop, Release
-from iron.ir.physical import PhysicalDesign
-
-_WORDS_IN_A_SWITCH, _WORDS_IN_A_DMA = 8, 32
-"""The most that a stream holds in each: AM020's figure, and twice what has been measured."""
 
 
 def runs_ahead(kernel: Kernel) -> bool:
@@ -29,8 +26,11 @@ def runs_ahead(kernel: Kernel) -> bool:
     return False
 
 
-def inputs_not_shown_taken(live: LiveLaunch) -> dict[str, set[str]]:
-    """The cores that may still have an object to take when the host has received everything, with those FIFOs."""
+def inputs_not_shown_taken(live: LiveLaunch) -> set[str]:
+    """The cores that may still have an object to take when the host has received everything.
+
+    A relay is not in the design as it was given, so the core that it serves stands for it.
+    """
     network, graph = live.network, live.network.graph
     drains = {host.ready: host.words for host in network.host_channels if host.terminal and not host.terminal.sends}
     proved = Causality(network, data_only=True).closure(drains, {})
@@ -39,25 +39,15 @@ def inputs_not_shown_taken(live: LiveLaunch) -> dict[str, set[str]]:
         semaphore, given = network.semaphores[number], network.processes[process].script.given[port]
         if semaphore.meaning is Meaning.FULL and semaphore.end and proved.get(number, 0) < given:
             ends.append(semaphore.end)
-    waiting = defaultdict(set)
-    for end in ends:
-        if end.owner in graph.cores and not end.produces:
-            waiting[end.owner].add(end.fifo)
-    return waiting
+    cores = (graph.cores[end.owner] for end in ends if end.owner in graph.cores and not end.produces)
+    return {core.relays_for or core.name for core in cores}
 
 
-def only_trailing(design: PhysicalDesign, live: LiveLaunch) -> set[str]:
-    """Those of such cores whose inputs are all broadcasts that another core is shown to have taken.
-
-    A broadcast goes at the pace of its slowest receiver. So if the last object is longer than the stream can hold,
-    each receiver has begun on it, and gets the rest at once: long before the other core's output has reached the host.
-    """
-    waiting, graph = inputs_not_shown_taken(live), design.graph
-    delivered = set()
-    for route in design.routes:
-        room = len(route.hops) * _WORDS_IN_A_SWITCH + _WORDS_IN_A_DMA
-        for name in (name for name in route.fifos if graph.fifos[name].words > room):
-            cores = (end.owner for end in graph.consumers(name) if end.owner in graph.cores)
-            if any(name not in waiting.get(core, ()) for core in cores):
-                delivered.add(name)
-    return {core for core, fifos in waiting.items() if fifos <= delivered}
+def require_rest(live: LiveLaunch, reporting: Set[str]) -> None:
+    """Refuse a launch that could end while a core that does not report its end has inputs to take."""
+    if busy := sorted(inputs_not_shown_taken(live) - reporting):
+        raise DesignError(
+            f"with {live.launch.shape.describe()}, no output shows that core {busy[0]!r} has taken all its inputs",
+            live.network.graph.cores[busy[0]].loc,
+            hint="have the core produce its last object after it has taken the last of each input",
+        )

@@ -7,8 +7,8 @@ from itertools import groupby, islice, takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iron.check.launch import LiveLaunch
-from iron.device.registers import BANKS, split_address
+from iron.check.launch import Launch, LiveLaunch
+from iron.device.registers import BANKS, LOCK, register_address, split_address
 from iron.device.tiles import SHIM, WORD
 from iron.formats import txn
 from iron.ir import limits, pattern
@@ -17,6 +17,7 @@ from iron.ir.composition import moving_through, through
 from iron.ir.control import ControlProgram, Patch
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import Graph
+from iron.ir.physical import PhysicalDesign
 from iron.ir.runs import Run
 from iron.ir.sequence import IndexElement
 from iron.lowering.control.operations import control_program
@@ -77,11 +78,22 @@ def step_code(lowered: Lowered, live: LiveLaunch, strided: Mapping[int, pattern.
     events = schedule(live, shims, reuse=options.optimize)
     program = control_program(lowered.design, lowered.plan, live.launch.shape.sequence, shims, events, options.optimize)
     waits = sum(1 for _ in takewhile(lambda op: isinstance(op, txn.Sync), reversed(program.ops)))
+    tail = len(program.ops) - waits
+    program = replace(program, ops=(*program.ops, *_polls(lowered.design, live.launch)))
     descriptors = {address for op in program.ops for address in _descriptors_of(op)}
     patches = defaultdict(list)
     for patch in program.patches:
         patches[patch.op].append(patch)
-    return StepCode(lowered, live, program, dict(patches), descriptors, len(program.ops) - waits)
+    return StepCode(lowered, live, program, dict(patches), descriptors, tail)
+
+
+def _polls(design: PhysicalDesign, launch: Launch) -> Iterator[txn.Op]:
+    """Wait for each core that signals its end, and clear its lock for the next time."""
+    for name, core in design.cores.items():
+        if core.done and (name in launch.gated or not core.gate):
+            address = register_address(core.done.tile, "lock", core.done.number)
+            yield txn.MaskPoll(address, 1, LOCK["value"].mask)
+            yield txn.Write(address, 0)
 
 
 def _moved_to_top(shims: list[ChannelTasks]) -> Iterator[ChannelTasks]:

@@ -293,10 +293,14 @@ def crowded(length):
     return model
 
 
-def test_a_full_array_needs_no_receipts_for_the_end_of_a_long_broadcast():
-    program, x = iron.compile(crowded(128)), np.arange(64 * 128, dtype=I32).reshape(64, 128)
-    assert "receipt" not in program.report
-    for _ in range(2):
-        assert np.array_equal(program.run(x=x)["y"], -x)
-    with pytest.raises(iron.DesignError, match="has taken all its inputs, and no channel is left"):
-        iron.compile(crowded(4))
+@pytest.mark.parametrize(("length", "backend"), [(4, "sim"), (4, "vliw"), (128, "sim")])
+def test_a_step_ends_only_when_cores_have_taken_the_inputs_that_no_output_depends_on(length, backend):
+    program, x = iron.compile(crowded(length)), np.arange(64 * length, dtype=I32).reshape(64, length)
+    assert "3 cores release a lock" in program.report
+    assert "aie.mlir" not in program.files()
+    with pytest.raises(iron.DesignError, match="'crowded' ends by polling"):
+        _ = program.mlir
+    session = program.load(backend, seed=1)
+    for turn in range(3):
+        assert np.array_equal(session.run(x=x + turn)["y"], -x - turn)
+    assert program.profile().seconds > 0

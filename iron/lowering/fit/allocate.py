@@ -116,6 +116,7 @@ class _Binder:
             ports=tuple(self._port(end, signature) for end in graph.ends_of(name)),
             storage={number: self.memory[Private(name, number)] for number in own_buffers(core.kernel)},
             gate=self.locks.gates.get(name),
+            done=self.locks.done.get(name),
             stack=stack,
             loops=signature.loops,
             cascade=(self._tile(source), self._tile(sink)),

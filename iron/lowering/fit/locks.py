@@ -1,4 +1,4 @@
-"""Giving every ring of a placed design its locks, and every gated core its gate."""
+"""Giving every ring of a placed design its locks, and cores those by which they start and end a launch."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,9 @@ class Locks:
                 self._add_port(end)
         for fifo in placed.in_shared_memory:
             self._add_shared(fifo)
-        self.gates = {name: self._gate(name) for name, core in graph.cores.items() if needs_gate(graph, core.kernel)}
+        kernels = {name: core.kernel for name, core in graph.cores.items()}
+        self.gates = {name: self._own(name, "launch") for name, kernel in kernels.items() if needs_gate(graph, kernel)}
+        self.done = {name: self._own(name, "done") for name, kernel in kernels.items() if kernel.signals_end}
 
     def all(self) -> tuple[Lock, ...]:
         return tuple(lock for tile in sorted(self._by_tile) for lock in self._by_tile[tile])
@@ -71,8 +73,8 @@ class Locks:
         locks = self._pair(fifo, sink.owner, tiles, len(graph.fifos[fifo].init), depth)
         self.rings[source.ring, 0] = self.rings[sink.ring, 0] = locks
 
-    def _gate(self, core: str) -> Lock:
-        return self._new(core, self._graph.device.memories(self._placed.tile_of(core)), {f"{core}.launch": 0})[0]
+    def _own(self, core: str, purpose: str) -> Lock:
+        return self._new(core, self._graph.device.memories(self._placed.tile_of(core)), {f"{core}.{purpose}": 0})[0]
 
     def _pair(self, name: str, owner: str, tiles: Sequence[Coord], full: int, total: int) -> RingLocks:
         return RingLocks(*self._new(owner, tiles, {f"{name}.full": full, f"{name}.free": total - full}))

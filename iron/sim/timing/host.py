@@ -84,7 +84,7 @@ class _Listener(AddressSpace):
         self.descriptors: set[tuple[Coord, int]] = set()
 
     def wait_until(self, done: Callable[[], object], what: str) -> None:
-        raise AssertionError("iron's control code polls no register")
+        """A step polls only for its cores to end, and an estimate lasts until they have."""
 
     def take_token(self, channel: Channel) -> None:
         waiting = Activity("wait for", self._fifos[channel], busy=False)
