@@ -1,43 +1,47 @@
 """A Python DSL, compiler and simulator for AMD's Ryzen AI NPUs."""
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from iron.design import Design
-from iron.dsl import shorthands as _shorthands  # noqa: F401  (These two register functions of NumPy.)
-from iron.dsl import statistics as _statistics  # noqa: F401
-from iron.dsl.activations import gelu, sigmoid, silu
-from iron.dsl.control import range as range
-from iron.dsl.control import when
-from iron.dsl.cores import Core, core, launched
-from iron.dsl.elementary import ceil, cos, erf, floor, sign, sin
-from iron.dsl.external import ExternalKernel, In, InOut, Out
-from iron.dsl.fifo import ObjectFifo, tiled
-from iron.dsl.functions import (
-    clip,
-    constant,
-    exp,
-    local,
-    log,
-    matmul,
-    maximum,
-    minimum,
-    rint,
-    round_shift,
-    rsqrt,
-    saturate,
-    sqrt,
-    tanh,
-    where,
-)
-from iron.dsl.index import Index
-from iron.dsl.parameter import Parameter
-from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
-from iron.dsl.shaping import concatenate, pad, roll, stack
-from iron.dsl.tensor import Tensor
-from iron.dsl.tile import Tile
-from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, StateLost, UncheckedWarning
-from iron.ir.dtypes import bfloat16, int4, uint4
+from iron.ir.collector import loading_modules
+
+with loading_modules():
+    from iron.design import Design
+    from iron.dsl import shorthands as _shorthands  # noqa: F401  (These two register functions of NumPy.)
+    from iron.dsl import statistics as _statistics  # noqa: F401
+    from iron.dsl.activations import gelu, sigmoid, silu
+    from iron.dsl.control import range as range
+    from iron.dsl.control import when
+    from iron.dsl.cores import Core, core, launched
+    from iron.dsl.elementary import ceil, cos, erf, floor, sign, sin
+    from iron.dsl.external import ExternalKernel, In, InOut, Out
+    from iron.dsl.fifo import ObjectFifo, tiled
+    from iron.dsl.functions import (
+        clip,
+        constant,
+        exp,
+        local,
+        log,
+        matmul,
+        maximum,
+        minimum,
+        rint,
+        round_shift,
+        rsqrt,
+        saturate,
+        sqrt,
+        tanh,
+        where,
+    )
+    from iron.dsl.index import Index
+    from iron.dsl.parameter import Parameter
+    from iron.dsl.sequence import Transfer, runtime_sequence, send_parameters
+    from iron.dsl.shaping import concatenate, pad, roll, stack
+    from iron.dsl.tensor import Tensor
+    from iron.dsl.tile import Tile
+    from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, StateLost, UncheckedWarning
+    from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:
     from iron import library, sim
@@ -48,7 +52,6 @@ if TYPE_CHECKING:
 else:
     from iron.dsl.spellings import no_export
     from iron.dsl.traced import NUMPY_FUNCTIONS
-    from iron.ir.collector import collecting_rarely
     from iron.ir.diagnostics import ends_at_users_line
 
     # The compiler and the simulator load on first use, which keeps `import iron` quick.
@@ -60,7 +63,7 @@ else:
         "tune": "iron.runtime.tuning",
     }
 
-    _load = collecting_rarely()(import_module)
+    _load = cache(loading_modules()(import_module))
 
     def __getattr__(name: str) -> object:
         if name in ("library", "sim"):

@@ -20,3 +20,14 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(threshold, *older)
+
+
+@contextmanager
+def loading_modules() -> Iterator[None]:
+    """For imports. What they make lasts as long as the process, so it skips the collector's young generations."""
+    with collecting_rarely():
+        yield
+        # This pair moves all objects to the oldest generation without a visit. It would undo a program's own freeze.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
