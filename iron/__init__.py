@@ -40,7 +40,15 @@ with loading_modules():
     from iron.dsl.shaping import concatenate, pad, roll, stack
     from iron.dsl.tensor import Tensor
     from iron.dsl.tile import Tile
-    from iron.ir.diagnostics import DesignError, Hang, IronError, LaunchError, SimulationError, StateLost, UncheckedWarning
+    from iron.ir.diagnostics import (
+        DesignError,
+        Hang,
+        IronError,
+        LaunchError,
+        SimulationError,
+        StateLost,
+        UncheckedWarning,
+    )
     from iron.ir.dtypes import bfloat16, int4, uint4
 
 if TYPE_CHECKING:

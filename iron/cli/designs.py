@@ -96,7 +96,7 @@ def find_function(spec: str) -> Callable[..., object]:
         if not callable(function):
             raise IronError(f"{source} has no function {name!r}")
         return function
-    functions = dict.fromkeys(value for value in vars(module).values() if inspect.isfunction(value))
+    functions = dict.fromkeys(function for _, function in inspect.getmembers(module, inspect.isfunction))
     found = [each for each in functions if each.__module__.startswith(module.__name__) and _returns_design(each)]
     if len(found) != 1:
         have = f"several, {listed(each.__name__ for each in found)}" if found else "none"

@@ -70,7 +70,7 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"core {tile}: {cycles:,} cycles")
 
 
-def _buffer(text: str, random: np.random.Generator) -> Array:
+def _buffer(text: str, random: "np.random.Generator") -> Array:
     kind, _, description = text.partition(":")
     if kind in ("zeros", "random") and description:
         return _made(text, kind, description, random)
@@ -80,7 +80,7 @@ def _buffer(text: str, random: np.random.Generator) -> Array:
     return np.frombuffer(Path(text).read_bytes(), np.uint8)
 
 
-def _made(text: str, kind: str, description: str, random: np.random.Generator) -> Array:
+def _made(text: str, kind: str, description: str, random: "np.random.Generator") -> Array:
     """Random floats lie between -1 and 1, and random integers anywhere in their type."""
     type_name, _, extents = description.partition(":")
     dtype = parse_value(f"-b {text}", type_name, type)

@@ -18,12 +18,30 @@ from iron.ir.dtypes import DType
 
 FOLDER_BYTES = 256 << 10
 """Entries of each kind are spread over 256 folders by their digests. Each keeps the most recently used, up to this."""
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def source_digest(files: Iterable[Path]) -> bytes:
-    """A digest of the compiler's own files, so that any change to them gives new entries."""
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()
+@cache
+def compiler_digest() -> bytes:
+    """Of every file whose text can change a core's code, so that any change to them gives new entries."""
+    return _digest_of_all(os.path.join(_PACKAGE, folder) for folder in ("codegen", "device", "ir"))
+
+
+def _digest_of_all(paths: Iterable[str]) -> bytes:
+    return hashlib.sha256(b"".join(map(_digest_of, sorted(paths)))).digest()
+
+
+def _digest_of(path: str) -> bytes:
+    if path.endswith(".py"):
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.sha256(file.read()).digest()
+    return _digest_of_all(entry.path for entry in os.scandir(path) if _holds_source(entry))
+
+
+def _holds_source(entry: os.DirEntry[str]) -> bool:
+    name, suffix = os.path.splitext(entry.name)
+    return name.isidentifier() and (suffix == ".py" or (entry.is_dir() and name != "__pycache__"))
 
 
 @cache
@@ -32,10 +50,10 @@ def _plain(value: DType | np.integer) -> str | int:
 
 
 class Entry:
-    """The place for what the source with a given digest makes of some inputs."""
+    """The place for what this version of the compiler makes of some inputs."""
 
-    def __init__(self, kind: str, source: bytes, inputs: object) -> None:
-        digest = hashlib.sha256(source + msgspec.json.encode(inputs, enc_hook=_plain)).hexdigest()
+    def __init__(self, kind: str, inputs: object) -> None:
+        digest = hashlib.sha256(compiler_digest() + msgspec.json.encode(inputs, enc_hook=_plain)).hexdigest()
         self.path = cache_directory() / kind / digest[:2] / digest
 
     def read(self) -> bytes | None:

@@ -5,6 +5,7 @@ import linecache
 import re
 import sys
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -57,20 +58,29 @@ class Listing:
         self._globals = {op.argval for op in self.ops if op.opname.endswith(GLOBAL_ACCESSES)}
         self.accesses = [self._accesses(position) for position in range(len(self.ops))]
         """For each position: "LOAD" or "STORE", and the variable, in the order that they happen."""
+        self._naming: dict[str, list[int]] = defaultdict(list)
+        for position, op in enumerate(self.ops):
+            if op.opcode in _HAS_NAME:
+                for name in _names(op):
+                    self._naming[name].append(position)
+        self._nested = [position for position, op in enumerate(self.ops) if isinstance(op.argval, CodeType)]
+        self._onward: dict[int, list[int]] = {}
+        """Where control may go next, with an exception or without."""
         self._reads_first: dict[tuple[str, int, int | None, Skips], bool] = {}
         self._known_catchers: dict[int | None, list[int]] = {}
         self._rebindings: dict[int, list[tuple[str, int]]] = {}
 
     def _accesses(self, position: int) -> list[tuple[str, str]]:
         op = self.ops[position]
-        if op.opcode in _HAS_NAME and op.opname not in _FAMILIAR:
+        if op.opcode not in _HAS_NAME:
+            return []
+        if op.opname not in _FAMILIAR:
             raise DesignError(
                 f"iron cannot check a traced block on Python {sys.version.split()[0]}, whose {op.opname} is new to it",
                 self.loc(position),
                 hint="use an earlier Python, or a later iron",
             )
-        names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
-        accesses = list(zip(_VARIABLE_ACCESSES.get(op.opname, ()), names, strict=False))
+        accesses = list(zip(_VARIABLE_ACCESSES.get(op.opname, ()), _names(op), strict=False))
         if "_FAST" in op.opname:  # A local with the name of a global is that of an inlined comprehension.
             return [(kind, name) for kind, name in accesses if name not in self._globals]
         return accesses
@@ -171,22 +181,32 @@ class Listing:
         return self._reads_first[name, start, stop, skips]
 
     def _search_for_read(self, name: str, start: int, stop: int | None, skips: Skips) -> bool:
-        seen, pending = {stop}, [start]
+        seen, pending, mentions = {stop}, [start], self._mentions(name)
+        skipping_from = {entry for entry, _ in skips}
         while pending:
             if (position := pending.pop()) in seen:
                 continue
             seen.add(position)
-            restore = self._restore_after_comprehension(position, name)
-            position = position if restore is None else restore
-            kinds = [kind for kind, other in self.accesses[position] if other == name]
-            if restore is not None:
-                del kinds[0]  # That store only puts the old value back.
-            if kinds[:1] == ["LOAD"] or name in globals_of(self.ops[position].argval):
-                return True
-            if not kinds:
-                pending += self.successors(position) + self._catchers(position)
+            if position in mentions:
+                restore = self._restore_after_comprehension(position, name)
+                position = position if restore is None else restore
+                kinds = [kind for kind, other in self.accesses[position] if other == name]
+                if restore is not None:
+                    del kinds[0]  # That store only puts the old value back.
+                if kinds[:1] == ["LOAD"] or name in globals_of(self.ops[position].argval):
+                    return True
+                if kinds:
+                    continue
+            if position not in self._onward:
+                self._onward[position] = self.successors(position) + self._catchers(position)
+            pending += self._onward[position]
+            if position in skipping_from:
                 pending += [end for entry, end in skips if entry == position]
         return False
+
+    def _mentions(self, name: str) -> set[int]:
+        """The positions that may concern a variable: those that name it, and those that hold nested code."""
+        return {*self._naming.get(name, ()), *self._nested}
 
     def _restore_after_comprehension(self, start: int, name: str) -> int | None:
         """If a comprehension that starts here has its own variable of that name: where the outer one is put back.
@@ -271,6 +291,11 @@ class Listing:
         """The `break`, `continue` or `return` that led to a position, where the source shows it."""
         locs = (self.loc(position) for position in range(end, start, -1))
         return next((loc for loc in locs if _LEAVES.search(linecache.getline(*loc))), self.loc(end))
+
+
+def _names(op: dis.Instruction) -> tuple[str, ...]:
+    """Of an instruction that takes a name. From Python 3.13 on, some take two."""
+    return op.argval if isinstance(op.argval, tuple) else (op.argval,)
 
 
 def globals_of(constant: object) -> set[str]:

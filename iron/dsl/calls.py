@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from itertools import combinations
 from typing import Any
 
@@ -23,7 +22,7 @@ from iron.dsl.turns import Turn
 from iron.ir import pattern
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.composition import moving_through
-from iron.ir.diagnostics import DesignError, here, listed
+from iron.ir.diagnostics import DesignError, here, listed, most_alike
 from iron.ir.dtypes import is_float, limits_of
 from iron.ir.graph import ParameterDecl, TensorDecl
 from iron.ir.model import Model, Step, Steps, Value, View, whole_view
@@ -143,8 +142,8 @@ class _Binder:
         known = [*(name for name, decl in self._decls.items() if not decl.is_added), *self._parameters]
         for name in arguments:
             if name not in known:
-                close = get_close_matches(name, known, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(known)}"
+                close = most_alike(name, known)
+                hint = f"did you mean {close!r}?" if close else f"it has {listed(known)}"
                 raise refuse(f"design {self._other.name!r} has no tensor or parameter {name!r}", hint)
         given = {name: self._checked(decl, arguments[name]) for name, decl in self._decls.items() if name in arguments}
         for decl in self._needed:

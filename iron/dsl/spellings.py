@@ -9,7 +9,7 @@ import numpy as np
 
 from iron.dsl.arguments import refuse
 from iron.dsl.bytecode import listing_of, position_of
-from iron.ir.diagnostics import DesignError, caller_frame, ends_at_users_line, here
+from iron.ir.diagnostics import DesignError, caller_frame, ends_at_users_line, here, most_alike
 from iron.ir.dtypes import STREAMED
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -220,13 +220,11 @@ def no_export(name: str, numpy_functions: Collection[str]) -> Exception:
 
 def no_attribute(value: object, name: str, numpy_functions: Collection[str]) -> MissingName:
     """The error for a method of an array or an int that a traced value lacks."""
-    from difflib import get_close_matches  # Only an error needs it.
-
     hint = _NUMPY_INSTEAD.get(name, _SEE_THE_MANUAL)
     if name in numpy_functions:
         hint = f"use the function np.{name}()"
-    elif not hasattr(np.ndarray, name) and (similar := get_close_matches(name, dir(type(value)), n=1, cutoff=0.8)):
-        hint = f"did you mean .{similar[0]}?"
+    elif not hasattr(np.ndarray, name) and (similar := most_alike(name, dir(type(value)), cutoff=0.8)):
+        hint = f"did you mean .{similar}?"
     return MissingName(f"{value!r} has no attribute {name!r}", here(), hint=hint)
 
 

@@ -99,7 +99,13 @@ class Affine(Struct, frozen=True):
 
     def variables(self) -> set[str]:
         """The names of all its variables."""
-        return {term for term, _ in self.terms if isinstance(term, str)} | self.nonlinear_variables()
+        names = set()
+        for term, _ in self.terms:
+            if isinstance(term, str):
+                names.add(term)
+            else:
+                names |= term.left.variables() | term.right.variables()
+        return names
 
     def nonlinear_variables(self) -> set[str]:
         """The names of the variables inside its nonlinear terms."""

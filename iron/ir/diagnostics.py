@@ -154,6 +154,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def most_alike(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name of which this may be a misspelling."""
+    from difflib import get_close_matches  # Only an error needs it.
+
+    return next(iter(get_close_matches(name, known, 1, cutoff)), None)
+
+
 def listed(names: Iterable[str]) -> str:
     """'a', 'b' and 'c'."""
     *most, last = [repr(name) for name in names] or ["none"]

@@ -313,7 +313,7 @@ def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
     """Every statement, in source order."""
     for stmt in body:
         yield stmt
-        if isinstance(stmt, Loop | When):
+        if isinstance(stmt, (Loop, When)):
             yield from walk(stmt.body)
 
 
@@ -329,19 +329,20 @@ def uses_block_floats(stmt: Stmt) -> bool:
 
 def nodes(expr: Expr) -> Iterator[Expr]:
     """Every node of an expression, the root first."""
-    yield expr
-    match expr:
-        case Apply(args=args):
-            for arg in args:
-                yield from nodes(arg)
-        case Reduce(arg=arg):
-            yield from nodes(arg)
-        case MatMul(a, b, acc):
-            yield from (a, b, acc) if acc else (a, b)
-        case Const() | Scalar() | IndexValue() | Load():
-            pass
-        case _:
-            assert_never(expr)
+    pending = [expr]
+    while pending:
+        yield (node := pending.pop())
+        match node:
+            case Load() | Const() | Scalar() | IndexValue():
+                pass
+            case Apply():
+                pending += reversed(node.args)
+            case Reduce():
+                pending.append(node.arg)
+            case MatMul(a, b, acc):
+                pending += (acc, b, a) if acc else (b, a)
+            case _:
+                assert_never(node)
 
 
 def expressions(stmt: Stmt) -> list[Expr]:

@@ -366,11 +366,14 @@ class CoreProgram(Struct, frozen=True, eq=False):
     plan: Plan = Plan({}, {})
 
 
+_NESTING = (Loop, Forever, If)
+
+
 def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
     """Every instruction, in source order."""
     for instruction in body:
         yield instruction
-        if isinstance(instruction, Loop | Forever | If):
+        if isinstance(instruction, _NESTING):
             yield from walk(instruction.body)
 
 
@@ -381,8 +384,8 @@ def _names(*operands: Operand | None) -> set[str]:
 def uses(instruction: Instruction) -> set[str]:
     """The names that an instruction reads, leaving out its body."""
     match instruction:
-        case Op(args=args):
-            return _names(*args)
+        case Op():
+            return {operand.name for operand in instruction.args if isinstance(operand, Value)}
         case Multiply(_, a, b, acc):
             return _names(a, b, acc)
         case Load(address=address):
@@ -409,8 +412,8 @@ def uses(instruction: Instruction) -> set[str]:
 def definitions(instruction: Instruction) -> list[Value]:
     """The values that an instruction assigns, leaving out its body."""
     match instruction:
-        case Op(result=result) | Multiply(result=result) | Load(result=result) | CascadeGet(result=result):
-            return [result]
+        case Op() | Multiply() | Load() | CascadeGet():
+            return [instruction.result]
         case Loop(counter=counter, carries=carries):
             return [counter, *(value for carry in carries for value in (carry.inside, carry.after))]
         case Forever(carries=carries):

@@ -1,13 +1,12 @@
 """Checking what a launch is given against what the design declares."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from iron.ir.diagnostics import LaunchError, here, listed
+from iron.ir.diagnostics import LaunchError, here, listed, most_alike
 from iron.ir.dtypes import Array, is_float, limits_of
 from iron.ir.graph import ParameterDecl, TensorDecl
 
@@ -30,8 +29,8 @@ def check_names(
                 message, here(), [(decl.loc, "it is declared here")], "declare it with design.inout() to give it values"
             )
         if decl is None:
-            close = get_close_matches(name, required, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"it takes {listed(required)}"
+            close = most_alike(name, required)
+            hint = f"did you mean {close!r}?" if close else f"it takes {listed(required)}"
             raise LaunchError(f"the design has no input or parameter {name!r}", here(), hint=hint)
     if missing := [decl for name, decl in required.items() if name not in given]:
         notes = [(decl.loc, f"{decl.name!r} is declared here") for decl in missing]

@@ -4,15 +4,13 @@ import io
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-import iron.ir.program
-from iron.codegen.disk import Entry, source_digest
+from iron.codegen.disk import Entry
 from iron.codegen.vector.vectorise import vectorise
 from iron.ir.diagnostics import Loc
 from iron.ir.dtypes import INT32
@@ -42,7 +40,7 @@ def _outcome(
     store: Store, buffers: tuple[Buffer, ...], target: Target, trips: tuple[tuple[str, int], ...], compact: bool
 ) -> Invocation | str:
     """The vector code, or the reason why there is none."""
-    entry = Entry("statements", _vectoriser_digest(), (store, buffers, target, trips, compact))
+    entry = Entry("statements", (store, buffers, target, trips, compact))
     if data := entry.read():
         with suppress(pickle.UnpicklingError):
             return cast(Invocation | str, _NodeReader(io.BytesIO(data)).load())
@@ -53,13 +51,6 @@ def _outcome(
         outcome = str(refusal)
     entry.write(pickle.dumps(outcome))
     return outcome
-
-
-@cache
-def _vectoriser_digest() -> bytes:
-    codegen, ir = Path(__file__).parents[1], Path(iron.ir.program.__file__).parent
-    folders = (codegen, codegen / "vector", codegen / "scalar", ir)
-    return source_digest(file for folder in folders for file in folder.glob("*.py"))
 
 
 class _NodeReader(pickle.Unpickler):

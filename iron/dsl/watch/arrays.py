@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from traceback import walk_tb
 from types import TracebackType
 
 import numpy as np
@@ -78,5 +77,7 @@ def place_of_write(error: BaseException | None, traceback: TracebackType | None)
     """The user's line at which NumPy refused to write to a read-only array, if that is what the error is."""
     if not (isinstance(error, ValueError | TypeError) and re.search(_NOT_WRITEABLE, str(error))):
         return None
+    from traceback import walk_tb
+
     places = [Loc(frame.f_code.co_filename, line) for frame, line in walk_tb(traceback)]
     return next((place for place in reversed(places) if not is_on_the_way(place.file)), None)

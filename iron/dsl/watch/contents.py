@@ -6,7 +6,6 @@ import datetime
 import decimal
 import gc
 import io
-import logging
 import pickle
 import re
 import struct
@@ -17,13 +16,13 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from enum import Enum
 from functools import lru_cache, partial
 from operator import is_
-from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+
+from iron.dsl.watch.trust import short_name
 
 Reader: TypeAlias = Callable[[Any], list[object]]
 
@@ -34,6 +33,7 @@ UNSET = object()
 SCALARS = frozenset({type(None), bool, int, float, complex, bytes, range, type(...), type(NotImplemented)})
 _POINTER = struct.calcsize("P")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_KEEPING_CACHES = ("pathlib.PurePath", "enum.Enum", "logging.Logger", "logging.LoggerAdapter", "numpy.NpzFile")
 _COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
@@ -78,6 +78,8 @@ def numpys_own_generator(_: object) -> list[object]:
 
 def settings_of_loggers(_: object) -> list[object]:
     """What has been set on the loggers that `logging.getLogger` hands out. One that it has only made has nothing."""
+    import logging
+
     untouched = vars(logging.Logger("untouched"))
     state: list[object] = [logging.root.level]
     for logger in list(logging.root.manager.loggerDict.values()):
@@ -161,7 +163,7 @@ def for_each_type(function: Callable[[type], _Result]) -> Callable[[type], _Resu
 @for_each_type
 def keeps_caches(kind: type) -> bool:
     """Whether a library's objects keep caches in attributes, so that their private ones are not watched."""
-    return issubclass(kind, PurePath | Enum | logging.Logger | logging.LoggerAdapter) or kind.__name__ == "NpzFile"
+    return any(short_name(base.__module__, base.__name__) in _KEEPING_CACHES for base in kind.__mro__)
 
 
 @for_each_type

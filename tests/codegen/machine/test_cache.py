@@ -35,7 +35,7 @@ def entries(folder):
 def test_a_routine_is_compiled_once_for_each_target_style_and_compiler(compilations, monkeypatch):
     requests = [(FUNCTION, architecture, style, True) for architecture in ("aie2", "aie2p") for style in STYLES]
     assert [routine_of(*request) for request in requests * 2] == compilations * 2
-    monkeypatch.setattr(cache, "compiler_digest", lambda: b"another")
+    monkeypatch.setattr("iron.codegen.disk.compiler_digest", lambda: b"another")
     routine_of(*requests[0])
     assert len(compilations) == len(requests) + 1
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from iron.codegen.machine.cache import compiler_digest
+from iron.codegen.disk import compiler_digest
 from iron.device.tiles import Generation
 from iron.ir.cache import cache_directory
 from iron.ir.diagnostics import LaunchError, here

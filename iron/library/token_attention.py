@@ -10,7 +10,7 @@ import numpy as np
 
 import iron
 from iron import Design, Index, ObjectFifo, Parameter, Tile, bfloat16, runtime_sequence
-from iron.library.attention import check_heads
+from iron.library.block_attention import check_heads
 from iron.library.online_softmax import HIDDEN, OnlineSoftmax, in_score_units
 from iron.library.padding import Padded, padded_input, padded_output
 from iron.library.replicas import Fifo, Replicas, joined
