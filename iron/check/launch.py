@@ -19,7 +19,8 @@ from iron.check.balance import Counts, count_objects
 from iron.check.causality import Causality
 from iron.check.deadlock import find_depths
 from iron.check.hazards import Unordered, coarsen, find_dependences
-from iron.check.network import Network, network_of
+from iron.check.network import Network
+from iron.check.network_building import network_of
 from iron.check.traffic import Traffic, TrafficModel
 from iron.check.transfers import Expansion, Move, Step, shaping_variables
 from iron.dataflow.engine import TooLong

@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from iron.device.tiles import WORD
-from iron.ir import limits, pattern
+from iron.ir import limits, pattern, units
 from iron.ir.affine import Affine
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.folding import fold
@@ -186,7 +186,7 @@ class Expansion:
             raise DesignError(
                 f"this view of {tensor.name!r} {verb} {nbytes} bytes, but a DMA needs {WORD}-byte alignment",
                 run.loc,
-                hint=f"make the offset a multiple of {WORD // tensor.dtype.itemsize} elements",
+                hint=f"make the offset a multiple of {units.per_word(tensor.dtype)} elements",
             )
 
     def _in_words(self, stmt: Transfer, dims: pattern.Dims, itemsize: int) -> pattern.Dims:

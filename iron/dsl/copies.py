@@ -5,13 +5,12 @@ from contextlib import nullcontext
 from math import gcd, prod
 from typing import Any
 
-from iron.device.tiles import WORD
 from iron.dsl.declarations import Declarations
 from iron.dsl.fifo import ObjectFifo
 from iron.dsl.sequence import SequenceTracer, runtime_sequence
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import active
-from iron.ir import pattern
+from iron.ir import pattern, units
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import DType
 from iron.ir.graph import TensorDecl, unique
@@ -42,7 +41,7 @@ def without_padding(stored: Tensor[Any, Any], like: TensorDecl) -> Tensor[Any, A
 
 def is_whole_words(view: Tensor[Any, Any]) -> bool:
     """Whether a DMA can move just its elements, wherever the launch puts them."""
-    window, per_word = view._window, WORD // view._decl.dtype.itemsize
+    window, per_word = view._window, units.per_word(view._decl.dtype)
     dims = tuple(zip(window.shape, window.strides, strict=True))
     return window.offset.const % per_word == 0 and pattern.in_words(dims, per_word) is not None
 

@@ -19,6 +19,7 @@ from iron.emit.cores import CoreTexts
 from iron.emit.mlir import module_names, tile_contents, tile_name
 from iron.emit.object_fifos import in_elements, split_levels, stream_order
 from iron.emit.text import one_line, render
+from iron.ir import units
 from iron.ir.diagnostics import listed
 from iron.ir.dtypes import INT32
 from iron.ir.graph import SEQUENCE_NUMBER, End
@@ -196,7 +197,7 @@ class _Module:
                     yield from self._start_core(self.design.cores[name], sequence.number)
 
     def _dims(self, link: HostDescriptor) -> tuple[tuple[int, int], ...]:
-        per_word = WORD // self.dtypes[link.run.tensor].itemsize
+        per_word = units.per_word(self.dtypes[link.run.tensor])
         return in_elements(link.dims or ((link.run.words, 1),), per_word)
 
     def _task(self, number: int, push: Push) -> Iterator[Row]:
@@ -204,7 +205,7 @@ class _Module:
         route = next(route for route in self.design.routes if channel in route.channels)
         for bd, link in zip(push.bds, push.task.chain, strict=True):
             run, dims = link.run, list(self._dims(link))
-            per_word = WORD // self.dtypes[run.tensor].itemsize
+            per_word = units.per_word(self.dtypes[run.tensor])
             offset, _, moves = address_slots(self.plan, run)
             # Only the third dimension from the inside is free of a limit on its size, and the fourth is iteration.
             if len(dims) == 1 == dims[0][1]:

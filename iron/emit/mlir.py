@@ -8,11 +8,12 @@ from types import SimpleNamespace as Row
 from iron.codegen.mlir.types import memref_type
 from iron.device import switch
 from iron.device.switch import Port
-from iron.device.tiles import CORE, SHIM, WORD, Coord, Direction
+from iron.device.tiles import CORE, SHIM, Coord, Direction
 from iron.emit.configuration import cascade_directions
 from iron.emit.cores import KERNELS_FILE, CoreTexts, functions_of
 from iron.emit.text import Identifiers, one_line, render
 from iron.formats import txn
+from iron.ir import units
 from iron.ir.arguments import KernelArguments
 from iron.ir.control import ControlProgram
 from iron.ir.dtypes import INT32, as_int32
@@ -118,7 +119,7 @@ def _cascade_sides(core: CoreImage) -> tuple[str, str] | None:
 
 def _dma(tile: Coord, programs: list[DmaProgram], symbols: Mapping[object, Row]) -> Row:
     def step_row(step: Step) -> Row:
-        per_word, (wrap, stride, current) = WORD // step.storage.dtype.itemsize, step.iteration
+        per_word, (wrap, stride, current) = units.per_word(step.storage.dtype), step.iteration
         return Row(
             id=step.id,
             next=step.next,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Channel, Coord
-from iron.ir import pattern
+from iron.ir import pattern, units
 from iron.ir.connection import Terminal
 from iron.ir.dtypes import INT32
 from iron.ir.graph import End, Graph
@@ -51,7 +51,7 @@ def stream_order(graph: Graph, end: End) -> tuple[Dims, Margins] | None:
         return None
     if not axes:
         return (), ()
-    per_word = WORD // graph.fifos[end.fifo].dtype.itemsize
+    per_word = units.per_word(graph.fifos[end.fifo].dtype)
     dims = tuple((axis.size, axis.stride) for axis in axes)
     pad = tuple((axis.before, axis.after) for axis in axes) if any(axis.padded for axis in axes) else ()
     order = in_elements(dims, per_word)

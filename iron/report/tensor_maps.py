@@ -10,7 +10,7 @@ import numpy as np
 
 from iron.check.launch import Launch
 from iron.device.tiles import WORD
-from iron.ir import pattern
+from iron.ir import pattern, units
 from iron.ir.diagnostics import plural
 from iron.ir.dtypes import Array
 from iron.ir.graph import Fifo, Graph, TensorDecl
@@ -56,7 +56,7 @@ def _first_objects(runs: Sequence[Run], fifo: Fifo, words: int) -> list[list[Run
 
 
 def _describe(run: Run, tensor: TensorDecl) -> str:
-    per_word = WORD // tensor.dtype.itemsize
+    per_word = units.per_word(tensor.dtype)
     dims = pattern.normalise([*((size, stride * per_word) for size, stride in run.dims), (per_word, 1)])
     moves = " + a parameter" if run.shift.terms else ""
     return f"offset {run.offset * per_word}{moves}, sizes {[n for n, _ in dims]}, strides {[s for _, s in dims]}"

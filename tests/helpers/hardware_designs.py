@@ -93,3 +93,11 @@ def calling(*kernels, device="npu2", stack=None):
 
 def unary(name, source, **options):
     return ExternalKernel(name, source, [In((16,), np.int32), Out((16,), np.int32)], **options)
+
+
+ROWS = np.arange(512, dtype=np.int32).reshape(64, 8)
+
+
+def summed(rows):
+    """What `running_sum` gives for so many of `ROWS`."""
+    return np.concatenate([ROWS[:rows].cumsum(0), np.zeros((64 - rows, 8))])

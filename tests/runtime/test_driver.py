@@ -9,7 +9,7 @@ from pathlib import Path
 import fake_driver
 import numpy as np
 import pytest
-from hardware_designs import many_arguments, running_sum, two_sequences
+from hardware_designs import ROWS, many_arguments, running_sum, summed, two_sequences
 from step_designs import mapping
 
 import iron
@@ -18,17 +18,12 @@ from iron.formats import txn
 from iron.runtime.hardware.interface import generation_of
 
 GALLERY = Path(__file__).parents[2] / "programming_examples"
-ROWS = np.arange(512, dtype=np.int32).reshape(64, 8)
 
 
 @pytest.fixture
 def driver(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     return fake_driver.Driver(tmp_path / "machine", monkeypatch)
-
-
-def summed(rows):
-    return np.concatenate([ROWS[:rows].cumsum(0), np.zeros((64 - rows, 8))])
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,13 @@ from pathlib import Path
 import fake_pyxrt
 import numpy as np
 import pytest
-from hardware_designs import many_arguments, running_sum, two_sequences
+from hardware_designs import ROWS, many_arguments, running_sum, summed, two_sequences
 
 import iron
 from iron.cli import main
 
 GALLERY = Path(__file__).parents[2] / "programming_examples"
 both_flows = pytest.mark.parametrize("flow", ["xclbin", "elf"])
-ROWS = np.arange(512, dtype=np.int32).reshape(64, 8)
 
 
 @pytest.fixture
@@ -22,10 +21,6 @@ def npu(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PATH", str(tmp_path))
     return fake_pyxrt.install(monkeypatch)
-
-
-def summed(rows):
-    return np.concatenate([ROWS[:rows].cumsum(0), np.zeros((64 - rows, 8))])
 
 
 @both_flows
