@@ -106,6 +106,7 @@ class _Sharer:
     def __init__(self, prepared: Prepared, optimize: bool, effort: Effort) -> None:
         self.design, self.proof, self.optimize, self.effort = prepared.design, prepared.proof, optimize, effort
         self.done: dict[Candidate, _Sharing] = {}
+        self._known_stalls: list[tuple[object, set[frozenset[str]]]] = []
 
     def share(self, candidate: Candidate) -> _Sharing:
         if self.done:
@@ -154,11 +155,20 @@ class _Sharer:
         nothing_stalled = candidate.separations > 1 and before is self.share(candidate._replace(separations=0))
         if nothing_stalled or isinstance(before.outcome, Shortage):
             return before
-        self.effort.spend(_STEPS_PER_END * len(before.outcome.graph.ends) / 2)
-        if not (stalling := _stalling_fifos(before.outcome)):
+        if not (stalling := self._stalling(before.outcome)):
             return before
         parted = self._share(before.design, candidate, before.apart | stalling)
         return self._relay(parted, candidate) if candidate.relays else parted
+
+    def _stalling(self, design: Balanced) -> set[frozenset[str]]:
+        """Many candidates come to the same form, and finding its stalls takes many runs of the deadlock check."""
+        structure = _structure(design.graph)
+        for known, stalling in self._known_stalls:
+            if known == structure:
+                return stalling
+        self.effort.spend(_STEPS_PER_END * len(design.graph.ends) / 2)
+        self._known_stalls.append((structure, _stalling_fifos(design)))
+        return self._known_stalls[-1][1]
 
     def _multiplex(self, candidate: Candidate) -> _Sharing:
         """Multiplex more and more FIFOs, until the rest can share channels."""

@@ -128,6 +128,8 @@ def _encodings(dims: Dims, longest_chain: int) -> Iterator[Encoding]:
 @lru_cache(maxsize=4096)
 def best_encoding(dims: Dims, longest_chain: int) -> Encoding:
     """With `longest_chain` over 1, chains of iterating descriptors may be repeated."""
+    if len(dims) == 1 and _is_step(dims[0][1]) and dims[0][0] <= _SHIM.length:
+        return Encoding(dims, Dim(1, 0), Dim(1, 1), 1, ())  # Nothing is cheaper, so its factors need not be found.
     # A descriptor that does not iterate yet can still do so for a loop over several.
     return min(_encodings(dims, longest_chain), key=lambda e: (e.cost, e.iteration.size > 1, len(e.inner)))
 
