@@ -6,7 +6,7 @@ them on the simulator, and compares the scores with float32. That needs the extr
 
 import argparse
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -23,18 +23,10 @@ PIXEL_GAIN = 53 / 64  # It brings pixels, less their mean, into int8.
 BLOCKS = [(f"layer{stage}.{block}", 2 if stage > 1 and not block else 1) for stage in (1, 2, 3, 4) for block in (0, 1)]
 
 
-def scaled(sums: Tile, multiplier: Tile) -> Tile:
-    """`sums * multiplier / 2**18`, with a product of 16 bits by 16."""
-    narrow = library.kernels.requantize(sums, 5, np.int16)
-    return iron.round_shift(narrow.astype(np.int32) * multiplier.astype(np.int32), 13)
-
-
-def without_relu(sums: Tile, multiplier: Tile) -> Tile:
-    return iron.saturate(scaled(sums, multiplier), np.int8)
-
-
-def with_relu(sums: Tile, multiplier: Tile, residual: Tile | int = 0) -> Tile:
-    return iron.clip(scaled(sums, multiplier) + residual, 0, 127).astype(np.int8)
+def rescale(sums: Tile, multiplier: Tile, residual: Tile | int = 0, lowest: int = 0) -> Tile:
+    """`sums * multiplier / 2**18 + residual`, with a product of 16 bits by 16. From 0 up, it is also the ReLU."""
+    product = library.kernels.requantize(sums, 5, np.int16).astype(np.int32) * multiplier.astype(np.int32)
+    return iron.clip(iron.round_shift(product, 13) + residual, lowest, 127).astype(np.int8)
 
 
 def resnet18(device: str = "npu2", weights: Weights | None = None, pictures: Sequence[Array] = ()) -> Design:
@@ -45,8 +37,8 @@ def resnet18(device: str = "npu2", weights: Weights | None = None, pictures: Seq
         reference(weights, picture, peaks)
     side, conv2d = len(pictures[0]), cache(library.conv2d)
     with Design("resnet18", device=device) as design:
-        # On a quarter of npu2 each, all the convolutions' programs stay resident, and their switches are hidden.
-        narrow, half = design.narrower(2), design.narrower(4)
+        # On few columns each, most programs stay on their cores and most switches are hidden. npu1 has slower cores.
+        narrow, repeated = design.narrower(2), design.narrower(4 if device == "npu1" else 2)
 
         def conv(name: str, x: Tensor, units: tuple[Any, float], stride: int, skip: Tensor | None = None) -> Tensor:
             """`units` are what 1 stands for in `x` and in the result."""
@@ -54,8 +46,11 @@ def resnet18(device: str = "npu2", weights: Weights | None = None, pictures: Seq
             w, bias = w * np.reshape(units[0], (-1, 1)) / units[1], bias / units[1]
             multiplier = np.ceil(abs(w).max((0, 1, 2)) / 127 * 2**18).clip(64, 32767)
             options: dict[str, Any] = {"dtype": np.int8, "out_dtype": np.int8, "bias": np.int32, "scale": np.int16}
-            options |= {"activation": with_relu if len(w) > 1 else without_relu, "residual": skip is not None}
-            options["device"] = half if name == "conv1" else narrow
+            options |= {
+                "activation": rescale if len(w) > 1 else partial(rescale, lowest=-128),
+                "residual": skip is not None,
+            }
+            options["device"] = design.narrower(1) if len(w) == 1 else repeated if stride == 1 else narrow
             layer = conv2d(*x.shape, len(bias), len(w), stride=stride, padding=len(w) // 2, **options)
             return design.call(
                 layer,
@@ -85,16 +80,18 @@ def resnet18(device: str = "npu2", weights: Weights | None = None, pictures: Seq
             x = conv(f"{block}.conv1", x, (unit, inner), stride, zeros)
             x, unit = conv(f"{block}.conv2", x, (inner, outer), 1, skip), outer
         side, _, channels = x.shape
-        pool = library.average_pool2d(side, side, channels, side, dtype=np.int8, out_dtype=bfloat16, device=half)
-        fc, scores = weights["fc.weight"] * unit, design.output("scores", weights["fc.bias"].shape, np.float32)
+        pool = library.average_pool2d(side, side, channels, side, dtype=np.int8, out_dtype=bfloat16, device=narrow)
+        (classes,), spare = weights["fc.bias"].shape, -len(weights["fc.bias"]) % 32
+        fc = np.pad(weights["fc.weight"] * unit, [(0, spare), (0, 0)])
+        scores = design.output("scores", (classes,), np.float32, pad_to=(len(fc),))
         design.call(
             library.matvec(*fc.shape, dtype=bfloat16, out_dtype=np.float32, bias=np.float32, bits=8, device=device),
             a=design.constant("fc.w", library.pack_weights(*library.quantize(fc, 8), 8)),
             x=design.call(pool, x=x)["y"].reshape(-1),
-            bias=design.constant("fc.bias", weights["fc.bias"]),
+            bias=design.constant("fc.bias", np.pad(weights["fc.bias"], (0, spare))),
             y=scores,
         )
-        best = library.Stream.whole(scores).map(lambda x: x.argmax().astype(np.int32).reshape(1))
+        best = library.Stream.whole(scores[:classes]).map(lambda x: x.argmax().astype(np.int32).reshape(1))
         best.store(design.output("best", (1,), np.int32))
     return design
 
