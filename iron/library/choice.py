@@ -6,7 +6,7 @@ are then compiled and profiled, so the choice rests on real machine code, and on
 
 import warnings
 from collections.abc import Callable, Iterable
-from math import inf
+from math import gcd, inf, sqrt
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -81,8 +81,10 @@ class Hardware:
         """About how long `iron.matmul` takes to add one product of (m, k, n) tiles to some sums."""
         (m, k, n), rate, shape = sizes, self.macs(dtype, precision), self.multiply_shape(dtype, precision)
         if shape is None:
-            lanes = _VECTOR if transposed else 2 * _VECTOR
-            cycles = rounded_up(m, 4) * rounded_up(n, lanes) * (k + 10) / rate * (1.25 if transposed else 1)
+            # The multiplier is kept busy only by rows of the result that are this long.
+            full = _VECTOR if transposed else 2 * _VECTOR
+            slowdown = min(4, full // gcd(full, n)) * (1.25 if transposed else 1)
+            cycles = rounded_up(m, 4) * n * (k + 10) / rate * slowdown
         elif m % shape[0] or n % shape[2]:
             cycles = 2 * m * k * -(-n // _VECTOR)
         elif shape != self.multiply_shape(dtype):
@@ -96,6 +98,11 @@ class Hardware:
             elif k % 32:
                 cycles *= 1.05
         return cycles + CALL_CYCLES
+
+    def useful_streams(self, nbytes: float, descriptors: int, core_cycles: float = 0) -> int:
+        """How many lanes end a job soonest, if each takes so many descriptors to start. A lane has one stream."""
+        alone = self.costs.seconds(max(nbytes / WORD * self.costs.cycles_per_host_word, core_cycles))
+        return max(1, round(sqrt(alone / (descriptors * self.descriptor_seconds))))
 
     def charged(self, nbytes: float, run: int) -> float:
         """What a transfer in runs of `run` bytes takes of host memory's bandwidth."""

@@ -13,6 +13,8 @@ from iron.library.windows import Strips, Windows
 
 LONGEST_UNROLLED = 64
 """The most elements under one row of the kernel for which a core may lay out every window."""
+SHALLOW, DEEP = 32, 128
+"""A product of fewer channels is slow, and one of more takes too much memory."""
 _WIDEST, _MOST_PIXELS, _LONGEST_ROW = 128, 512, 512
 _WEIGHT_BYTES = 4096
 """In an object."""
@@ -62,9 +64,9 @@ class CoreTile(NamedTuple):
         """The rows of weights in an object."""
         if self.unrolled:
             return self.windows.kernel[1] * self.chunk
-        return largest_divisor(
-            self.chunk, max(64, _WEIGHT_BYTES // (self.outputs * itemsize(self.windows.dtype))), BLOCK
-        )
+        most = max(64, _WEIGHT_BYTES // (self.outputs * itemsize(self.windows.dtype)))
+        depth = largest_divisor(self.chunk, most, BLOCK)
+        return self.chunk if depth < SHALLOW and self.chunk <= DEEP else depth
 
     @property
     def products(self) -> int:
@@ -165,7 +167,7 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
     windows, cores = conv.windows, hardware.columns * hardware.rows
     tallest: dict[CoreTile, int] = {}
     unrolled = windows.channels % BLOCK != 0
-    for across, strips in product(_channel_covers(conv.outputs, hardware), _strips(windows, unrolled)):
+    for across, strips in product(_channel_covers(conv, hardware), _strips(windows, unrolled)):
         tiles = [CoreTile(strips, 1, across.tile, chunk, unrolled) for chunk in _chunks(conv, across, unrolled)]
         tallest |= {tile: _tallest(conv, tile, hardware) for tile in tiles if tile not in tallest}
         for tile in _worth_trying(tiles, [tallest[tile] for tile in tiles]):
@@ -177,12 +179,13 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
                     yield hardware.seconds(_demands(conv, fitted, hardware)), fitted
 
 
-def _channel_covers(outputs: int, hardware: Hardware) -> list[Cover]:
+def _channel_covers(conv: Convolution, hardware: Hardware) -> list[Cover]:
+    outputs = conv.outputs
     tiles = [tile for tile in (BLOCK, 16, 32, 48, 64, _WIDEST) if tile <= outputs]
     counts = {hardware.columns, -(-hardware.columns // 2), -(-hardware.columns // 4), 1}
     covers = {Cover.spread(outputs, tile, most) for tile in tiles for most in counts}
     fewest = min(cover.steps for cover in covers)
-    return sorted(cover for cover in covers if cover.steps <= 4 * fewest)
+    return sorted(cover for cover in covers if conv.epilogue.residual or cover.steps <= 4 * fewest)
 
 
 def _strips(windows: Windows, unrolled: bool) -> list[Strips]:
@@ -283,6 +286,8 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
         copying = tile.row_bytes / costs.memory_port + 2 * CALL_CYCLES
         laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * copying)
         each = hardware.product_cycles((pixels, tile.depth, tile.outputs), windows.dtype, conv.precision)
+        if windows.kernel[1] > 1 and costs.memory_port < costs.vector:
+            each *= 1.5  # Narrow loads cannot keep up with windows that start anywhere.
         multiplying = max(chunks * tile.products * each, panel / costs.stream)
     finishing = pixels * tile.outputs / 3 + tile.rows * CALL_CYCLES
     loads = across.steps * tiling.loads

@@ -8,15 +8,30 @@ from math import prod
 import iron
 from iron import Design, Tensor, Tile
 from iron.library import kernels
+from iron.library.choice import Hardware
 from iron.library.long_softmax import in_pieces, long_softmax
 from iron.library.padding import Padded, padded_input, padded_output
 from iron.library.rows import Reduction, map_rows, reduce_all
-from iron.library.sizes import DType, deal, itemsize, largest_divisor, per_word, require_counts, rounded_up, wide
+from iron.library.sizes import (
+    SHORTEST_RUN,
+    WORD,
+    DType,
+    deal,
+    itemsize,
+    largest_divisor,
+    per_word,
+    require_counts,
+    rounded_up,
+    wide,
+)
 from iron.library.streams import Stream
 
-_BLOCK_BYTES = 8192
-"""Of a block that is transposed."""
+_LANES = 32
+"""Of a vector."""
+_MOST_TRANSPOSING = 8
 _LONGEST_ROW_BYTES = 8192
+_ROW_CYCLES = 3
+"""About what a softmax or a norm takes for each element."""
 
 
 def elementwise(
@@ -116,8 +131,19 @@ def _by_rows(
         for each in vectors:
             others.append(padded_input(each, dtype, Padded.of(length, unit)))
         y = padded_output("y", dtype, height, length)
-        map_rows(lambda x, *whole: function(x, *(each[:length] for each in whole)), [x, *others], y)
+        map_rows(
+            lambda x, *whole: function(x, *(each[:length] for each in whole)),
+            [x, *others],
+            y,
+            columns=_columns(x, 1, _ROW_CYCLES),
+        )
     return design
+
+
+def _columns(x: Tensor, inputs: int, cycles: float) -> int:
+    """The columns that are worth starting, for a function that takes so many cycles for each element of `x`."""
+    design = Design.current()
+    return Hardware(design.device).useful_streams(x.size * itemsize(x.dtype), inputs + 1, x.size * cycles / design.rows)
 
 
 def rope(
@@ -131,7 +157,12 @@ def rope(
         most = largest_divisor(heads, max(1, _LONGEST_ROW_BYTES // (size * itemsize(dtype))))
         for first in range(0, heads, most):
             some = slice(first, first + most)
-            map_rows(partial(_turned, interleaved=interleaved), [x[:, some], angles], y[:, some])
+            map_rows(
+                partial(_turned, interleaved=interleaved),
+                [x[:, some], angles],
+                y[:, some],
+                columns=_columns(x[:, some], 2, 0.5),
+            )
     return design
 
 
@@ -140,16 +171,26 @@ def _turned(x: Tile, table: Tile, interleaved: bool) -> Tile:
 
 
 def transpose(rows: int, columns: int, *, dtype: DType, device: str = "npu2") -> Design:
-    """`y = x.T`, block by block on every channel from the host."""
+    """`y = x.T`. A memory tile holds a block whose rows and columns are both long runs of host memory."""
     with Design("transpose", device=device) as design:
         down, across = (Padded.of(size, per_word(dtype)) for size in (rows, columns))
         x, y = padded_input("x", dtype, down, across), padded_output("y", dtype, across, down)
-        rows, columns = x.shape
-        height = min(rows, 32)
-        width = min(columns, _BLOCK_BYTES // (32 * itemsize(dtype)))
-        bands = deal(rows, height, 2 * design.columns)
-        for band, strip in product(bands, deal(columns, width, 2 * design.columns // len(bands))):
+        piece = min(across.stored, _LANES if itemsize(dtype) < WORD else _LANES // 2)
+        height, width = _block_side(down.stored, per_word(dtype), dtype), _block_side(across.stored, piece, dtype)
+        lanes = min(2 * design.columns, _MOST_TRANSPOSING, Hardware(device).useful_streams(x.size * itemsize(dtype), 2))
+        bands = deal(down.stored, height, lanes)
+        for band, strip in product(bands, deal(across.stored, width, lanes // len(bands))):
             regions = list(product(band, strip))
             blocks = Stream.load([x[i, j].tiles((height, width)) for i, j in regions], (height, width))
+            if itemsize(dtype) < WORD:
+                pieces = blocks.fifo.forward(view=lambda block: block.tiles((height, piece)), shape=(height, piece))
+                blocks = Stream(pieces, blocks.count * (width // piece))
             blocks.transpose().store([y[j, i].tiles((width, height)).transpose(1, 0, 2, 3) for i, j in regions])
     return design
+
+
+def _block_side(size: int, unit: int, dtype: DType) -> int:
+    """A multiple of `unit` that is a long run if it can be, and covers the size with little overlap."""
+    run = SHORTEST_RUN // itemsize(dtype)
+    sides = range(rounded_up(run, unit), min(size, run + run // 2) + 1, max(unit, _LANES // 4))
+    return min(sides, key=lambda side: (rounded_up(size, side), side % _LANES), default=size - size % unit)

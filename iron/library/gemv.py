@@ -7,6 +7,7 @@ finishes them, so a launch needs only one descriptor for each lane and one for e
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,10 @@ from iron.library.quantised import PANEL, Packing
 from iron.library.replicas import Fifo, Replicas, joined
 from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, per_word, rounded_up, wide
 
-_LONGEST_STEP = 2048
-"""The most sums that are finished at once."""
+_FINISHED_BYTES = 48 * 1024
+"""Of the sums and all else that is finished at once."""
+_LONGEST_STRIDE = 4 << 20
+"""Bytes. Steps that are further apart take a descriptor each."""
 _OBJECT_BYTES = 8192
 _UNPACKED_BYTES = 18 * 1024
 _SPARE_BYTES = 4096
@@ -72,10 +75,14 @@ def gemv_tilings(product: MatrixVector, hardware: Hardware) -> Iterator[tuple[fl
     """Covers of the matrix's rows, with their least times."""
     sides = len(product.epilogue.vectors) + (1 if product.epilogue.residual else 0)
     most = min(2 * hardware.columns - 1 - min(1, sides), hardware.columns * hardware.rows - 1)
+    # The sums have two buffers, and an activation may keep one more value for each.
+    words = 2 + sides + (1 if product.epilogue.activation or product.epilogue.gated else 0)
+    longest = _FINISHED_BYTES // (words * WORD + itemsize(product.out_dtype))
+    fewest = -(-product.m // longest)
+    close = max(fewest, ceil(product.m * product.row_bytes / _LONGEST_STRIDE))
     covers = set()
     for lanes in range(1, max(1, most) + 1):
-        fewest = -(-product.m // _LONGEST_STEP)
-        for steps in range(fewest, 2 * fewest):
+        for steps in {fewest, *range(close, close + min(close, 16))}:
             tile = rounded_up(-(-product.m // (lanes * steps)), product.unit)
             cover = Cover.spread(product.m, tile, lanes)
             if cover.steps == 1 or cover.step <= cover.size:
@@ -83,14 +90,16 @@ def gemv_tilings(product: MatrixVector, hardware: Hardware) -> Iterator[tuple[fl
     for cover in covers:
         rows = cover.steps * cover.tile
         vectors = product.k / _LANES
-        row_cycles = 4.25 * vectors if product.packing else 4 * vectors + CALL_CYCLES / 2
+        packed_cycles = 1.75 + 2.5 * hardware.costs.vector / hardware.costs.memory_port
+        row_cycles = packed_cycles * vectors if product.packing else 4 * vectors + CALL_CYCLES / 2
+        tasks = cover.steps if cover.step * product.row_bytes > _LONGEST_STRIDE else len(cover.spans)
         inputs = cover.lanes + (2 if product.norm else 1)
         demands = Demands(
             core_cycles=rows * row_cycles,
             stream_bytes=rows * product.row_bytes,
             host_bytes=rows * product.row_bytes * cover.lanes,
-            descriptors=inputs + (sides + 1) * len(cover.spans) + cover.lanes * (len(cover.spans) - 1),
-            early_descriptors=inputs + cover.lanes * (len(cover.spans) - 1),
+            descriptors=inputs + (sides + 1) * len(cover.spans) + cover.lanes * (tasks - 1),
+            early_descriptors=inputs + cover.lanes * (min(tasks, 4) - 1),
             lead_bytes=3 * WORD * cover.step,
         )
         yield hardware.seconds(demands), cover

@@ -10,10 +10,10 @@ import iron
 from iron import Design, Tile
 from iron.library.choice import Hardware, Precision, fastest
 from iron.library.conv_array import convolve_on_array
-from iron.library.conv_tiles import LONGEST_UNROLLED, Convolution, ConvTiling, conv_tilings
+from iron.library.conv_tiles import DEEP, LONGEST_UNROLLED, SHALLOW, Convolution, ConvTiling, conv_tilings
 from iron.library.epilogue import Activation, Epilogue
 from iron.library.padding import Padded, padded_input
-from iron.library.sizes import BLOCK, DType, per_word, refusal, require_counts, wide
+from iron.library.sizes import BLOCK, DType, largest_divisor, per_word, refusal, require_counts, wide
 from iron.library.stencils import Stencil, StencilTiling, stencil_on_array, stencil_tilings
 from iron.library.windows import Windows
 
@@ -52,6 +52,8 @@ def conv2d(
     if residual or out_channels < BLOCK:
         outputs = Padded.of(out_channels, BLOCK)
     inputs = Padded.of(channels, BLOCK)
+    if channels > DEEP and largest_divisor(inputs.stored, DEEP, BLOCK) < SHALLOW:
+        inputs = Padded.of(channels, SHALLOW)
     if not residual and windows.kernel[1] * channels <= LONGEST_UNROLLED:
         inputs = Padded.of(channels, 1 if width * channels % per_word(dtype) == 0 else per_word(dtype))
     windows = windows._replace(channels=inputs.stored)

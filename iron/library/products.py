@@ -11,7 +11,7 @@ from iron.library.gemm_tiles import Product, Tiling, check_tile, tilings
 from iron.library.gemv import MatrixVector, Norm, gemv, gemv_tilings
 from iron.library.padding import Padded, padded_input, padded_output
 from iron.library.quantised import PANEL, Bits, Packing
-from iron.library.sizes import Cover, DType, largest_divisor, per_word, refusal, require_counts
+from iron.library.sizes import BLOCK, Cover, DType, largest_divisor, per_word, refusal, require_counts
 from iron.library.streams import Stream
 
 _PADDED_TO = 16
@@ -48,6 +48,9 @@ def matmul(
     epilogue, stack = Epilogue(bias, scale, activation, residual, gated), () if batch is None else (batch,)
     inner = Padded.of(k, per_word(dtype), _PADDED_TO)
     across = Padded.of(n, max(epilogue.unit(dtype, out_dtype), 1 if transposed_b else per_word(dtype)), _PADDED_TO)
+    if residual and (variable_rows or k < BLOCK):
+        # It comes in objects like those of `a`, which must then fit exactly.
+        inner, across = Padded.of(k, BLOCK), Padded.of(n, BLOCK)
     hardware = Hardware(device)
     sizes, block = (batch or 1, m, inner.stored, across.stored), hardware.sum_block(dtype, precision)
     product = Product(*sizes, dtype, out_dtype, transposed_b, epilogue, precision, block)
@@ -97,6 +100,8 @@ def matvec(
     if packing:
         packing.check(k)
     rows, inner = Padded.of(m, PANEL if packing else epilogue.unit(dtype, out_dtype)), Padded.of(k, per_word(dtype))
+    if residual and k < BLOCK and not packing:
+        inner = Padded.of(k, BLOCK)
     norm = None if norm_eps is None else Norm(k, norm_eps)
     product = MatrixVector(rows.stored, inner.stored, dtype, out_dtype, epilogue, packing, norm)
     as_row = Product(1, 1, inner.stored, rows.stored, dtype, out_dtype, True, epilogue, "exact", None)

@@ -45,13 +45,18 @@ class _Plan(NamedTuple):
         return tile if len(tile) == self.height else tile[row * self.height : (row + 1) * self.height]
 
 
-def _plan(inputs: Sequence[Tensor], outputs: Sequence[Tensor] = (), whole: Sequence[Tensor] = ()) -> _Plan:
+def _plan(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor] = (), whole: Sequence[Tensor] = (), columns: int | None = None
+) -> _Plan:
     design, size, tensors = Design.current(), len(inputs[0]), [*inputs, *outputs]
     for each in tensors:
         require_words(f"tensor {each.name!r}", each.size, each.dtype)
     unit = max(per_word(each.dtype) // gcd(per_word(each.dtype), each.size // size) for each in tensors)
     # A column has two channels from the host.
-    lanes, cores = max(1, min(design.columns, 2 * design.columns // len(inputs))), min(design.rows, size // unit)
+    lanes, cores = (
+        max(1, min(columns or design.columns, design.columns, 2 * design.columns // len(inputs))),
+        min(design.rows, size // unit),
+    )
     row_bytes = (_bytes([inputs[0], *outputs]) + cores * _bytes(inputs[1:])) // size
     room, longest = design.core_memory - _bytes(whole), max(prod(each.shape[1:]) for each in tensors)
     fitting = min(room // (2 * row_bytes + _SCRATCH_BYTES * longest), size // (lanes * cores))
@@ -70,8 +75,10 @@ def _bytes(tensors: Sequence[Tensor]) -> int:
     return sum(each.size * itemsize(each.dtype) for each in tensors)
 
 
-def map_rows(function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor) -> None:
-    """`result = function(*operands)` on all cores, a few rows at a time.
+def map_rows(
+    function: Callable[..., Tile], operands: Sequence[Tensor], result: Tensor, *, columns: int | None = None
+) -> None:
+    """`result = function(*operands)` on all cores, or on at most so many `columns`, a few rows at a time.
 
     Operands of the result's rank are cut along axis 0, as it is. Those of lower rank go whole to every core.
     """
@@ -80,7 +87,7 @@ def map_rows(function: Callable[..., Tile], operands: Sequence[Tensor], result: 
     if not cut or any((each.ndim, len(each)) != (result.ndim, len(result)) for each in cut):
         shapes = ", ".join(str(each.shape) for each in operands)
         raise design.error(f"operands of shapes {shapes} do not match the rows of {result.name!r}, {result.shape}")
-    plan = _plan(cut, [result], small)
+    plan = _plan(cut, [result], small, columns)
     if any(each.name == result.name and each is not result for each in cut):
         hint = "to update it in place, pass the very same view as operand and result"
         raise design.error(f"one view of {result.name!r} would be read while another is written", hint)

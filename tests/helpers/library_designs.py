@@ -30,3 +30,5 @@ LIBRARY = {
     "conv2d": partial(library.conv2d, 16, 16, 16, 32, dtype=np.int8, out_dtype=np.int32, padding=1),
     "transpose": partial(library.transpose, 256, 192, dtype=np.int16),
 }
+PACKED = {"matvec, 4 bits": (320, 512), "unpack_weights": (96, 128)}
+"""The matrices that these take packed, as `a`. Random bytes would hold scales that are not numbers."""

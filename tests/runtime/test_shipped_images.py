@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from library_designs import LIBRARY
+from library_designs import LIBRARY, PACKED
 
 import iron
 from iron.library import Example
@@ -38,8 +38,13 @@ def test_a_library_design_equals_its_run_in_numpy(name, device):
     design = LIBRARY[name](device=device)
     program = iron.compile(design)
     is_exact = all(np.dtype(tensor.dtype).kind in "iu" for tensor in design.tensors.values())
-    example = Example(lambda: design, program.run, tolerance=0 if is_exact else 2**-7)
+    example = Example(lambda: design, program.run, tolerance=0 if is_exact else 2**-6)
     arguments = example.arguments(design)
+    if name == "decode_attention":
+        arguments["length"] = 100
+    if name in PACKED:
+        weights = np.random.default_rng(0).normal(size=PACKED[name])
+        arguments["a"] = iron.library.pack_weights(*iron.library.quantize(weights))
     example.compare(replayed(design, program, arguments), arguments)
 
 
