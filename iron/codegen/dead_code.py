@@ -13,16 +13,16 @@ def without_dead_code(body: Sequence[Instruction], results: Iterable[Value] = ()
 
 
 def _only_computes(step: Instruction) -> bool:
-    return isinstance(step, Op | Multiply | Load) or (isinstance(step, Call) and not step.pointers)
+    return isinstance(step, (Op, Multiply, Load)) or (isinstance(step, Call) and not step.pointers)
 
 
 def _prune(body: Sequence[Instruction], live: set[str]) -> tuple[Instruction, ...]:
     kept = []
     for step in reversed(body):
-        if _only_computes(step) and not any(value.name in live for value in definitions(step)):
+        if _only_computes(step) and live.isdisjoint([value.name for value in definitions(step)]):
             continue
         live |= uses(step)
-        if isinstance(step, Loop | Forever | If):
+        if isinstance(step, (Loop, Forever, If)):
             step = replace(step, body=_prune(step.body, live))
         kept.append(step)
     return tuple(reversed(kept))

@@ -76,7 +76,8 @@ class Slice(NamedTuple):
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return self.register.parts[self.start : self.start + self.size]
+        register, start, size = self
+        return register.parts[start : start + size]
 
     @property
     def is_whole(self) -> bool:

@@ -7,7 +7,7 @@ operands, and `operation` what the scheduler must know of it.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from iron.codegen.machine.code import (
@@ -34,6 +34,7 @@ from iron.ir.program import CHUNK
 STACK_BASE = 0x70000
 """The start of a core's own data memory, as the core sees it."""
 
+_REMEMBERED = 1 << 12
 _FAR_ADDRESS = 1 << 19
 _HIGHEST_LOCK = 63
 _NEAR_OFFSET = -64
@@ -81,6 +82,8 @@ class Target:
         self._families: dict[tuple[str, int], Family] = {}
         self._accepting: dict[tuple[Family, int, str | int], frozenset[Opcode]] = {}
         self._opcodes: dict[Hashable, tuple[Opcode, ...]] = {}
+        self._fitting = lru_cache(_REMEMBERED)(self._find_fitting)
+        self._physical = lru_cache(_REMEMBERED)(self._find_physical)
         self._templates: dict[Hashable, _Template] = {}
 
     def grain(self, file: str) -> int:
@@ -199,7 +202,7 @@ class Target:
                 if start is None:
                     start = register.starts[0] if register.starts else 0
                 names.append(self.name(operand, start))
-            elif isinstance(operand, str | int):
+            elif isinstance(operand, (str, int)):
                 names.append(operand)
             elif isinstance(operand, Symbol):
                 names.append(_HIGHEST_LOCK if operand.kind == "lock" else _FAR_ADDRESS)
@@ -208,7 +211,7 @@ class Target:
                 names.append(_NEAR_OFFSET)
         return tuple(names)
 
-    def _fitting(self, family: Family, operands: tuple[str | int, ...]) -> tuple[Opcode, ...]:
+    def _find_fitting(self, family: Family, operands: tuple[str | int, ...]) -> tuple[Opcode, ...]:
         """One opcode for each slot in which these operands fit."""
         accepting = []
         for position, operand in enumerate(operands):
@@ -254,21 +257,22 @@ class Target:
     def _accesses(
         self, uses: Sequence[_Use], code: Code, names: Sequence[str | int], assignment: Assignment
     ) -> tuple[Access, ...]:
-        physical = self.isa.registers.parts
-        accesses = []
+        accesses: list[Access] = []
         for position, cycle, bypass in uses:
-            parts: Sequence[Hashable]
             if isinstance(position, str):
-                parts = physical[position]
+                accesses += self._physical(position, cycle, bypass)
             elif isinstance(operand := code.operands[position], Slice) and operand.register not in assignment:
-                parts = operand.parts
                 if bypass and operand.register.size == 1 and operand.register.file == VECTOR:
-                    accesses.append(Access(parts[0], cycle))  # It may yet be put in a half that has no bypass.
+                    accesses.append(Access(operand.parts[0], cycle))  # It may yet be put in a half that has no bypass.
+                for part in operand.parts:
+                    accesses.append(Access(part, cycle, bypass))
             else:
-                parts = physical[str(names[position])]
-            for part in parts:
-                accesses.append(Access(part, cycle, bypass))
+                accesses += self._physical(names[position], cycle, bypass)
         return tuple(accesses)
+
+    def _find_physical(self, register: str, cycle: int, bypass: str | None) -> tuple[Access, ...]:
+        """An access to each part of a physical register."""
+        return tuple(Access(part, cycle, bypass) for part in self.isa.registers.parts[register])
 
 
 @cache

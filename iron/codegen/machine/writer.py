@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from iron.codegen.machine.code import Assignment, Code, Item, Repeat
 from iron.codegen.machine.cycles import Called, Conditional, Meeting, Region, Repeated, Run, Step, Wait
-from iron.codegen.machine.dependences import EARLIEST_ACCESS, Operation, Place
+from iron.codegen.machine.dependences import EARLIEST_ACCESS, Operation, Place, within
 from iron.codegen.machine.layout import Cycle
 from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
 from iron.codegen.machine.scheduling.kernels import Kernel
@@ -101,7 +101,8 @@ class Writer:
             self._write_loop(*self._open_loop, block)
             self._open_loop = None
         elif block:
-            places, length = schedule_block(self._operations(block))
+            ops = self._operations(block)
+            places, length = schedule_block(ops, within(ops))
             start = self._grow(length)
             self._put(block, places, start)
             self._timeline += _steps(self.cycles[start:])

@@ -55,15 +55,16 @@ class Builder:
         return value
 
     def _define(self, key: object, dtype: DType, lanes: int, make: Callable[[Value], Definition]) -> Value:
-        if (key, dtype, lanes) not in self._known:
-            result = self._known[key, dtype, lanes] = self.fresh(dtype, lanes)
-            step = self._definitions[result.name] = make(result)
-            depth = max((self._depths[name] for name in uses(step)), default=0)
-            if isinstance(step, Load) and step.address.pointer == 0:
-                depth = len(self._blocks) - 1
-            self._depths[result.name] = depth
-            self._blocks[depth].append(step)
-        return self._known[key, dtype, lanes]
+        if result := self._known.get((key, dtype, lanes)):
+            return result
+        result = self._known[key, dtype, lanes] = self.fresh(dtype, lanes)
+        step = self._definitions[result.name] = make(result)
+        depth = max([0, *map(self._depths.__getitem__, uses(step))])
+        if isinstance(step, Load) and step.address.pointer == 0:
+            depth = len(self._blocks) - 1
+        self._depths[result.name] = depth
+        self._blocks[depth].append(step)
+        return result
 
     def op(self, name: OpName, dtype: DType, lanes: int, *args: Operand) -> Value:
         return self._define((name, args), dtype, lanes, lambda result: Op(result, name, args))
@@ -139,8 +140,9 @@ class Builder:
     def made_by(self, value: Value, name: OpName) -> list[Value]:
         """The vector operands of the operation that gives a value, if it is of that kind."""
         step = self._definitions.get(value.name)
-        made = isinstance(step, Op) and step.name == name
-        return [a for a in step.args if isinstance(a, Value) and a.lanes > 1] if made and isinstance(step, Op) else []
+        if isinstance(step, Op) and step.name == name:
+            return [a for a in step.args if isinstance(a, Value) and a.lanes > 1]
+        return []
 
     def splatted(self, value: Value) -> Operand | None:
         """The scalar that fills every lane."""
@@ -216,6 +218,8 @@ class Builder:
         return [self.part(x, n, min(lanes, x.lanes)) for n in range(max(x.lanes // lanes, 1))]
 
     def registers(self, x: Value) -> list[Value]:
+        if x.nbytes == REGISTER:
+            return [x]
         return [self.pad(x)] if x.nbytes < REGISTER else self.pieces(x, REGISTER // x.dtype.itemsize)
 
     def assemble(self, parts: Sequence[Value], lanes: int) -> Value:

@@ -59,11 +59,11 @@ def vectorise(
             if size(invocation.function) > _MOST_INSTRUCTIONS:
                 raise Unsupported("its vector code would be too long")
         except Unsupported as error:
-            refusals.append(error)
+            refusals.append(str(error))
         else:
             candidates.append(invocation)
     if not candidates:
-        raise refusals[0] if refusals else Unsupported("it has too few elements")
+        raise Unsupported(refusals[0] if refusals else "it has too few elements")
     return min(candidates, key=lambda each: size(each.function) if compact else estimated_cycles(each.function.body))
 
 

@@ -224,12 +224,7 @@ class Instruction(NamedTuple):
 
     def word(self) -> int | None:
         """Its bits within its slot, or None if an operand does not fit."""
-        word = self.opcode.fixed[1]
-        for spec, operand in zip(self.opcode.fields, self.operands, strict=True):
-            if (bits := spec.encode(operand)) is None:
-                return None
-            word |= bits
-        return word
+        return _word(self)
 
     def text(self, label: str | None = None) -> str:
         """In Peano's syntax, with `label` for the immediate."""
@@ -247,6 +242,16 @@ class Instruction(NamedTuple):
     @property
     def effects(self) -> Effects:
         return _effects(self)
+
+
+@lru_cache(maxsize=1 << 12)
+def _word(instruction: Instruction) -> int | None:
+    word = instruction.opcode.fixed[1]
+    for spec, operand in zip(instruction.opcode.fields, instruction.operands, strict=True):
+        if (bits := spec.encode(operand)) is None:
+            return None
+        word |= bits
+    return word
 
 
 @lru_cache(maxsize=1 << 14)

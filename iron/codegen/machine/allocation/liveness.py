@@ -71,16 +71,16 @@ class Liveness:
                 self._keep(needed_after, self._point + 1)
 
     def _instruction(self, code: Code, loop: Repeat | None, weight: int) -> None:
-        point = self._point
+        point, live = self._point, self._live
         for piece in code.writes:
             for part in piece.parts:
-                self.masks[part] |= bits(point, self._live.pop(part, point + 1))
+                self.masks[part] |= bits(point, live.pop(part, point + 1))
         for piece in code.reads:
             self._keep(piece.parts, point)
-        for piece in (*code.writes, *code.reads):
-            self.uses[piece.register] += weight
-            if piece.register.zero_top and loop:
-                self.loop_of[piece.register] = loop
+        for register, _, _ in code.writes + code.reads:
+            self.uses[register] += weight
+            if register.zero_top and loop:
+                self.loop_of[register] = loop
         if isinstance(code.step, Called):
             self.calls |= 1 << point
         self._point -= 1
@@ -104,7 +104,8 @@ def _read_before_written(loop: Repeat) -> list[Part]:
     found = []
     for code in codes(loop.body):
         for piece in code.reads:
-            found += [part for part in piece.parts if part not in written]
+            if not written.issuperset(piece.parts):
+                found += [part for part in piece.parts if part not in written]
         for piece in code.writes:
             written.update(piece.parts)
     return found

@@ -22,11 +22,12 @@ _REMAKING_IS_CHEAPER = 3
 
 def allocate(items: list[Item], target: Target) -> tuple[dict[Register, int], Liveness]:
     """The start of each register, and their liveness. Changes `items` where it spills."""
-    victims = list(_crowding(items))
+    live = Liveness(items)
+    victims = list(_crowding(items, live))
     while True:
         if victims:
             spill(items, victims, target)
-        live = Liveness(items)
+            live = Liveness(items)
         places, victims = _colour(items, live, target)
         if not victims:
             return places, live
@@ -111,12 +112,9 @@ def _occupied(demand: Demand) -> int:
     return demand.times | demand.zeros[1] if demand.zeros else demand.times
 
 
-def _crowding(items: list[Item]) -> Iterator[Register]:
+def _crowding(items: list[Item], live: Liveness) -> Iterator[Register]:
     """The invariants that would leave a long loop too few registers to overlap its trips."""
     long_loops = [loop for loop in pipelined_loops(items) if len(loop.body) > _LONG_LOOP]
-    if not long_loops:
-        return
-    live = Liveness(items)
     for loop in long_loops:
         written = writers_of(loop.body)
         reads = Counter(source.register for code in codes(loop.body) for source in code.reads)

@@ -26,9 +26,11 @@ def _book(op: Operation, cycle: int, direction: Direction, booked: Booked) -> Pl
     """Take the first free place from `cycle` on."""
     while True:
         for number, way in enumerate(op.choices):
-            cells = [(unit, cycle + offset) for unit, offset in way.units]
-            if booked.isdisjoint(cells):
-                booked.update(cells)
+            for unit, offset in way.units:
+                if (unit, cycle + offset) in booked:
+                    break
+            else:
+                booked.update([(unit, cycle + offset) for unit, offset in way.units])
                 return Place(cycle, number)
         cycle += direction
 
@@ -72,9 +74,9 @@ def list_schedule(
     return places
 
 
-def schedule_block(ops: Sequence[Operation]) -> tuple[list[Place], int]:
+def schedule_block(ops: Sequence[Operation], distances: Distances) -> tuple[list[Place], int]:
     """A block and its length, which lets every result land. A branch comes last, and others fill its delay slots."""
-    places = list_schedule(ops, within(ops), [-op.settles for op in ops], set(), -1)
+    places = list_schedule(ops, distances, [-op.settles for op in ops], set(), -1)
     length = max((op.opening - at.cycle for op, at in zip(ops, places, strict=True)), default=0)
     return shifted(places, length), length
 

@@ -75,9 +75,9 @@ class Kernel(NamedTuple):
         return max(1, divided_up(span(self.rotations[0]), self.ii))
 
 
-def serial_kernel(ops: Sequence[Operation], bound: Bound, limit: str) -> Kernel:
+def serial_kernel(body: Body, bound: Bound, limit: str) -> Kernel:
     """A kernel in which each trip is over before the next starts."""
-    places, length = schedule_block(ops)
+    places, length = schedule_block(body.ops, body.inside)
     return Kernel(max(length, 1), [places], bound, limit)
 
 
@@ -119,7 +119,7 @@ class _Finder(Generic[Registers]):
 
     def stride(self) -> _Found[Registers]:
         """Each try of a long body is costly. Its trips can always run one after another, which caps the interval."""
-        kernel = serial_kernel(self.fixed.body.ops, self.bound, "")
+        kernel = serial_kernel(self.fixed.body, self.bound, "")
         serial = _Found(kernel.ii, kernel.rotations, self.fixed, None)
         ii = self.bound.ii
         while ii < serial.ii:

@@ -14,7 +14,7 @@ from iron.codegen.machine.allocation.liveness import Liveness, bits
 from iron.codegen.machine.code import Code, Operand, Part, Register, Repeat, Slice, codes
 from iron.codegen.machine.dependences import Operation, Place
 from iron.codegen.machine.scheduling.kernels import Kernel, Version, find_kernel, serial_kernel
-from iron.codegen.machine.scheduling.modulo import Body, Bound, resource_bound
+from iron.codegen.machine.scheduling.modulo import Body, Bound
 from iron.codegen.machine.style import Style
 from iron.codegen.machine.target import Target
 
@@ -41,13 +41,13 @@ def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], tar
         obstacle = "an empty body"
     else:
         obstacle = None
-    ops = [target.operation(code, places) for code in body]
+    fixed = Body([target.operation(code, places) for code in body])
     if obstacle:
-        kernel = serial_kernel(ops, resource_bound(ops), f"{obstacle}: trips are not overlapped")
+        kernel = serial_kernel(fixed, fixed.resource_bound, f"{obstacle}: trips are not overlapped")
     else:
         assert isinstance(loop.trips, int)
         renaming = _Renaming(loop, live, places, target)
-        kernel, renamed = find_kernel(Body(ops), loop.trips, renaming if renaming.local else None)
+        kernel, renamed = find_kernel(fixed, loop.trips, renaming if renaming.local else None)
         if renamed:
             loop.body[:] = renamed.body
             places |= renamed.places

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from iron.codegen.machine.dependences import Operation, Place, across, within
+from iron.codegen.machine.dependences import Distances, Operation, Place, across, within
 from iron.codegen.machine.scheduling.blocks import Direction, shifted
 from iron.ir.whole_numbers import divided_up
 
@@ -55,8 +55,12 @@ class Body:
     def __init__(self, ops: Sequence[Operation]) -> None:
         self.ops = ops
         self.inside = within(ops)
-        self.carried = across(ops)
         self._paths: dict[int, Matrix | None] = {}
+
+    @cached_property
+    def carried(self) -> Distances:
+        """From one iteration to the next."""
+        return across(self.ops)
 
     @cached_property
     def alone(self) -> Matrix:
@@ -92,19 +96,24 @@ class Body:
         return self.resource_bound if ii == self.resource_bound.ii else Bound(ii, "a dependence between iterations")
 
 
-def _close(alone: Matrix, carried: dict[tuple[int, int], int], ii: int) -> Matrix | None:
+def _close(alone: Matrix, carried: Distances, ii: int) -> Matrix | None:
     """Floyd and Warshall's algorithm. A path leaves an iteration only by a carried edge, so only their ends matter."""
-    if any(distance - ii + int(alone[later, earlier]) > 0 for (earlier, later), distance in carried.items()):
+    edges = [(earlier, later, distance - ii) for (earlier, later), distance in carried.items()]
+    if any(distance + alone.item(later, earlier) > 0 for earlier, later, distance in edges):
         return None
-    paths = alone.copy()
-    for (earlier, later), distance in carried.items():
-        if distance - ii > paths[earlier, later]:
-            np.maximum(paths[:, later], alone[:, earlier] + (distance - ii), out=paths[:, later])
-    for pivot in sorted({later for _, later in carried}):
-        if paths[pivot, pivot] > 0:
+    edges = [(earlier, later, distance) for earlier, later, distance in edges if distance > alone.item(earlier, later)]
+    # Transposed, the distances to an operation lie side by side.
+    within_one = np.ascontiguousarray(alone.T)
+    to = within_one.copy()
+    for earlier, later, distance in edges:
+        row = to[later]
+        if distance > row.item(earlier):
+            np.maximum(row, within_one[earlier] + distance, out=row)
+    for pivot in sorted({later for _, later, _ in edges}):
+        if to.item(pivot, pivot) > 0:
             return None
-        np.maximum(paths, paths[:, pivot, None] + paths[pivot], out=paths)
-    return None if (paths.diagonal() > 0).any() else paths
+        np.maximum(to, to[:, pivot, None] + to[pivot], out=to)
+    return None if (to.diagonal() > 0).any() else to.T
 
 
 class _ReservationTable:
@@ -112,39 +121,48 @@ class _ReservationTable:
 
     def __init__(self, ops: Sequence[Operation], ii: int, direction: Direction) -> None:
         self.ops, self.ii, self.direction = ops, ii, direction
-        self.holders: dict[tuple[str, int], int] = {}
+        self.holders: dict[str, dict[int, int]] = defaultdict(dict)
         self.taken: dict[str, int] = defaultdict(int)
         """For each unit, its cycles as the bits of an integer. They are there twice, so that a shift rotates them."""
-        self.places: dict[int, Place] = {}
+        self.places: dict[int, tuple[int, int]] = {}
+        """The cycle and the choice of each operation."""
+        self._twice = 1 | 1 << ii
 
-    def _cells(self, i: int, at: Place) -> list[tuple[str, int]]:
-        units = self.ops[i].choices[at.choice].units
-        return [(unit, (at.cycle + cycle * self.direction) % self.ii) for unit, cycle in units]
+    def rivals(self, i: int, cycle: int, choice: int) -> set[int]:
+        """The operations that are in the way of one."""
+        found = set()
+        for unit, offset in self.ops[i].choices[choice].units:
+            if (holder := self.holders[unit].get((cycle + offset * self.direction) % self.ii)) is not None:
+                found.add(holder)
+        return found
 
-    def rivals(self, i: int, at: Place) -> set[int]:
-        return {self.holders[cell] for cell in self._cells(i, at) if cell in self.holders}
-
-    def first_free(self, i: int, earliest: int) -> Place | None:
+    def first_free(self, i: int, earliest: int) -> tuple[int, int] | None:
+        """A cycle and a choice."""
         least_delay, best = self.ii, None
         for number, way in enumerate(self.ops[i].choices):
             blocked = 0
-            for unit, cycle in way.units:
-                blocked |= self.taken[unit] >> (earliest + cycle * self.direction) % self.ii
-            delay = (~blocked & blocked + 1).bit_length() - 1
+            for unit, offset in way.units:
+                blocked |= self.taken[unit] >> (earliest + offset * self.direction) % self.ii
+            if not blocked & 1:
+                return earliest, number
+            delay = (blocked ^ blocked + 1).bit_length() - 1
             if delay < least_delay:
-                least_delay, best = delay, Place(earliest + delay, number)
+                least_delay, best = delay, (earliest + delay, number)
         return best
 
-    def add(self, i: int, at: Place) -> None:
-        self.places[i] = at
-        for unit, cycle in self._cells(i, at):
-            self.holders[unit, cycle] = i
-            self.taken[unit] |= 1 << cycle | 1 << cycle + self.ii
+    def add(self, i: int, cycle: int, choice: int) -> None:
+        self.places[i] = cycle, choice
+        for unit, offset in self.ops[i].choices[choice].units:
+            row = (cycle + offset * self.direction) % self.ii
+            self.holders[unit][row] = i
+            self.taken[unit] |= self._twice << row
 
     def remove(self, i: int) -> None:
-        for unit, cycle in self._cells(i, self.places.pop(i)):
-            del self.holders[unit, cycle]
-            self.taken[unit] ^= 1 << cycle | 1 << cycle + self.ii
+        cycle, choice = self.places.pop(i)
+        for unit, offset in self.ops[i].choices[choice].units:
+            row = (cycle + offset * self.direction) % self.ii
+            del self.holders[unit][row]
+            self.taken[unit] ^= self._twice << row
 
 
 def fits_itself(op: Operation, ii: int) -> bool:
@@ -173,7 +191,7 @@ def iterative_schedule(
     """
     size = len(ops)
     distances = (paths if direction == 1 else paths.T).astype(np.int32)
-    arriving = np.ascontiguousarray(distances.T)
+    leaving, arriving = list(distances), list(np.ascontiguousarray(distances.T))
     entries = [(-priority, i * direction, i) for i, priority in enumerate(priorities)]
     table, pending = _ReservationTable(ops, ii, direction), sorted(entries)
     # An operation that has no place holds none back, and is never too early.
@@ -185,23 +203,29 @@ def iterative_schedule(
             break
         i = heappop(pending)[-1]
         bounds = cycles_or_low + arriving[i]
-        earliest = max(depths[i], int(bounds[bounds.argmax()]))
+        earliest = max(depths[i], bounds.item(bounds.argmax()))
         evicted: set[int] = set()
-        at = table.first_free(i, earliest)
-        if at is None:
-            forced = (Place(max(earliest, tried[i] + 1), way) for way in range(len(ops[i].choices)))
-            at = min(forced, key=lambda place: len(table.rivals(i, place)))
-            evicted = table.rivals(i, at)
-        evicted.update((cycles_or_high - distances[i] < at.cycle).nonzero()[0].tolist())
+        if free := table.first_free(i, earliest):
+            cycle, choice = free
+        else:
+            cycle = max(earliest, tried[i] + 1)
+            rivals = [table.rivals(i, cycle, choice) for choice in range(len(ops[i].choices))]
+            evicted = min(rivals, key=len)
+            choice = rivals.index(evicted)
+        # The distances are those of whole paths, so at its earliest an operation is in time for all that follow it.
+        if cycle > earliest:
+            latest = cycles_or_high - leaving[i]
+            if latest.item(latest.argmin()) < cycle:
+                evicted.update((latest < cycle).nonzero()[0].tolist())
         for j in evicted:
             table.remove(j)
             heappush(pending, entries[j])
             cycles_or_low[j], cycles_or_high[j] = UNRELATED, -4 * UNRELATED
-        table.add(i, at)
-        cycles_or_low[i] = cycles_or_high[i] = tried[i] = at.cycle
+        table.add(i, cycle, choice)
+        cycles_or_low[i] = cycles_or_high[i] = tried[i] = cycle
     if pending:
         return None
-    return from_zero([Place(at.cycle * direction, at.choice) for _, at in sorted(table.places.items())])
+    return from_zero([Place(cycle * direction, choice) for _, (cycle, choice) in sorted(table.places.items())])
 
 
 def from_zero(places: Sequence[Place]) -> list[Place]:

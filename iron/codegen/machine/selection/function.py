@@ -81,6 +81,7 @@ class _Selector:
             calls.give_results(self.scope)
         elif not (body and isinstance(body[-1], ir.Forever)):
             self._stop(None)
+        self.builder.makers.clear()  # Without this cycle, the code is freed as soon as it is compiled.
         return self.builder.items
 
     def _body(self, body: Sequence[ir.Instruction]) -> None:
