@@ -2,7 +2,7 @@
 
 Features are composed: views with steps, reversal and traced offsets on both sides of an assignment, joining,
 reductions, products, look-ups and other widths, in several statements that share their storage, inside loops and
-branches. Floats are used only where the device is exact. `print(random_body(seed).source)` shows a case.
+branches. Floats are used only in ways that give one result. `print(random_body(seed).source)` shows a case.
 """
 
 import random
@@ -23,6 +23,11 @@ _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 _FLOATS = ("bfloat16", "float32")
 _TYPES = {name: bfloat16 if name == "bfloat16" else np.dtype(name).type for name in (*_INTEGERS, "int64", *_FLOATS)}
 _MOST_ELEMENTS = 1024
+_INEXACT = (
+    "np.exp(-abs(v)) * 3", "np.sqrt(abs(v))", "np.tanh(v) * 4", "np.log(abs(v) + 1)", "v / (abs(v) * 2 + 1) * 2",
+    "8 * (1 / (1 + np.exp(-v)))", "v / (1 + np.exp(-v))",
+)  # fmt: skip
+"""For whole numbers up to 9, none of these is near a half. So their rounded results are the same everywhere."""
 
 
 # The functions of `iron`, in NumPy.
@@ -263,6 +268,8 @@ class _Author:
         forms = [Term(f"{name}({text})", dtype) for name in ("abs", "np.negative", "np.square")]
         forms += [Term(_cast(term, other), other), Term(f"{text}.copy()", dtype)]
         if dtype in _FLOATS:
+            function = f"(lambda v: {rng.choice(_INEXACT)})({_whole_numbers(term, dtype)})"
+            forms += [Term(f"np.rint({function}.astype({each}))", each) for each in (dtype, *_FLOATS)]
             return rng.choice([*forms, Term(f"np.floor({text})", dtype), Term(_cast(term, "float32"), "float32")])
         return rng.choice([
             *forms, Term(_cast(term, "int32"), "int32"), Term(f"iron.saturate({text}, {narrow})", narrow),
@@ -423,6 +430,21 @@ class _Author:
             lines += [f"{run}[..., {turn}::{count}] = {value}", *(self.assignment() if rng.random() < 0.15 else [])]
         return lines
 
+    def planes(self):
+        """Assignments to neighbouring parts of a buffer, each from a phase of the same pixels."""
+        rng, name = self.rng, self.target()
+        sizes, dtype = self.buffers[name]
+        count, pixels = rng.choice([2, 3, 3, 4]), self.name("p")
+        length = rng.randint(1, min(prod(sizes) // count, 100))
+        source = self.value((length, count), rng.choice([0, 0, 1]))
+        spacing = rng.choice([length, prod(sizes) // count])
+        lines = [f"{pixels} = {source.text}.copy()" if name in source.text else f"{pixels} = {source.text}"]
+        for turn in rng.sample(range(count), count):
+            phase = _cast(Term(f"{pixels}[:, {rng.randrange(count)}]", source.dtype), dtype)
+            value = rng.choice([phase, f"np.maximum({phase}, {self.operand((length,), 0, dtype)})"])
+            lines.append(f"{name}.reshape(-1)[{turn * spacing} : {turn * spacing + length}] = {value}")
+        return lines
+
     def declaration(self):
         rng, name, shape = self.rng, self.name("t"), self.buffer_shape()
         text, dtype = self.value(shape, rng.choice([0, 1, 2]))
@@ -479,7 +501,8 @@ class _Author:
         rng, lines = self.rng, []
         inner = partial(self.block, depth - 1)
         for _ in range(rng.choice([1, 1, 2, 3])):
-            kinds = [self.assignment] * 4 + [self.turns, self.declaration, self.offset, self.scalar, self.by_elements]
+            kinds = [self.assignment] * 4 + [self.turns, self.planes, self.by_elements]
+            kinds += [self.declaration, self.offset, self.scalar]
             kind = rng.choice(kinds + ["loop", "loop", "branch"] * (depth > 0))
             if kind == "loop":
                 counter, trips = self.name("i"), rng.randint(2, 4)
