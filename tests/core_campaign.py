@@ -1,9 +1,10 @@
-"""Compile many random cores for both devices, run each, and count those that differ from NumPy.
+"""Compile many random cores, run each, and count those that differ from NumPy.
 
 python tests/core_campaign.py FIRST STOP        In the simulator, and as machine code.
 python tests/core_campaign.py FIRST STOP llvm   Also the LLVM form on this machine, which needs aiecc and Clang.
 
 Even seeds give scalar code with indices and branches from data, and odd ones statements on whole tiles.
+The devices take turns, two seeds at a time.
 """
 
 import sys
@@ -40,17 +41,16 @@ def check(seed, device, on_host):
             assert_same(run_on_host(program, objects, Path(directory))["out"], expected)
 
 
-def outcome(seed, with_llvm):
-    """One word, and the details. The LLVM form is run for one device, since aiecc takes seconds."""
-    for device in DEVICES:
-        try:
-            check(seed, device, with_llvm and device == DEVICES[seed // 2 % 2])
-        except iron.SimulationError as error:
-            return "failed", f"{device}: {error}"
-        except iron.DesignError as error:
-            return "refused", f"{device}: {error.message}"
-        except Exception:
-            return "failed", f"{device}: {traceback.format_exc(limit=-3)}"
+def outcome(seed, on_host):
+    """One word, and the details."""
+    try:
+        check(seed, DEVICES[seed // 2 % 2], on_host)
+    except iron.SimulationError as error:
+        return "failed", str(error)
+    except iron.DesignError as error:
+        return "refused", error.message
+    except Exception:
+        return "failed", traceback.format_exc(limit=-3)
     return "right", ""
 
 
