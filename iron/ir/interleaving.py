@@ -20,6 +20,7 @@ def is_interleaving(value: Expr) -> bool:
 
 
 def is_element_wise(store: Store) -> bool:
+    """Whether an assignment computes each element by itself, and has not been merged with others."""
     return not (isinstance(store.value, Reduce | MatMul) or is_interleaving(store.value))
 
 

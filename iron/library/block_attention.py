@@ -17,7 +17,17 @@ from iron.library.choice import CALL_CYCLES, Demands, Hardware, Precision, faste
 from iron.library.online_softmax import HIDDEN, OnlineSoftmax, in_score_units
 from iron.library.padding import Padded, padded_input, padded_output
 from iron.library.replicas import Fifo, Replicas
-from iron.library.sizes import BLOCK, WORD, Cover, itemsize, largest_divisor, per_word, refusal, require_counts
+from iron.library.sizes import (
+    BLOCK,
+    WORD,
+    Cover,
+    divided_up,
+    itemsize,
+    largest_divisor,
+    per_word,
+    refusal,
+    require_counts,
+)
 
 _PIECE = 16
 """The most queries or keys in an object."""
@@ -149,8 +159,8 @@ def _plans(
 def _shares(heads: int, blocks: int, columns: int) -> list[_Share]:
     """Columns divide the heads, and also the blocks where that evens out the work."""
     splits = [(min(heads, columns // ways), ways) for ways in range(1, min(columns, blocks) + 1)]
-    lanes, ways = min(splits, key=lambda split: -(-heads // split[0]) * -(-blocks // split[1]))
-    lanes = -(-heads // -(-heads // lanes))
+    lanes, ways = min(splits, key=lambda split: divided_up(heads, split[0]) * divided_up(blocks, split[1]))
+    lanes = divided_up(heads, divided_up(heads, lanes))
     return [
         _Share(range(lane, heads, lanes), range(way, blocks, ways)) for way, lane in product(range(ways), range(lanes))
     ]

@@ -13,7 +13,7 @@ import numpy as np
 
 import iron
 from iron import Design, DesignError
-from iron.library.sizes import WORD, DType, itemsize, refusal, rounded_up
+from iron.library.sizes import WORD, DType, divided_up, itemsize, refusal, rounded_up
 
 Plan = TypeVar("Plan")
 Precision = Literal["exact", "block"]
@@ -86,7 +86,7 @@ class Hardware:
             slowdown = min(4, full // gcd(full, n)) * (1.25 if transposed else 1)
             cycles = rounded_up(m, 4) * n * (k + 10) / rate * slowdown
         elif m % shape[0] or n % shape[2]:
-            cycles = 2 * m * k * -(-n // _VECTOR)
+            cycles = 2 * m * k * divided_up(n, _VECTOR)
         elif shape != self.multiply_shape(dtype):
             cycles = m * n / 256 * (0.875 * k + 44) * (1.25 if m % 16 or n % 16 else 1)
         else:

@@ -14,7 +14,7 @@ from iron import Index, ObjectFifo, Tensor, runtime_sequence
 from iron.library.conv_core import Role, convolve_tiles
 from iron.library.conv_tiles import Convolution, ConvTiling, CoreTile
 from iron.library.replicas import Fifo, Replicas, joined
-from iron.library.sizes import Cover, itemsize
+from iron.library.sizes import Cover, divided_up, itemsize
 
 
 class _Team(NamedTuple):
@@ -88,7 +88,7 @@ def _row_feed(name: str, tile: CoreTile, plane: int, depth: int) -> tuple[Fifo, 
         pixels = row if phases == stride else row[::stride]
         return pixels.reshape(-1, phases, tile.chunk // plane, plane).transpose(2, 1, 0, 3)
 
-    zeros = tile.pitch - -(-shape[0] // stride)
+    zeros = tile.pitch - divided_up(shape[0], stride)
     return feed, whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, zeros), (0, 0)), depth=depth)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from iron.library.choice import CALL_CYCLES, MEMORY_TILE, Demands, Hardware, Precision
 from iron.library.epilogue import Epilogue
 from iron.library.gemm_tiles import MOST_REPEATS
-from iron.library.sizes import BLOCK, WORD, Cover, DType, divisors, itemsize, largest_divisor, rounded_up
+from iron.library.sizes import BLOCK, WORD, Cover, DType, divided_up, divisors, itemsize, largest_divisor, rounded_up
 from iron.library.windows import Strips, Windows
 
 LONGEST_UNROLLED = 64
@@ -86,7 +86,7 @@ class CoreTile(NamedTuple):
         if self.unrolled:
             return rounded_up(self.strips.width, BLOCK * self.period)
         stride = self.windows.strides[1]
-        columns = -(-self.strips.read_width // stride) + -(-self.windows.padding // stride)
+        columns = divided_up(self.strips.read_width, stride) + divided_up(self.windows.padding, stride)
         return rounded_up(max(columns, self.strips.width), BLOCK)
 
     @property
@@ -103,7 +103,7 @@ class CoreTile(NamedTuple):
     @property
     def lines_shape(self) -> tuple[int, int, int]:
         """Where it is unrolled: the padded rows of the image that it lays out."""
-        pixels = self.windows.columns_under(self.pitch) + -(-BLOCK // self.chunk)
+        pixels = self.windows.columns_under(self.pitch) + divided_up(BLOCK, self.chunk)
         return (
             self.windows.rows_under(self.rows),
             rounded_up(pixels, _ALIGNMENT // gcd(_ALIGNMENT, self.chunk)),
@@ -113,7 +113,7 @@ class CoreTile(NamedTuple):
     @property
     def slots(self) -> int:
         """The rows of the image in each phase."""
-        return -(-self.windows.rows_under(self.rows) // self.windows.strides[0])
+        return divided_up(self.windows.rows_under(self.rows), self.windows.strides[0])
 
     @property
     def margin(self) -> int:
@@ -172,8 +172,8 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
         tallest |= {tile: _tallest(conv, tile, hardware) for tile in tiles if tile not in tallest}
         for tile in _worth_trying(tiles, [tallest[tile] for tile in tiles]):
             for teams, lanes in _teams(cores // across.lanes, 2 * hardware.columns - across.lanes):
-                steps = -(-windows.out_height // (teams * lanes * tile.rows))
-                rows = -(-windows.out_height // (teams * lanes * steps))
+                steps = divided_up(windows.out_height, teams * lanes * tile.rows)
+                rows = divided_up(windows.out_height, teams * lanes * steps)
                 tiling = ConvTiling(tile._replace(rows=rows), lanes, steps, across, joins_lanes=True)
                 if fitted := _in_memory_tiles(conv, tiling, hardware):
                     yield hardware.seconds(_demands(conv, fitted, hardware)), fitted
@@ -182,7 +182,7 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
 def _channel_covers(conv: Convolution, hardware: Hardware) -> list[Cover]:
     outputs = conv.outputs
     tiles = [tile for tile in (BLOCK, 16, 32, 48, 64, _WIDEST) if tile <= outputs]
-    counts = {hardware.columns, -(-hardware.columns // 2), -(-hardware.columns // 4), 1}
+    counts = {hardware.columns, divided_up(hardware.columns, 2), divided_up(hardware.columns, 4), 1}
     covers = {Cover.spread(outputs, tile, most) for tile in tiles for most in counts}
     fewest = min(cover.steps for cover in covers)
     return sorted(cover for cover in covers if conv.epilogue.residual or cover.steps <= 4 * fewest)
@@ -191,9 +191,9 @@ def _channel_covers(conv: Convolution, hardware: Hardware) -> list[Cover]:
 def _strips(windows: Windows, unrolled: bool) -> list[Strips]:
     """Whole rows, and the widest strips for some pitches."""
     stride, size = windows.strides[1], windows.out_width
-    halo = 0 if unrolled else -(-(windows.kernel[1] - stride) // stride) + -(-windows.padding // stride)
-    counts = {1, *(-(-size // (pitch - halo)) for pitch in (16, 32, 48, 64, 128, 256) if pitch > halo)}
-    strips = [Strips(windows, -(-size // count)) for count in sorted(counts)]
+    halo = 0 if unrolled else divided_up(windows.kernel[1] - stride, stride) + divided_up(windows.padding, stride)
+    counts = {1, *(divided_up(size, pitch - halo) for pitch in (16, 32, 48, 64, 128, 256) if pitch > halo)}
+    strips = [Strips(windows, divided_up(size, count)) for count in sorted(counts)]
     return [each for each in strips if each.read_width <= _LONGEST_ROW]
 
 

@@ -12,7 +12,7 @@ import iron
 from iron import Design, Index, ObjectFifo, Tensor
 from iron.library.gemm_tiles import Product, Tiling
 from iron.library.replicas import Fifo
-from iron.library.sizes import Cover, itemsize
+from iron.library.sizes import Cover, divided_up, itemsize
 
 
 class Part(NamedTuple):
@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
     def fill(self, fifo: Fifo, row: Index | int, block: tuple[int, ...]) -> None:
         """The rows from `row` on. The last block runs on into whatever follows."""
-        pitch, count = self.matrix.shape[1], -(-self.length // block[1])
+        pitch, count = self.matrix.shape[1], divided_up(self.length, block[1])
         fifo.fill(self.matrix.strided(row * pitch + self.first, (count, *block), (block[1], pitch, 1)))
 
     def fill_last(self, fifo: Fifo, block: tuple[int, ...]) -> None:

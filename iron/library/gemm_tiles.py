@@ -14,6 +14,7 @@ from iron.library.sizes import (
     WORD,
     Cover,
     DType,
+    divided_up,
     itemsize,
     largest_divisor,
     per_word,
@@ -98,7 +99,7 @@ class Tiling(NamedTuple):
     @property
     def residual_blocks(self) -> int:
         """How many such blocks bring the residual of one step."""
-        return -(-sum(self.across.widths) // self.block)
+        return divided_up(sum(self.across.widths), self.block)
 
 
 def tilings(product: Product, tile: tuple[int, int, int] | None, hardware: Hardware) -> Iterator[tuple[float, Tiling]]:
@@ -140,7 +141,7 @@ def _best(product: Product, found: list[Tiling], hardware: Hardware, slack: floa
 def covers(size: int, tiles: list[int], lanes: int) -> list[Cover]:
     """The covers of an axis that are worth trying. Few lanes take few descriptors, which suits a small problem."""
     few = len(tiles) > 1 and size < 2 * lanes * _LONGEST_SIDE
-    counts = {lanes, -(-lanes // 2), -(-lanes // 4)} if few else {lanes}
+    counts = {lanes, divided_up(lanes, 2), divided_up(lanes, 4)} if few else {lanes}
     found = {}
     for tile in sorted(tiles, reverse=True):
         for most in counts:
@@ -265,10 +266,14 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
         cycles = max(cycles, leaving + cycles * max(0, 1 - arrived))
     # The cores wait for the first panel, and for each one if it has a single buffer.
     loading = max(b_tile, b_host / costs.bandwidth * costs.clock / 1000 * WORD / costs.cycles_per_host_word)
-    waits = 0 if tiling.repeat == 1 else loads if tiling.panels == 1 else 1
+    waits = 0
+    if tiling.repeat != 1:
+        waits = loads if tiling.panels == 1 else 1
 
     b_pieces = 1 + vectors + min(1, inner.overlap)
-    b_tasks = len(across.spans) if b_pieces == 1 and loads == passes else passes if b_pieces == 1 else loads * b_pieces
+    b_tasks = loads * b_pieces
+    if b_pieces == 1:
+        b_tasks = len(across.spans) if loads == passes else passes
     ragged = down.tiles - down.size // down.tile
     a_tasks = down.lanes + (4 if inner.overlap else ragged)
     if product.epilogue.residual:

@@ -19,7 +19,18 @@ from iron.library.choice import CALL_CYCLES, Demands, Hardware
 from iron.library.epilogue import Epilogue
 from iron.library.quantised import PANEL, Packing
 from iron.library.replicas import Fifo, Replicas, joined
-from iron.library.sizes import WORD, Cover, DType, divisors, itemsize, largest_divisor, per_word, rounded_up, wide
+from iron.library.sizes import (
+    WORD,
+    Cover,
+    DType,
+    divided_up,
+    divisors,
+    itemsize,
+    largest_divisor,
+    per_word,
+    rounded_up,
+    wide,
+)
 
 _FINISHED_BYTES = 48 * 1024
 """Of the sums and all else that is finished at once."""
@@ -78,12 +89,12 @@ def gemv_tilings(product: MatrixVector, hardware: Hardware) -> Iterator[tuple[fl
     # The sums have two buffers, and an activation may keep one more value for each.
     words = 2 + sides + (1 if product.epilogue.activation or product.epilogue.gated else 0)
     longest = _FINISHED_BYTES // (words * WORD + itemsize(product.out_dtype))
-    fewest = -(-product.m // longest)
+    fewest = divided_up(product.m, longest)
     close = max(fewest, ceil(product.m * product.row_bytes / _LONGEST_STRIDE))
     covers = set()
     for lanes in range(1, max(1, most) + 1):
         for steps in {fewest, *range(close, close + min(close, 16))}:
-            tile = rounded_up(-(-product.m // (lanes * steps)), product.unit)
+            tile = rounded_up(divided_up(product.m, lanes * steps), product.unit)
             cover = Cover.spread(product.m, tile, lanes)
             if cover.steps == 1 or cover.step <= cover.size:
                 covers.add(cover)

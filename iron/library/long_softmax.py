@@ -8,7 +8,7 @@ import iron
 from iron import Design, ObjectFifo, Tensor, Tile, runtime_sequence
 from iron.library.padding import Padded
 from iron.library.replicas import Fifo, Replicas, joined
-from iron.library.sizes import Cover, DType, largest_divisor, per_word, rounded_up
+from iron.library.sizes import Cover, DType, divided_up, largest_divisor, per_word, rounded_up
 
 _LONGEST_PIECE, _SHORTEST_PIECE, _LANES = 2048, 256, 32
 _LOWEST = float(np.finfo(np.float32).min)
@@ -19,8 +19,8 @@ def in_pieces(length: int, dtype: DType) -> tuple[Padded, int]:
     piece = largest_divisor(length, _LONGEST_PIECE, per_word(dtype))
     if _SHORTEST_PIECE <= piece <= _LONGEST_PIECE:
         return Padded(length, length), piece
-    count = -(-length // _LONGEST_PIECE)
-    piece = rounded_up(-(-length // count), _LANES)
+    count = divided_up(length, _LONGEST_PIECE)
+    piece = rounded_up(divided_up(length, count), _LANES)
     return Padded(length, rounded_up(length, piece)), piece
 
 
@@ -30,7 +30,7 @@ def long_softmax(x: Tensor, y: Tensor, length: int, piece: int) -> None:
     A core takes a row, of which `length` elements count. The cores of a column share a stream each way.
     """
     design, cores = Design.current(), Replicas("softmax")
-    team = min(design.rows, -(-len(x) // design.columns))
+    team = min(design.rows, divided_up(len(x), design.columns))
     cover = Cover.spread(len(x), team, design.columns)
     for lane in range(cover.lanes):
         height = cover.widths[lane]

@@ -63,17 +63,16 @@ def linear(
     `width` columns: by default, whole rows. With `transposed`, the weights are stored (outputs, inputs).
     """
     require_axes("each object of the stream", x.shape, "rows", "inputs")
-    require_axes(f"weight {weight.name!r}", weight.shape, *("inputs", "outputs")[:: -1 if transposed else 1])
+    axes = ("outputs", "inputs") if transposed else ("inputs", "outputs")
+    require_axes(f"weight {weight.name!r}", weight.shape, *axes)
     design, (height, depth) = Design.current(), x.shape
     k, n = (weight.T if transposed else weight).shape
     width = n if width is None else width
     require_counts(width=width)
-    if k % depth or (isinstance(x.count, int) and x.count % (k // depth)) or n % width:
-        raise design.error(
-            f"{x.count} tiles of {x.shape} are not whole rows of the {k} inputs of {weight.name!r}"
-            if n % width == 0
-            else f"a width of {width} does not divide the {n} outputs of {weight.name!r}"
-        )
+    if n % width:
+        raise design.error(f"a width of {width} does not divide the {n} outputs of {weight.name!r}")
+    if k % depth or (isinstance(x.count, int) and x.count % (k // depth)):
+        raise design.error(f"{x.count} tiles of {x.shape} are not whole rows of the {k} inputs of {weight.name!r}")
     check_bias(bias, n, x.dtype)
     # The weights come in blocks of tk x tn, each of which lies within one tile of the input and of the result.
     elements, unit = _BLOCK_BYTES // itemsize(x.dtype), per_word(x.dtype)

@@ -5,6 +5,7 @@ from typing import Any
 
 import iron
 from iron import Core, ObjectFifo, core
+from iron.library.sizes import divided_up
 
 Fifo = ObjectFifo[Any, Any]
 MOST_JOINED = 5
@@ -35,7 +36,7 @@ def joined(parts: Sequence[Fifo], name: str, axis: int = 0) -> Fifo:
         return parts[0]
     if len(parts) <= MOST_JOINED:
         return ObjectFifo.join(parts, axis, depth=2, name=name)
-    size = -(-len(parts) // -(-len(parts) // MOST_JOINED))
+    size = divided_up(len(parts), divided_up(len(parts), MOST_JOINED))
     groups = [joined(parts[at : at + size], f"{name}_{at}", axis) for at in range(0, len(parts), size)]
     return joined(groups, name, axis)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import iron
 from iron import Design, ObjectFifo, Tensor, Tile, core
-from iron.library.sizes import WORD, deal, itemsize, per_word, require_words, wide
+from iron.library.sizes import WORD, deal, divided_up, itemsize, per_word, require_words, wide
 from iron.library.streams import Stream, mapping_core
 
 Reduction = Literal["sum", "max", "min"]
@@ -63,7 +63,7 @@ def _plan(
 
     def cost(height: int) -> int:
         """Of the busiest lane, in bytes. Nothing overlaps with its first block on the way in and its last going out."""
-        return (-(-size // (lanes * cores * height)) + 2) * (height * row_bytes + _BLOCK_OVERHEAD)
+        return (divided_up(size, lanes * cores * height) + 2) * (height * row_bytes + _BLOCK_OVERHEAD)
 
     height = min((max(unit, 1 << power) for power in range(max(1, fitting).bit_length())), key=cost)
     # Rows that leave no room for one float32 copy beside double buffers get single ones.

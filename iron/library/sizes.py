@@ -42,7 +42,7 @@ def require_words(what: str, length: int, dtype: DType) -> None:
     if length % (unit := per_word(dtype)):
         raise Design.current().error(
             f"{what} is {length * itemsize(dtype)} bytes, but a DMA moves whole {WORD}-byte words",
-            f"pad its {length} elements to {length + -length % unit}",
+            f"pad its {length} elements to {rounded_up(length, unit)}",
         )
 
 
@@ -74,7 +74,7 @@ class Cover(NamedTuple):
     def spread(size: int, tile: int, most: int) -> "Cover":
         """The fewest steps on up to `most` lanes, and then the fewest lanes."""
         steps = Cover(size, tile, most).steps
-        return Cover(size, tile, -(-size // (tile * steps)))
+        return Cover(size, tile, divided_up(size, tile * steps))
 
     @property
     def step(self) -> int:
@@ -82,7 +82,7 @@ class Cover(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return -(-self.size // self.step)
+        return divided_up(self.size, self.step)
 
     @property
     def tiles(self) -> int:
@@ -134,7 +134,7 @@ class Cover(NamedTuple):
 
 def deal(size: int, block: int, lanes: int) -> list[list[slice]]:
     """An axis as runs of whole blocks, for each lane that gets any. A last block that would stick out moves back."""
-    blocks = -(-size // block)
+    blocks = divided_up(size, block)
     lanes = min(lanes, blocks)
     edges = [min(blocks * lane // lanes, size // block) * block for lane in range(lanes + 1)]
     runs = [[slice(start, stop)] if stop > start else [] for start, stop in pairwise(edges)]
@@ -155,6 +155,11 @@ def output_length(padded: int, kernel: int, stride: int) -> int:
     if (least := padded.bounds[0] if isinstance(padded, Index) else padded) < kernel:
         raise refusal(f"a kernel of {kernel} is larger than the padded image's {least}")
     return (padded - kernel) // stride + 1
+
+
+def divided_up(size: int, unit: int) -> int:
+    """How many units it takes to cover a size."""
+    return -(-size // unit)
 
 
 def rounded_up(size: int, unit: int) -> int:

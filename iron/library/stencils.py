@@ -14,7 +14,7 @@ from iron import ObjectFifo, Tensor, Tile, runtime_sequence
 from iron.library.choice import CALL_CYCLES, Demands, Hardware
 from iron.library.epilogue import Epilogue
 from iron.library.replicas import Fifo, Replicas
-from iron.library.sizes import WORD, DType, deal, divisors, itemsize, per_word, rounded_up
+from iron.library.sizes import WORD, DType, deal, divided_up, divisors, itemsize, per_word, rounded_up
 from iron.library.windows import Strips, Windows, strip_choices
 
 _LANES = 32
@@ -63,8 +63,8 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
             continue
         sweeps, whole = windows.channels // chunk * strips.number, chunk == windows.channels
         row_in, row_out = strips.read_width * chunk * operand, strips.width * chunk * result
-        for lanes in {min(windows.out_height, -(-most // share)) for share in (1, 2, 4, most)}:
-            height = -(-windows.out_height // lanes)
+        for lanes in {min(windows.out_height, divided_up(most, share)) for share in (1, 2, 4, most)}:
+            height = divided_up(windows.out_height, lanes)
             rows = windows.rows_under(height)
             vectors, copying = strips.width * stored / _LANES, 2
             cycles = height * (

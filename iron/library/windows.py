@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import iron
 from iron import Index, Tile
-from iron.library.sizes import DType, output_length, per_word, refusal, require_counts, rounded_up
+from iron.library.sizes import DType, divided_up, output_length, per_word, refusal, require_counts, rounded_up
 
 
 class Windows(NamedTuple):
@@ -62,7 +62,7 @@ class Strips(NamedTuple):
 
     @property
     def number(self) -> int:
-        return -(-self.windows.out_width // self.width)
+        return divided_up(self.windows.out_width, self.width)
 
     @property
     def unit(self) -> int:
@@ -118,5 +118,7 @@ class Strips(NamedTuple):
 def strip_choices(windows: Windows, unit: int) -> list[Strips]:
     """Whole rows, and then ever narrower strips, whose widths are multiples of `unit`."""
     size = windows.out_width
-    widths = {rounded_up(-(-size // count), unit) for count in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, size)}
+    widths = {
+        rounded_up(divided_up(size, count), unit) for count in (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, size)
+    }
     return [Strips(windows, width) for width in (size, *sorted((each for each in widths if each < size), reverse=True))]
