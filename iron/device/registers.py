@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from iron.device.fields import Field, Layout
 from iron.device.switch import MASTERS, RULES_PER_SLAVE, SLAVES
-from iron.device.tiles import CORE, MEM, SHIM, WORD, Coord, TileKind
+from iron.device.tiles import CORE, MEM, ROWS, SHIM, WORD, Channel, Coord, TileKind
 
 ADDRESS = Layout(Field("col", 0, 31, 25), Field("row", 0, 24, 20), Field("offset", 0, 19, 0))
 _OFFSET_MASK = ADDRESS["offset"].mask
@@ -223,6 +223,11 @@ def register_address(tile: Coord, bank: str, number: int = 0) -> int:
     return address_of(tile, row.base + number * row.stride)
 
 
+def channel_register(channel: Channel, name: str) -> int:
+    """The address of a DMA channel's "control" or "queue" register."""
+    return register_address(channel.tile, f"{channel.direction.name.lower()}_{name}", channel.number)
+
+
 def split_address(address: int) -> tuple[Coord, int]:
     """The tile that an address lies in, and its offset there."""
     offset = address & _OFFSET_MASK
@@ -243,3 +248,9 @@ def registers_of(kind: TileKind) -> dict[int, Register]:
         for number in range(bank.size)
         for word in range(bank.layout.words)
     }
+
+
+def register_at(address: int) -> Register | None:
+    """None for an address in memory, or in no tile."""
+    tile, offset = split_address(address)
+    return registers_of(tile.kind).get(offset) if tile.row < ROWS else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from iron.device import registers, switch
 from iron.device.descriptor import Descriptor
-from iron.device.registers import address_of, register_address
+from iron.device.registers import address_of, channel_register, register_address
 from iron.device.tiles import WORD, Coord, Direction, dma_window
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
 from iron.ir.physical import CoreImage, DmaProgram, Hop, Lock, PhysicalDesign, Step
@@ -70,15 +70,14 @@ def descriptor_of(tile: Coord, step: Step) -> Descriptor:
 
 
 def _dma(design: PhysicalDesign, program: DmaProgram) -> Iterator[Op]:
-    tile, direction, number = program.channel
+    tile, _, number = program.channel
     for step in program.steps:
         words = descriptor_of(tile, step).encode(tile.kind, design.graph.device.generation)
         yield BlockWrite(register_address(tile, "bd", step.id), tuple(words))
     if program.pad_word:
         yield Write(register_address(tile, "pad_value", number), program.pad_word)
-    bank = direction.name.lower()
-    yield Write(register_address(tile, f"{bank}_queue", number), registers.QUEUE.word(bd=program.steps[0].id))
-    yield Write(register_address(tile, f"{bank}_control", number), registers.CHANNEL_CONTROL.word(enable=1))
+    yield Write(channel_register(program.channel, "queue"), registers.QUEUE.word(bd=program.steps[0].id))
+    yield Write(channel_register(program.channel, "control"), registers.CHANNEL_CONTROL.word(enable=1))
 
 
 def _hop(hop: Hop) -> Iterator[Op]:

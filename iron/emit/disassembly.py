@@ -10,7 +10,7 @@ from typing import NamedTuple, assert_never
 
 from iron.device import registers, switch
 from iron.device.fields import Layout
-from iron.device.registers import Register, registers_of, split_address
+from iron.device.registers import Register, split_address
 from iron.device.tiles import ROWS, WORD, Direction, Generation, TileKind
 from iron.emit.core_listing import core_listing, likely_architecture
 from iron.emit.text import render
@@ -126,8 +126,7 @@ def _describe(op: txn.Op) -> tuple[str, list[str]]:
 
 
 def _register_at(address: int) -> Register | None:
-    tile, offset = split_address(address & 0xFFFF_FFFF)
-    return registers_of(tile.kind).get(offset) if tile.row < ROWS else None
+    return registers.register_at(address & 0xFFFF_FFFF)
 
 
 def _place(address: int) -> str:

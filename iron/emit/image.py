@@ -8,8 +8,8 @@ import struct
 from collections.abc import Iterator, Mapping
 
 from iron.device import registers
-from iron.device.registers import PROGRAM_MEMORY, address_of, register_address
-from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Coord, Device, Direction
+from iron.device.registers import PROGRAM_MEMORY, address_of, channel_register, register_address
+from iron.device.tiles import CORE, PROGRAM_BYTES, TRANSLATED_ARGUMENTS, WORD, Channel, Coord, Device, Direction
 from iron.emit.configuration import configuration_ops
 from iron.formats import cdo, elf, pdi, txn, xclbin
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
@@ -25,7 +25,7 @@ def image_cdo(design: PhysicalDesign, programs: Mapping[Coord, bytes]) -> bytes:
     """The writes that load each program, configure the array and start the cores."""
     loads = [op for tile, program in sorted(programs.items()) for op in _load_program(tile, program)]
     # aiecc's TXN form sets an enable bit that no channel has. Its CDO does not, so neither does ours.
-    controls = {_channel_control(*program.channel) for program in design.programs}
+    controls = {channel_register(program.channel, "control") for program in design.programs}
     configuration = [op for op in configuration_ops(design) if not (isinstance(op, Write) and op.address in controls)]
     return cdo.encode(loads + configuration)
 
@@ -55,17 +55,13 @@ def full_elf(
     return elf.encode_full(kernel, arguments, codes, dict.fromkeys(loaded, device_image))
 
 
-def _channel_control(tile: Coord, direction: Direction, number: int) -> int:
-    return register_address(tile, f"{direction.name.lower()}_control", number)
-
-
 def _load_program(tile: Coord, program: bytes) -> Iterator[Op]:
     """As aie-rt does it: stop the core, and hold its tile's DMA channels in reset while the program is written."""
     assert len(program) <= PROGRAM_BYTES, "a core that does not fit is refused when its code is made"
     padded = program + bytes(-len(program) % PROGRAM_LINE)
     reset = registers.CHANNEL_CONTROL["reset"].mask
     channels = [
-        _channel_control(tile, direction, number)
+        channel_register(Channel(tile, direction, number), "control")
         for direction in (Direction.MM2S, Direction.S2MM)
         for number in range(CORE.channels)
     ]

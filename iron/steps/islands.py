@@ -17,10 +17,9 @@ from iron.codegen.main_function import symbols
 from iron.device.registers import (
     BD,
     PROGRAM_MEMORY,
-    Register,
     address_of,
     register_address,
-    registers_of,
+    register_at,
     split_address,
 )
 from iron.device.tiles import WORD, Channel, Coord, core_address
@@ -202,10 +201,3 @@ def _spent(design: PhysicalDesign) -> set[int]:
 def tile_at(address: int) -> Coord:
     """The tile that an address of the array lies in."""
     return split_address(address)[0]
-
-
-@cache
-def register_at(address: int) -> Register | None:
-    """None for an address in memory."""
-    tile, offset = split_address(address)
-    return registers_of(tile.kind).get(offset)

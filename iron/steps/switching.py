@@ -14,12 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iron.device import registers
-from iron.device.registers import register_address
+from iron.device.registers import channel_register, register_address, register_at
 from iron.device.switch import RULES_PER_SLAVE
 from iron.device.tiles import CORE, WORD, Channel, Coord, Direction
 from iron.emit.image import PROGRAM_LINE
 from iron.formats.txn import BlockWrite, Op, Write
-from iron.steps.islands import Island, Setup, Words, register_at, tile_at
+from iron.steps.islands import Island, Setup, Words, tile_at
 
 _V = TypeVar("_V")
 _GAP_WORDS = 7
@@ -243,15 +243,15 @@ def _stop(islands: Iterable[Island]) -> Iterator[Op]:
     for tile in sorted({tile for island in islands for tile in island.cores}):
         yield Write(register_address(tile, "core_control"), registers.CORE_CONTROL.word(reset=1))
     for channel in sorted({channel for island in islands for channel in island.channels}):
-        yield Write(_channel_register(channel, "control"), registers.CHANNEL_CONTROL.word(reset=1))
+        yield Write(channel_register(channel, "control"), registers.CHANNEL_CONTROL.word(reset=1))
 
 
 def _start(islands: Sequence[Island]) -> Iterator[Op]:
     """A channel's queue follows its control register, so one block lets it out of reset and then pushes its task."""
     words = {}
     for channel, first in (each for island in islands for each in island.channels.items()):
-        words[_channel_register(channel, "control")] = 0
-        words[_channel_register(channel, "queue")] = registers.QUEUE.word(bd=first)
+        words[channel_register(channel, "control")] = 0
+        words[channel_register(channel, "queue")] = registers.QUEUE.word(bd=first)
     yield from _writes(words, {})
     controls = [register_address(tile, "core_control") for island in islands for tile in island.cores]
     yield from (Write(control, 0) for control in controls)
@@ -283,10 +283,6 @@ def _writes(words: Mapping[int, int], fillers: Mapping[int, int]) -> Iterator[Op
         end = address + WORD
     for address, run in runs:
         yield Write(address, run[0]) if len(run) == 1 else BlockWrite(address, tuple(run))
-
-
-def _channel_register(channel: Channel, name: str) -> int:
-    return register_address(channel.tile, f"{channel.direction.name.lower()}_{name}", channel.number)
 
 
 @cache

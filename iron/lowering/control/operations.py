@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from iron.device.descriptor import Descriptor, Iteration
-from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, address_of, register_address
+from iron.device.registers import BD, CHANNEL_CONTROL, QUEUE, address_of, channel_register, register_address
 from iron.device.switch import TOKEN_PACKET_ID
 from iron.device.tiles import SHIM, WORD, Channel, Direction
 from iron.formats import txn
@@ -131,7 +131,7 @@ def address_patch(
 
 def reporting_tokens(channel: Channel) -> txn.MaskWrite:
     """Gives a shim channel the id by which its tokens find the command processor."""
-    control = register_address(channel.tile, f"{channel.direction.name.lower()}_control", channel.number)
+    control = channel_register(channel, "control")
     field = CHANNEL_CONTROL["controller_id"]
     return txn.MaskWrite(control, field.encode(TOKEN_PACKET_ID), field.mask)
 
