@@ -8,7 +8,8 @@ from iron.ir.collector import loading_modules
 
 with loading_modules():
     from iron.design import Design
-    from iron.dsl import shorthands as _shorthands  # noqa: F401  (These two register functions of NumPy.)
+    from iron.dsl import index_arrays as _index_arrays  # noqa: F401  (These three register functions of NumPy.)
+    from iron.dsl import shorthands as _shorthands  # noqa: F401
     from iron.dsl import statistics as _statistics  # noqa: F401
     from iron.dsl.activations import gelu, sigmoid, silu
     from iron.dsl.control import range as range

@@ -233,20 +233,27 @@ def _take(a: object, indices: Any, axis: int | None = None) -> AnyTile:
     x, axis = flattened_unless(as_tile(a), axis)
     if isinstance(indices, Traced):
         return look_up(x, as_tile(indices), axis)
-    positions, size = np.asarray(indices), x.shape[axis]
-    if positions.dtype == np.bool_ and positions.shape == (size,):
-        positions = np.flatnonzero(positions)
-    if not is_integer(positions.dtype) or not positions.size:
-        raise refuse(f"indices must be one or more integers, not {positions.dtype} {positions.shape}")
-    if (outside := positions[(positions < -size) | (positions >= size)]).size:
-        raise refuse(f"index {outside[0]} is out of bounds for axis {axis}, which has size {size}")
-    flat = positions.astype(np.int32).ravel() % size
+    size = x.shape[axis]
+    positions = checked_positions(indices, axis, size)
+    flat = positions.ravel()
     runs = list(_runs(flat))
     if len(runs) > _MOST_SLICES:
         result = look_up(x, as_tile(flat.astype(np.min_scalar_type(size))), axis)
     else:
         result = concatenate([_run_of(x, axis, *run) for run in runs], axis)
     return result.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
+
+
+def checked_positions(indices: Any, axis: int, size: int) -> Array:
+    """Constant indices, or a constant mask, as positions from the start of an axis of that size."""
+    positions = np.asarray(indices)
+    if positions.dtype == np.bool_ and positions.shape == (size,):
+        positions = np.flatnonzero(positions)
+    if not is_integer(positions.dtype) or not positions.size:
+        raise refuse(f"indices must be one or more integers, not {positions.dtype} {positions.shape}")
+    if (outside := positions[(positions < -size) | (positions >= size)]).size:
+        raise refuse(f"index {outside[0]} is out of bounds for axis {axis}, which has size {size}")
+    return positions.astype(np.int32) % size
 
 
 def _runs(positions: Array) -> Iterator[tuple[int, int, int]]:

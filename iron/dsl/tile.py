@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from types import EllipsisType
-from typing import Any, Generic, Literal, Never, NoReturn, SupportsIndex, TypeAlias, TypeVarTuple, overload
+from typing import Any, Generic, Literal, Never, NoReturn, SupportsIndex, TypeAlias, TypeVarTuple, cast, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -304,7 +304,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
     def __getitem__(self, key: Any) -> object:
         items = key if isinstance(key, tuple) else (key,)
         if any(map(values.is_index_array, items)):
-            return self._gathered(items)
+            return self._call("ndarray.__getitem__", items)
         view = self._selected(key)
         # As in NumPy, picking one element reads it now, unless an ellipsis asks for a view of it.
         if view.shape or any(item is ... for item in items):
@@ -315,23 +315,14 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         source = values.stored(self._value)
         return source if not self.shape and isinstance(key, slice) else source.view(source.window[key])
 
-    def _gathered(self, items: tuple[Any, ...]) -> object:
-        """`self[items]`, where one item is an array of indices."""
-        others = [item for item in items if not (isinstance(item, slice) or item is ...)]
-        if len(others) > 1:
-            hint = "for one row write x[i][ids], and for pairs of indices x.reshape(-1)[rows * x.shape[1] + columns]"
-            raise refuse("an array of indices can only be combined with slices", hint)
-        at = next(position for position, item in enumerate(items) if item is others[0])
-        axis = at - len(items) if any(item is ... for item in items[:at]) else at
-        return NUMPY_FUNCTIONS["take"](self[(*items[:at], slice(None), *items[at + 1 :])], others[0], axis)
-
-    def __setitem__(self, key: Key, value: Operand | Sequence[float]) -> None:
+    def __setitem__(self, key: Key | Condition | npt.NDArray[np.bool_], value: Operand | Sequence[float]) -> None:
         if isinstance(self._value, Immediate):
             raise refuse("a scalar value cannot be assigned to", "keep it in an iron.local((), dtype)")
-        if any(map(values.is_index_array, key if isinstance(key, tuple) else (key,))):
-            hint = "for a mask write x[:] = np.where(mask, value, x); otherwise assign one element at a time in a loop"
-            raise refuse("a core cannot assign through a mask or an array of indices", hint)
-        elementwise.assign(self._selected(key), value)
+        items = key if isinstance(key, tuple) else (key,)
+        if any(map(values.is_index_array, items)):
+            self._call("ndarray.__setitem__", items, value)
+        else:
+            elementwise.assign(self._selected(cast(Key, key)), value)
 
     def __delitem__(self, key: Never) -> NoReturn:
         raise refuse("elements cannot be deleted from a tile", "take a slice of those to keep")

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from kernels import DEVICES, assert_same
-from random_bodies import Body, random_body
+from random_bodies import OBJECTS, Body, random_body
 
 import iron
 
@@ -40,7 +40,19 @@ CASES = {
         ],
         [((8,), np.int32), ((8, 40), np.int32), ((4,), np.int32)],
     ),
+    "pixels are picked by row and column, and set through a mask": (
+        ["y[:] = x0[x1 & 7, (x1 >> 3) % 20]", "y[y < 0] = 0"],
+        [((6, 10), np.int16), ((8, 20), np.int16), ((6, 10), np.uint8)],
+    ),
 }
+
+
+@pytest.mark.parametrize("backend", ["sim", "vliw"])
+def test_a_column_past_its_row_stops_the_core_though_the_next_row_follows(backend):
+    body = Body.of(["y[:] = x0[x1 & 0, x1]"], [((16,), np.int16), ((8, 20), np.int16), ((16,), np.uint8)])
+    inputs = body.inputs() | {"x1": np.full((OBJECTS, 16), 20, np.uint8)}
+    with pytest.raises(iron.SimulationError, match="out of bounds"):
+        iron.compile(body.design("npu2")).run(backend=backend, **inputs)
 
 
 @pytest.mark.parametrize("device", DEVICES)

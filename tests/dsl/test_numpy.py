@@ -39,6 +39,11 @@ np.vsplit(x, 2)[1]; np.unstack(x, axis=1)[2]; np.atleast_2d(x[0, 0]); np.column_
 np.dstack([x[0], x[1]]); np.concatenate(x); np.tril(x); np.triu(x, 1); np.triu(x[0]); x.take([1, 2], 1); x.repeat(2, 1)
 x.dot(x.T); np.inner(x, x[:2]); np.add.accumulate(x); np.average(x, 1); np.logical_or.reduce(x > 4); x.clip(min=0)
 np.roll(x, (1, 2), 1); x.astype(np.result_type(x), copy=False); x.var(0, np.float32); x.cumsum(1, out=x.copy())
+x[1, [5, 0]]; x[[0, -1], [2, 3]]; x[x.argmax(0), np.arange(6)]; x[(x > 0) * 3, (x > 2) * 5]; x[None, :, [1, 1]]
+x[np.ix_([3, 1], [0, 2, 5])]; x.reshape(2, 3, 4)[1, :, [0, 3]]; x.reshape(2, 3, 4)[[1, 0], ..., [0, 3]]
+x.reshape(2, 3, 4)[..., [2, 0], [0, 3]]; x.reshape(2, 3, 4)[:, 1, [3, 0, 1]]; x.reshape(2, 3, 4)[:, [1], ..., 2]
+x.__setitem__(x < 0, 2.5) or x; x.__setitem__(x[:, 1] > 0, x[2]) or x
+x[::2].__setitem__(np.eye(2, 6) > 0, x.max()) or x
 """
 ON_INTEGERS = """
 divmod(x, 4)[0]; divmod(7, x | 1)[1]; np.divmod(x, -3)[1]; x.astype(np.int8) ** np.int32(3)
@@ -218,9 +223,12 @@ def test_what_a_hint_says_to_write_gives_numpys_answer(text):
         ("np.pad(x, 1.5)", "must be an integer"),
         ("x[x > 0]", "np.where"),
         ("x[True]", "mask"),
-        ("x[0, [0, 1]]", "pairs of indices"),
+        ("x[[0, 1], [0, 1, 2]]", "do not broadcast"),
+        ("x[[0, 1], [0, 6]]", "index 6 is out of bounds"),
         ("x[[0, 4]]", "index 4 is out of bounds"),
-        ("x.__setitem__(x > 0, 0)", "np.where"),
+        ("x.__setitem__(x > 0, x[0])", "np.where"),
+        ("x.__setitem__(x[0] > 0, 0)", "does not match"),
+        ("x.__setitem__([0, 1], 0)", "one element at a time"),
         ("x.__setitem__(0, [2**40] * 6)", "not values of int32"),
         ("x.view(np.int8).fill(0)", "another width"),
         ("2 ** x", "1 << exponent"),
