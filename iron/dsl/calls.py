@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from iron.device.tiles import WORD
-from iron.dsl import copies
+from iron.dsl import copies, repacking
 from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.parameter import Parameter
@@ -100,10 +100,17 @@ def _view_of(tensor: Tensor[Any, Any]) -> View:
     return View(tensor.name, window.offset, pattern.normalise(zip(window.shape, window.strides, strict=True)))
 
 
+def _is_fixed_constant(view: Tensor[Any, Any]) -> bool:
+    return view._decl.role == "constant" and not view._terms and not view._window.offset.terms
+
+
 def _copy(design: Declarations, source: Tensor[Any, Any], target: Tensor[Any, Any]) -> None:
     """As a step of its own."""
     add_edge(design)
-    copies.copy(source, target)
+    if copies.is_whole_words(source) and copies.is_whole_words(target):
+        copies.copy(source, target)
+    else:
+        repacking.repack(source, target)
 
 
 def _gathered(design: Declarations, view: Tensor[Any, Any]) -> Tensor[Any, Any]:
@@ -174,6 +181,8 @@ class _Binder:
         self._design.require_bounds(view.offset, "an offset", here())
         is_whole = view.offset.const % per_word == 0 and (view.is_contiguous or pattern.in_words(view.dims, per_word))
         if decl.name not in self._indices and not is_whole:
+            if decl.is_read_only and (_is_fixed_constant(tensor) or repacking.can_read(tensor)):
+                return self._padded(decl, tensor)
             hint = f"start at a multiple of {per_word} elements, and keep so many adjacent ones together"
             raise self._refuse(decl, f"is bound to a view that splits the {WORD}-byte words that a DMA moves", hint)
         if decl.name in self._indices and (tensor._decl.role != "input" or view.offset.terms):
@@ -184,13 +193,21 @@ class _Binder:
         return tensor
 
     def _padded(self, decl: TensorDecl, view: Tensor[Any, Any]) -> Tensor[Any, Any]:
-        """A temporary for a tensor that the other design stores with padding. The view is copied to it, or from it."""
+        """A tensor that lies as the other design stores it. The view is copied to it, or from it."""
+        if _is_fixed_constant(view):
+            key = _view_of(view), decl.shape, decl.unpadded
+            if key not in self._design.adopted:
+                self._design.adopted[key] = copies.padded_constant(self._design, view, decl)
+            return Tensor(self._design, self._design.adopted[key])
         stored = copies.temporary(self._design, f"{view.name}.padded", decl.shape, decl.dtype)
         inside = copies.without_padding(stored, decl)
-        if not (copies.is_whole_words(view) and copies.is_whole_words(inside)):
-            fault = f"is stored with padding, as {decl.shape}, and no DMA can copy this view of {view.shape} in words"
-            hint = f"declare {view.name!r} with pad_to={decl.shape}, or bind a view of that shape with zeros to spare"
-            raise self._refuse(decl, fault, "choose sizes whose rows are whole words" if view._decl.is_added else hint)
+        can_repack = repacking.can_read(view) if decl.is_read_only else repacking.can_write(view)
+        can_copy = copies.is_whole_words(view) and copies.is_whole_words(inside)
+        if not can_copy and not (can_repack and repacking.can_read(inside)):
+            fault = (
+                f"is stored with padding, and this view of {view.name!r} splits the {WORD}-byte words that a DMA moves"
+            )
+            raise self._refuse(decl, fault, f"bind a whole tensor, or a view of shape {decl.shape} with zeros to spare")
         if decl.is_read_only:
             _copy(self._design, view, inside)
         else:

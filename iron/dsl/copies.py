@@ -1,9 +1,12 @@
 """Temporaries, and the steps that copy views which a called design cannot take as they lie."""
 
 from collections import ChainMap
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from math import gcd, prod
 from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from iron.dsl.declarations import Declarations
 from iron.dsl.fifo import ObjectFifo
@@ -11,6 +14,7 @@ from iron.dsl.sequence import SequenceTracer, runtime_sequence
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import active
 from iron.ir import pattern, units
+from iron.ir.arguments import Contents
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import DType
 from iron.ir.graph import TensorDecl, unique
@@ -49,6 +53,24 @@ def is_whole_words(view: Tensor[Any, Any]) -> bool:
 def copy(source: Tensor[Any, Any], target: Tensor[Any, Any]) -> None:
     """Add the transfers, which pass through a memory tile."""
     fifo = ObjectFifo(f"copy of {source.name}", (gcd(source.size, _COPIED_ELEMENTS),), source.dtype)
-    with nullcontext() if isinstance(active("a copy"), SequenceTracer) else runtime_sequence():
+    with in_a_sequence():
         fifo.fill(source)
         fifo.drain(target)
+
+
+def in_a_sequence() -> AbstractContextManager[object]:
+    """The runtime sequence that is open, or else the default one."""
+    return nullcontext() if isinstance(active("a copy"), SequenceTracer) else runtime_sequence()
+
+
+def padded_constant(design: Declarations, view: Tensor[Any, Any], like: TensorDecl) -> TensorDecl:
+    """A new constant with the elements of a fixed view of another, stored as `like` is."""
+    assert view._decl.contents
+    window, stored = view._window, np.zeros(like.shape, like.dtype)
+    elements = view._decl.contents.array.ravel()[window.offset.const :]
+    strides = [stride * elements.itemsize for stride in window.strides]
+    like.view(stored.view(np.uint8), 0)[...] = as_strided(elements, view.shape, strides, writeable=False)
+    name = free_name(design, f"{view.name}.padded")
+    decl = TensorDecl(name, "constant", like.shape, like.dtype, here(), Contents(stored), is_added=True)
+    design.declare(decl)
+    return decl

@@ -44,8 +44,8 @@ class Declarations:
         self.transfer_numbers = count()
         self.turns: dict[str, list[Turn]] = {}
         """Where the array changes hands, in each runtime sequence."""
-        self.adopted: dict[tuple[object, str], TensorDecl] = {}
-        """The tensors that stand for the constants and scratch tensors of called designs, and for gathered views."""
+        self.adopted: dict[object, TensorDecl] = {}
+        """The tensors that stand for the constants and scratch tensors of called designs, and for copies of views."""
         self.is_open = False
         self._model: Model | None = None
         self._cores_in_step = self._called_steps = 0
