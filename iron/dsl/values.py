@@ -154,7 +154,7 @@ def integer_of(value: Value) -> Integer:
 
 
 def is_index_array(item: object) -> bool:
-    """Whether part of a subscript is a list, an array or a tile of indices, which makes NumPy copy."""
+    """Whether part of a subscript is a sequence, an array or a tile of indices, which makes NumPy copy."""
     if isinstance(item, TracedValue):
         return bool(item._value.shape)
-    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+    return isinstance(item, list | tuple | range) or (isinstance(item, np.ndarray) and item.ndim > 0)

@@ -43,7 +43,7 @@ x[1, [5, 0]]; x[[0, -1], [2, 3]]; x[x.argmax(0), np.arange(6)]; x[(x > 0) * 3, (
 x[np.ix_([3, 1], [0, 2, 5])]; x.reshape(2, 3, 4)[1, :, [0, 3]]; x.reshape(2, 3, 4)[[1, 0], ..., [0, 3]]
 x.reshape(2, 3, 4)[..., [2, 0], [0, 3]]; x.reshape(2, 3, 4)[:, 1, [3, 0, 1]]; x.reshape(2, 3, 4)[:, [1], ..., 2]
 x.__setitem__(x < 0, 2.5) or x; x.__setitem__(x[:, 1] > 0, x[2]) or x
-x[::2].__setitem__(np.eye(2, 6) > 0, x.max()) or x
+x[::2].__setitem__(np.eye(2, 6) > 0, x.max()) or x; x[..., (2, 1, 0)]; x[range(4), x.argmax(1)]
 """
 ON_INTEGERS = """
 divmod(x, 4)[0]; divmod(7, x | 1)[1]; np.divmod(x, -3)[1]; x.astype(np.int8) ** np.int32(3)
