@@ -6,7 +6,7 @@ It stands above `iron.dsl`, which fills in its `Declarations`, and above `iron.r
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from math import prod
 from types import FrameType, TracebackType
 from typing import Any, Self, TypeVar
@@ -20,6 +20,7 @@ from iron.dsl.declarations import Declarations
 from iron.dsl.tensor import Tensor
 from iron.dsl.tracer import Tracer, active, tracing
 from iron.ir.arguments import Contents, TensorDecl, TensorRole
+from iron.ir.collector import collecting_rarely
 from iron.ir.diagnostics import DesignError, Loc, caller_frame, ends_at_users_line, here, is_users
 
 T = TypeVar("T", bound=np.generic)
@@ -32,16 +33,17 @@ class Design(Declarations):
     def __init__(self, name: str, device: str = "npu2") -> None:
         with ends_at_users_line():
             super().__init__(name, device)
-        self._scopes: list[AbstractContextManager[None]] = []
+        self._scopes: list[ExitStack] = []
 
     def __enter__(self) -> Self:
-        self._scopes.append(tracing(Tracer(self, "design")))
-        self._scopes[-1].__enter__()
+        self._scopes.append(scope := ExitStack())
+        scope.enter_context(collecting_rarely())
+        scope.enter_context(tracing(Tracer(self, "design")))
         self.set_open(True)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._scopes.pop().__exit__(None, None, None)
+        self._scopes.pop().close()
         self.set_open(bool(self._scopes))
         ends_at_users_line().__exit__(kind, error, traceback)
 

@@ -8,7 +8,7 @@ parameter values, and trips that behave alike stay rolled up, so the work does n
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, assert_never
 
 import numpy as np
@@ -28,7 +28,7 @@ _LONGEST_PERIOD = 64
 """In runs of like trips, where a period has to be found by looking."""
 
 
-class Control(Struct, frozen=True):
+class Control(Struct, frozen=True, eq=False, dict=True):
     """A loop or a branch of an outline."""
 
     stmt: Loop | When
@@ -36,6 +36,11 @@ class Control(Struct, frozen=True):
     roots: frozenset[str]
     """The loop variables and parameters that those depend on."""
     body: Outline
+
+    @cached_property
+    def all_roots(self) -> frozenset[str]:
+        """With those of every loop and branch inside it."""
+        return self.roots.union(*(item.all_roots for item in self.body if isinstance(item, Control)))
 
 
 Item = Control | Acquire | Release | Spend
@@ -64,6 +69,15 @@ def items_of(outline: Outline) -> Iterator[Item]:
             yield from items_of(item.body)
 
 
+class _Written(Struct, frozen=True):
+    """A loop's part of the script, what it leaves the core holding, and what it takes of the budget."""
+
+    nodes: Sequence[Node]
+    held: Mapping[int, int]
+    acquired_at: Mapping[int, Loc]
+    cost: int
+
+
 class ScriptWriter:
     """Follows one outline through one launch. An acquire takes only as many objects as the core does not hold."""
 
@@ -72,6 +86,7 @@ class ScriptWriter:
         self.held: dict[int, int] = {}
         """The objects that the core holds, for each port where there are any."""
         self.acquired_at: dict[int, Loc] = {}
+        self._written: dict[object, _Written] = {}
 
     def script(self, outline: Outline, values: Mapping[str, float]) -> Script:
         """`values` must have every parameter that the outline depends on."""
@@ -89,7 +104,7 @@ class ScriptWriter:
                 case Spend():
                     nodes.append(item)
                 case Control(stmt=Loop() as loop):
-                    nodes += self._loop(item, loop, values)
+                    nodes += self._remembered_loop(item, loop, values)
                 case Control():
                     if self._scalars.value(item.stmt, values):
                         nodes += self._block(item.body, values)
@@ -123,6 +138,21 @@ class ScriptWriter:
                 return nodes + repeated(left, body)
             nodes += body
         return nodes
+
+    def _remembered_loop(self, control: Control, loop: Loop, values: dict[str, Any]) -> Sequence[Node]:
+        """An inner loop is met on many trips of the outer ones, and seldom depends on them all."""
+        key = control, frozenset(self.held.items()), *(values.get(root) for root in control.all_roots)
+        if key not in self._written:
+            budget, acquired_at = self._budget, self.acquired_at
+            self.acquired_at = {}
+            nodes = self._loop(control, loop, values)
+            self._written[key] = _Written(nodes, self.held, self.acquired_at, budget - self._budget)
+            self._budget, self.acquired_at = budget, acquired_at
+        written = self._written[key]
+        self.held = dict(written.held)
+        self.acquired_at |= written.acquired_at
+        self._budget -= written.cost
+        return written.nodes
 
     def _loop(self, control: Control, loop: Loop, values: dict[str, Any]) -> list[Node]:
         trips = int(self._scalars.value(loop, values))

@@ -25,6 +25,28 @@ Context = tuple[Loop | When, ...]
 _MOST_SAMPLES = 4096
 
 
+class _Control(Struct, frozen=True):
+    """A loop or a branch, with all that its trips or its condition depend on."""
+
+    stmt: Loop | When
+    roots: frozenset[str]
+    lets: Sequence[Let]
+    outcomes: dict[tuple[object, ...], Any]
+    """Those found so far, by the values of the roots."""
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        known = _with_lets(values, self.lets)
+        return self.stmt.trips.evaluate(known) if isinstance(self.stmt, Loop) else evaluate(self.stmt.condition, known)
+
+
+def _with_lets(values: Mapping[str, Any], lets: Sequence[Let]) -> dict[str, Any]:
+    known = dict(values)
+    for let in lets:
+        value = evaluate(let.value, known)
+        known[let.name] = value.astype(np.int64) if is_integer(value.dtype) else value
+    return known
+
+
 class Scalars:
     """The `Let`s of a kernel, and the loop variables, parameters and data that each depends on."""
 
@@ -32,11 +54,13 @@ class Scalars:
         self.lets: dict[str, Let] = {}
         self._roots: dict[str, frozenset[str]] = {}
         self._order: dict[str, int] = {}
-        self._control_roots: dict[int, tuple[Loop | When, frozenset[str]]] = {}
+        self._operands: dict[str, set[str]] = {}
+        self._controls: dict[int, _Control] = {}
         for stmt in walk(kernel.body):
             if isinstance(stmt, Let) and not stmt.name.startswith(PARAMETER):
                 self.lets[stmt.name], self._order[stmt.name] = stmt, len(self._order)
-                self._roots[stmt.name] = self.roots(variables(stmt)) | ({DATA} if reads(stmt) else set())
+                self._operands[stmt.name] = variables(stmt)
+                self._roots[stmt.name] = self.roots(self._operands[stmt.name]) | ({DATA} if reads(stmt) else set())
 
     def roots(self, names: Iterable[str]) -> frozenset[str]:
         """All the roots of some variables."""
@@ -44,28 +68,37 @@ class Scalars:
 
     def control_roots(self, stmt: Loop | When) -> frozenset[str]:
         """What a loop's trips or a branch's condition depends on."""
-        # Hashing a statement would walk its whole body. Keeping it keeps its id from being used again.
-        if id(stmt) not in self._control_roots:
-            self._control_roots[id(stmt)] = stmt, self.roots(variables(stmt))
-        return self._control_roots[id(stmt)][1]
+        return self._control(stmt).roots
 
-    def extend(self, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-        """Add the named scalars to values for their roots."""
+    def _control(self, stmt: Loop | When) -> _Control:
+        # Hashing a statement would walk its whole body. Keeping it keeps its id from being used again.
+        if id(stmt) not in self._controls:
+            names = variables(stmt)
+            self._controls[id(stmt)] = _Control(stmt, self.roots(names), self._needed(names), {})
+        return self._controls[id(stmt)]
+
+    def _needed(self, names: Iterable[str]) -> list[Let]:
+        """The `Let`s behind some variables, in the order of the kernel."""
         needed, pending = set(), list(names)
         while pending:
             if (name := pending.pop()) in self.lets and name not in needed:
                 needed.add(name)
-                pending += variables(self.lets[name])
-        known = dict(values)
-        for name in sorted(needed, key=self._order.__getitem__):
-            value = evaluate(self.lets[name].value, known)
-            known[name] = value.astype(np.int64) if is_integer(value.dtype) else value
-        return known
+                pending += self._operands[name]
+        return [self.lets[name] for name in sorted(needed, key=self._order.__getitem__)]
+
+    def extend(self, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        """Add the named scalars to values for their roots."""
+        return _with_lets(values, self._needed(names))
 
     def value(self, stmt: Loop | When, values: Mapping[str, Any]) -> Any:
         """A loop's trips or a branch's condition."""
-        known = self.extend(values, variables(stmt))
-        return stmt.trips.evaluate(known) if isinstance(stmt, Loop) else evaluate(stmt.condition, known)
+        control = self._control(stmt)
+        point = tuple([values.get(root) for root in control.roots])
+        if not all(type(each) is int for each in point):
+            return control.evaluate(values)
+        if point not in control.outcomes:
+            control.outcomes[point] = control.evaluate(values)
+        return control.outcomes[point]
 
     def index(self, index: Affine, values: Mapping[str, Any]) -> Any:
         """The value of an index expression, given values for its roots."""

@@ -4,6 +4,7 @@ The proofs themselves are in `iron.check`. This module puts them in order, and k
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from iron.check.index_bounds import check_indices
 from iron.check.launch import Launch, LiveLaunch, extreme_launches, make_live, recount, with_more_room
 from iron.check.structure import check_ends, least_depths
 from iron.ir.diagnostics import DesignError, raise_together
-from iron.ir.graph import CoreNode, Graph
+from iron.ir.graph import CoreNode, Graph, ParameterDecl
 from iron.ir.kernel import Kernel
 from iron.lowering.fit.budget import check_program_size
 from iron.lowering.graph.fusion import fuse
@@ -46,13 +47,21 @@ def check_design(graph: Graph, optimize: bool) -> Balanced:
 
 def _check_kernels(graph: Graph) -> Graph:
     def check(core: CoreNode) -> Kernel:
-        fifos = [end.fifo for end in graph.ends_of(core.name)]
-        kernel = check_indices(core.kernel, graph.parameters)
-        kernel = fuse(check_coverage(kernel, graph.parameters, fifos))
+        fifos = tuple(end.fifo for end in graph.ends_of(core.name))
+        kernel = _checked_and_fused(core.kernel, tuple(graph.parameters.items()), fifos)
         check_program_size(replace(core, kernel=kernel))
         return kernel
 
     return graph.with_kernels(check)
+
+
+@lru_cache(maxsize=256)
+def _checked_and_fused(
+    kernel: Kernel, declarations: tuple[tuple[str, ParameterDecl], ...], fifos: tuple[str, ...]
+) -> Kernel:
+    """A design of the library comes here when its tiling is chosen, and again when it is used."""
+    parameters = dict(declarations)
+    return fuse(check_coverage(check_indices(kernel, parameters), parameters, fifos))
 
 
 def rebalance(graph: Graph, optimize: bool) -> Balanced:

@@ -59,12 +59,19 @@ class Frame:
     """What all the code of one statement shares: its builder, its arguments and its accesses to memory."""
 
     def __init__(
-        self, target: Target, lanes: int, mode: Mode, refs: Sequence[Ref], buffers: Sequence[Buffer], compact: bool
+        self,
+        target: Target,
+        lanes: int,
+        mode: Mode,
+        refs: Sequence[Ref],
+        buffers: Sequence[Buffer],
+        compact: bool,
+        allows_piecemeal: bool,
     ) -> None:
         """The first reference is the destination. Offsets count stored positions."""
         self.target, self.lanes, self.mode = target, lanes, mode
         self.builder = Builder()
-        self.memory = Memory(self.builder, target)
+        self.memory = Memory(self.builder, target, allows_piecemeal)
         self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode, shares=compact)
         self._pointers: list[Pointer] = []
         self._scalars: dict[Expr, Value] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, product
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class VectorArithmetic:
     def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode, shares: bool = False) -> None:
         """With `shares`, the longest operations become calls of the routines that `shared_routine` makes."""
         self.builder, self.target, self.shares = builder, target, shares
-        self.integers = Integers(builder, lanes, mode, self)
+        # With no cycle, a way of writing a statement that is not chosen is freed at once.
+        self.integers = Integers(builder, lanes, mode, proxy(self))
         self.floats = Floats(self.integers, target.float_lanes)
 
     def constant(self, bits: int, dtype: DType) -> Lanes:

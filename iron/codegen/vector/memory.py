@@ -11,7 +11,7 @@ from iron.codegen.vector import shuffles
 from iron.codegen.vector.builder import Builder
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, as_int32
-from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Value
+from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Unsupported, Value
 from iron.ir.whole_numbers import divided_up
 
 _MOST_RUNS = 8
@@ -64,11 +64,15 @@ def _cluster(distances: Sequence[int], reach: int) -> tuple[int, int]:
 class Memory:
     """Loads and stores of any pattern of elements, made of aligned accesses and shuffles."""
 
-    def __init__(self, builder: Builder, target: Target) -> None:
+    def __init__(self, builder: Builder, target: Target, allows_piecemeal: bool) -> None:
         self.builder, self.alignment, self.flips = builder, target.alignment, target.flips
         self.ordered = False
-        self.piecemeal = False
-        """Whether some vector moves more or less an element at a time."""
+        self._allows_piecemeal = allows_piecemeal
+
+    def _goes_piecemeal(self) -> None:
+        """Some vector is about to move more or less an element at a time."""
+        if not self._allows_piecemeal:
+            raise Unsupported("its elements are too scattered")
 
     def gather(
         self, address: Address, offsets: Sequence[int], dtype: DType, lanes: int, neighbours: Sequence[int] = ()
@@ -98,8 +102,9 @@ class Memory:
             return builder.join(*halves) if len(halves) == 2 else builder.pad(halves[0])
         runs, merged = list(_runs(offsets, (0, 1))), None
         # What does not move with a loop is read once, before it.
-        if address.offset.terms or not builder.is_in_loop:
-            self.piecemeal |= len(runs) > _MOST_RUNS or all(length == 1 for _, length in runs)
+        is_repeated = address.offset.terms or not builder.is_in_loop
+        if is_repeated and (len(runs) > _MOST_RUNS or all(length == 1 for _, length in runs)):
+            self._goes_piecemeal()
         for start, length in runs:
             run = offsets[start : start + length]
             piece = builder.pad(self.gather(address, run, dtype, lanes))
@@ -169,7 +174,8 @@ class Memory:
             self._write_phase(value, _after(address, offsets[0] * size), len(offsets), step)
             return
         runs = [lanes[start : start + length] for start, length in _runs(sorted(offsets), (1,))]
-        self.piecemeal |= 1 < len(runs) == len(offsets)
+        if 1 < len(runs) == len(offsets):
+            self._goes_piecemeal()
         for run in runs:
             if len(list(_runs(run, (1,)))) == 1:
                 self._write(value, run[0] * size, _after(address, offsets[run[0]] * size), len(run) * size)
@@ -183,7 +189,8 @@ class Memory:
         """A chunk made of some lanes of a value."""
         size, merged = value.dtype.itemsize, None
         runs = list(_runs(lanes, (1,)))
-        self.piecemeal |= len(runs) > _MOST_RUNS
+        if len(runs) > _MOST_RUNS:
+            self._goes_piecemeal()
         for start, length in runs:
             piece = self._from_byte(value, (lanes[start] - start) * size)
             merged = self._blend(piece, merged, start * size, (start + length) * size) if merged else piece

@@ -46,16 +46,12 @@ def vectorise(
     `trips` has the trip counts of those loops around the statement that have a constant one.
     `compact` asks for the shortest code in place of the fastest.
     """
-    floats = any(is_float(node.dtype) and not isinstance(node, Load) for node in nodes(store.value))
     candidates, refusals = [], []
     if compact:
         target = target._replace(blocking=(1, 1))
     for write in _Statement(store, [*buffers, COUNTING], target, trips or {}, compact).ways():
         try:
-            frame = write()
-            invocation = frame.finish()
-            if frame.memory.piecemeal and not floats:
-                raise Unsupported("its elements are too scattered")
+            invocation = write().finish()
             if size(invocation.function) > _MOST_INSTRUCTIONS:
                 raise Unsupported("its vector code would be too long")
         except Unsupported as error:
@@ -80,6 +76,8 @@ class _Statement:
         self.store, self.buffers, self.target, self.trips, self.compact = store, buffers, target, trips, compact
         self.epilogue = store.value.epilogue if isinstance(store.value, MatMul) else None
         self.mode = choose_mode([self.epilogue or store.value])
+        self.has_floats = any(is_float(node.dtype) and not isinstance(node, Load) for node in nodes(store.value))
+        """Scalar code for them is so slow that vectors are worth gathering an element at a time."""
 
     def ways(self) -> Iterator[Callable[[], Frame]]:
         if isinstance(self.store.value, MatMul):
@@ -107,7 +105,7 @@ class _Statement:
 
     def _frame(self, refs: Sequence[Ref], offsets: Sequence[Affine], lanes: int) -> Frame:
         stored = [replace(ref, offset=offset) for ref, offset in zip(refs, offsets, strict=True)]
-        return Frame(self.target, lanes, self.mode, stored, self.buffers, self.compact)
+        return Frame(self.target, lanes, self.mode, stored, self.buffers, self.compact, self.has_floats)
 
     def _blocked(self, refs: Sequence[Ref], matmul: MatMul, blocking: Blocking) -> Frame:
         axes, ((_, shape), before, after), (rows, depth, columns) = [], blocking, refs[0].shape

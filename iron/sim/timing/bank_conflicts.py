@@ -48,6 +48,7 @@ class _StallCounter:
         self._depths = [len(port.slots) for port in core.ports]
         ports = {slot: number for number, port in enumerate(core.ports) for slot in port.slots}
         self._ports = {symbol: ports[each] for symbol, each in symbols(core).items() if each in ports}
+        self._stalls: dict[tuple[str, ...], float] = {}
         self._known: dict[tuple[Script, _Heads], dict[Issue, float]] = {}
 
     def in_script(self, script: Script, heads: _Heads) -> dict[Issue, float]:
@@ -75,12 +76,17 @@ class _StallCounter:
         return tuple((head + times * steps.get(port, 0)) % self._depths[port] for port, head in enumerate(heads))
 
     def _in_cycle(self, accesses: Accesses, heads: _Heads) -> float:
+        buffers = tuple([self._buffer(candidates, heads) for candidates in accesses])
+        if buffers not in self._stalls:
+            self._stalls[buffers] = self._expected_stalls(Counter(buffers))
+        return self._stalls[buffers]
+
+    def _expected_stalls(self, buffers: Counter[str]) -> float:
         """A core stalls until its busiest bank has served every access.
 
         Of a buffer that lies in several banks, every part is taken to be as likely as any other. Accesses to one
         buffer are taken to be close together.
         """
-        buffers = Counter(self._buffer(candidates, heads) for candidates in accesses)
         expected = 0.0
         for placing in product(*(self._layout[buffer] for buffer in buffers)):
             in_bank: Counter[object] = Counter()
