@@ -138,6 +138,8 @@ def fastest(build: Callable[[Plan], Design], plans: Iterable[tuple[float, Plan]]
         profiled += 1
         if seconds < least:
             best, least = design, seconds
+        elif seconds > _GOOD_ENOUGH * least:
+            break  # The bounds have ranked the plans rightly so far, and the rest rank lower still.
     if best is None:
         raise refusals[0] if refusals else refusal("no tiling of this operator fits a core", "use smaller sizes")
     return best
