@@ -31,7 +31,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def switching(device: str) -> list[object]:
     """Four different operators of about 100 us each on the whole array, three times over."""
-    rows, width = {"npu1": 256, "npu2": 768}[device], 1024
+    rows, width = {"npu1": 320, "npu2": 1024}[device], 1024
     norm, softmax = library.rms_norm(rows, width, device=device), library.softmax(rows, width, device=device)
     product = library.matmul(rows // 2, 256, 512, dtype=bfloat16, out_dtype=bfloat16, device=device)
     add = library.elementwise(operator.add, (rows, width), dtype=bfloat16, inputs=("a", "b"), device=device)
