@@ -88,7 +88,7 @@ class Hardware:
         elif m % shape[0] or n % shape[2]:
             cycles = 2 * m * k * divided_up(n, _VECTOR)
         elif shape != self.multiply_shape(dtype):
-            cycles = m * n / 256 * (0.875 * k + 44) * (1.25 if m % 16 or n % 16 else 1)
+            cycles = m * n / 256 * (0.875 * k + 44) * (1.15 if m % 16 or n % 16 else 1)
         else:
             # Blocks of sums are loaded and stored while others are multiplied.
             moving = m * n * WORD / self.costs.memory_port

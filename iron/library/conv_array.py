@@ -84,12 +84,13 @@ def _row_feed(name: str, tile: CoreTile, plane: int, depth: int) -> tuple[Fifo, 
         return feed, feed
     whole = feed.forward(pad=((0, -shape[0] % phases), (0, 0))) if shape[0] % phases else feed
 
-    def in_planes(row: Tensor) -> Tensor:
-        pixels = row if phases == stride else row[::stride]
-        return pixels.reshape(-1, phases, tile.chunk // plane, plane).transpose(2, 1, 0, 3)
+    count = divided_up(shape[0], stride)
 
-    zeros = tile.pitch - divided_up(shape[0], stride)
-    return feed, whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, zeros), (0, 0)), depth=depth)
+    def in_planes(row: Tensor) -> Tensor:
+        sizes = tile.chunk // plane, phases, count, plane
+        return row.strided(0, sizes, (plane, tile.chunk, stride * tile.chunk, 1))
+
+    return feed, whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, tile.pitch - count), (0, 0)), depth=depth)
 
 
 def _fill_rows(team: _Team, x: Tensor, residual: Tensor | None, tile: CoreTile, columns: slice) -> None:

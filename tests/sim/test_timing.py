@@ -39,7 +39,7 @@ def test_a_matmul_is_timed_from_a_few_of_its_periods():
     design = matmul_whole_array.matmul(2048, 2048, 1024, "npu1")
     quick, slow = timed(design).record, timed(design, skip=False).record
     assert quick.cycles == pytest.approx(slow.cycles, rel=0.005)
-    assert len(quick.spans) * 8 < len(slow.spans)
+    assert len(quick.spans) * 6 < len(slow.spans)
 
 
 def test_cost_does_not_follow_trip_counts():

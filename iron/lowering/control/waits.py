@@ -147,13 +147,17 @@ class _Scheduler:
         A fill of only a few tasks, such as weights and then their bias, is pushed whole before the next drain.
         """
         short_fills: list[_Queue] = []
-        for queue in sorted(self.queues.values(), key=lambda queue: min(queue.shim.host.order)):
+        queues = sorted(self.queues.values(), key=lambda queue: min(queue.shim.host.order))
+        for queue in queues:
             if queue.shim.channel.direction is Direction.S2MM:
                 for fill in short_fills * QUEUE_DEPTH:
                     self._push(fill)
                 short_fills.clear()
             elif len(queue.shim.tasks) < QUEUE_DEPTH:
                 short_fills.append(queue)
+            self._push(queue)
+        # Then each gets its second task before any gets its third.
+        for queue in queues:
             self._push(queue)
 
     def _push_all(self) -> bool:
