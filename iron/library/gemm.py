@@ -30,26 +30,27 @@ def gemm(a: Tensor, b: Tensor, c: Tensor, others: Mapping[str, Tensor], product:
         ]
         program = partial(_multiply, product=product, tiling=tiling, column=col)
         for row, out in enumerate(parts):
-            cores.add(col if epilogue.residual else width, program, [lefts[row], right, out], (col, 2 + row))
+            kind = col if epilogue.residual else (width, col < tiling.resting)
+            cores.add(kind, program, [lefts[row], right, out], (col, 2 + row))
         panels.append(panel)
         results.append(ObjectFifo.join(parts, tile=(col, 1), name=f"c{col}"))
         results[-1].set_depth(parts[0], tiling.joined)
 
-    def move_panel(h: Index, first_result: Index) -> None:
+    def move_panel(h: Index, first_result: Index, resting: int) -> None:
         j = first_result * epilogue.sums_per_result
-        for col, panel in enumerate(panels):
+        for col, panel in enumerate(panels[resting:], resting):
             fill_panel(panel, b[h], others, across.read(j, col), product, tiling)
         residual = Part(others["residual"].reshape(c.shape)[h], j, sum(across.widths)) if epilogue.residual else None
         fill_rows(feeds, a[h], residual, product, tiling)
-        for col, result in enumerate(results):
+        for col, result in enumerate(results[resting:], resting):
             drain_tiles(result, c[h, :, written.lane(first_result, col)], product, tiling.fed)
 
     written = across.in_units_of(epilogue.sums_per_result)
     with runtime_sequence():
         for h in iron.range(len(a)):
-            for span in written.spans:
+            for span, resting in zip(written.spans, (0, tiling.resting), strict=False):
                 for first_result in iron.range(*span):
-                    move_panel(h, first_result)
+                    move_panel(h, first_result, resting)
 
 
 def _result_layout(product: Product, tiling: Tiling, width: int) -> Any:
@@ -93,12 +94,20 @@ def _multiply(left: Fifo, right: Fifo, out: Fifo, product: Product, tiling: Tili
         if epilogue.residual:
             skip(left, (tiling.residual_blocks * tiling.run - block - 1) * strips)
 
-    for _ in iron.range(product.batch * across.steps):
-        for _ in product.steps(down):
-            if sums is None:
-                with out.produce() as z:
-                    z[:] = epilogue.apply(z, add_products(z))
-            else:
-                vectors = add_products(sums)
-                with out.produce() as z:
-                    finish(z, sums, vectors)
+    def one_tile() -> None:
+        if sums is None:
+            with out.produce() as z:
+                z[:] = epilogue.apply(z, add_products(z))
+        else:
+            vectors = add_products(sums)
+            with out.produce() as z:
+                finish(z, sums, vectors)
+
+    rests = column < tiling.resting
+    blocks = tiling.inner.steps + (tiling.residual_blocks * tiling.run if epilogue.residual else 0)
+    for _ in iron.range(product.batch):
+        for _ in iron.range(across.steps - 1 if rests else across.steps):
+            for _ in product.steps(down):
+                one_tile()
+        if rests:
+            skip(left, down.steps * blocks * (down.tile // tiling.strip))

@@ -28,7 +28,7 @@ MOST_REPEATS = 63
 _MOST_REPEATS_IN_TURN = 6
 """Two buffers that take turns need a descriptor for each time that they are sent."""
 _LONGEST_SIDE, _DEEPEST = 160, 512
-_ROUNDEST = 64
+_ROUNDEST, _MANY_STEPS = 64, 5
 _SLACK = 1.05
 """Where the tile is pinned, shorter control code is worth so much time."""
 _LONGEST_STAGE, _MOST_STAGES, _MOST_SPILLED_TILES = 48 * 1024, 8, 16
@@ -90,6 +90,15 @@ class Tiling(NamedTuple):
     def fed(self) -> Cover:
         """The rows of the result, over the streams from the host."""
         return Cover(self.down.size, self.down.step) if self.splits else self.down
+
+    @property
+    def resting(self) -> int:
+        """How many columns of cores sit out a last step that moved back, since they would only repeat results.
+
+        They need a program of their own, which pays only in a long product.
+        """
+        is_long = self.repeat > 1 and self.across.steps >= _MANY_STEPS
+        return self.across.overlap // self.across.tile if is_long else 0
 
     @property
     def block(self) -> int:

@@ -111,6 +111,13 @@ def test_a_residual_is_added_and_gates_are_applied():
     assert np.array_equal(y, expected[0])
 
 
+def test_a_column_sits_out_a_last_step_that_would_only_repeat_results():
+    a, b = operands(I8, (128, 64), (64, 296))
+    program = iron.compile(matmul(128, 64, 296, dtype=I8, out_dtype=I32, tile=(8, 32, 16), device="npu1"))
+    assert np.array_equal(program.run(a=a, b=b)["c"], product(a, b))
+    assert f"'c0': {4 * 128 * 16} words" in program.explain()
+
+
 def test_batches_with_a_number_of_rows_that_each_launch_gives():
     a, b = operands(I16, (2, 64, 32), (2, 32, 16))
     program = iron.compile(matmul(64, 32, 16, dtype=I16, out_dtype=I32, batch=2, variable_rows=True, device="npu1"))
