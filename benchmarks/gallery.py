@@ -13,7 +13,7 @@ from benchmarks.stages import PASSES
 
 Record = dict[str, Any]
 _STAGES = ("import iron", "import compiler", "trace", *PASSES, "emit")
-_LAUNCHES = ("load", "first launch", "new size", "later launch")
+_LAUNCHES = ("load", "first launch", "new size", "new offset", "later launch")
 
 
 def measure(script: Path, times: int) -> Record:

@@ -99,6 +99,11 @@ def main(script: str, times: str = "1") -> None:
     if sizes := program.sequence().sizes:
         smaller = {name: arguments[name] - program.lowered.plan.granules.get(name, 1) for name in sizes}
         timed("new size", session.launch, None, arguments | smaller)
+    for name in example.given.keys() - sizes:
+        if isinstance(value := arguments[name], int) and value > 1:
+            moved = arguments | {name: value - 1}
+            if program.sequence().job(moved).moves != program.sequence().job(arguments).moves:
+                timed("new offset", session.launch, None, moved)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     seconds["numpy"] = quickest(lambda: example.reference(**arguments))
     parameters = {name: value for name, value in example.given.items() if not callable(value)}

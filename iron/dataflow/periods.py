@@ -11,6 +11,7 @@ time; that part bounds the error.
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 _TOLERANCE = 1 / 512
@@ -64,46 +65,71 @@ class PeriodFinder:
 
     def __init__(self) -> None:
         self._seen: dict[Hashable, list[tuple[int, StateSnapshot]]] = defaultdict(list)
+        self._loop_in_the_way = self._process_in_the_way = 0
+        """What ruled out the last repetition. It mostly rules out the next too, and so is looked at first."""
 
     def find(self, now: StateSnapshot) -> Recurrence | None:
         """The way to skip furthest, if there is any."""
         if len(self._seen) > _MOST_STATES:
             self._seen.clear()
         earlier = self._seen[now.state]
-        found = [Recurrence(then, times) for _, then in earlier if (times := _repetitions(then, now))]
+        found = [Recurrence(then, times) for _, then in earlier if (times := self._repetitions(then, now))]
         serial = earlier[-1][0] + 1 if earlier else 1
         earlier[:] = [(number, then) for number, then in earlier if serial - number <= _lifetime(number)]
         earlier.append((serial, now))
         return max(found, key=lambda each: each.times * (now.time - each.since.time), default=None)
+
+    def _repetitions(self, then: StateSnapshot, now: StateSnapshot) -> int:
+        """How many more times the stretch between two snapshots of one state can happen."""
+        period = now.time - then.time
+        times = self._allowed_by_loops(then, now) if period else 0
+        if not times:
+            return 0
+        if then.timers and now.timers:
+            return self._allowed_by_timers(then.timers, now.timers, period, times)
+        return _allowed_by_semaphores(then, now, times)
+
+    def _allowed_by_loops(self, then: StateSnapshot, now: StateSnapshot) -> int:
+        bounds, lefts, befores = [], now.left, then.left
+        for loop in _starting_with(self._loop_in_the_way, len(lefts)):
+            if (left := lefts[loop]) != befores[loop]:
+                # A loop that was left and entered again must be on the same trip. Any other runs down.
+                used = befores[loop] - left
+                if now.entries[loop] != then.entries[loop] or left <= used:
+                    self._loop_in_the_way = loop
+                    return 0
+                bounds.append((left - 1) // used)
+        return min(bounds, default=0)
+
+    def _allowed_by_timers(self, then: Timers, now: Timers, period: int, times: int) -> int:
+        slack = period * _TOLERANCE
+        for process in _starting_with(self._process_in_the_way, len(now.turns)):
+            has_run = now.turns[process] != then.turns[process]
+            if has_run and abs(now.remaining[process] - then.remaining[process]) > slack:
+                self._process_in_the_way = process
+                return 0
+        # A process that has not run in between is in one long step, whose end ends the repetition.
+        for process in now.scheduled:
+            if now.turns[process] == then.turns[process]:
+                times = min(times, now.remaining[process] // period)
+        for process, owed in now.owed.items():
+            if now.turns[process] == then.turns[process]:
+                times = min(times, int(owed / (now.served - then.served)))
+            elif abs(owed - then.owed[process]) * len(now.owed) > slack:
+                return 0
+        return max(0, times)
+
+
+@lru_cache(maxsize=1024)
+def _starting_with(first: int, count: int) -> Sequence[int]:
+    """The numbers below `count`, round from one of them."""
+    return (*range(first, count), *range(first))
 
 
 def _lifetime(serial: int) -> int:
     """Every second snapshot is kept twice as long, every fourth four times, and so on."""
     largest_power_of_two = serial & -serial
     return 2 * _KEPT_PER_OCTAVE * largest_power_of_two
-
-
-def _repetitions(then: StateSnapshot, now: StateSnapshot) -> int:
-    """How many more times the stretch between two snapshots of one state can happen."""
-    period = now.time - then.time
-    times = _allowed_by_loops(then, now) if period else 0
-    if not times:
-        return 0
-    if then.timers and now.timers:
-        return _allowed_by_timers(then.timers, now.timers, period, times)
-    return _allowed_by_semaphores(then, now, times)
-
-
-def _allowed_by_loops(then: StateSnapshot, now: StateSnapshot) -> int:
-    bounds = []
-    for loop, (left, before) in enumerate(zip(now.left, then.left, strict=True)):
-        if left != before:
-            # A loop that was left and entered again must be on the same trip. Any other runs down.
-            used = before - left
-            if now.entries[loop] != then.entries[loop] or left <= used:
-                return 0
-            bounds.append((left - 1) // used)
-    return min(bounds, default=0)
 
 
 def _allowed_by_semaphores(then: StateSnapshot, now: StateSnapshot, times: int) -> int:
@@ -115,22 +141,3 @@ def _allowed_by_semaphores(then: StateSnapshot, now: StateSnapshot, times: int) 
                 return 0
             times = min(times, (value - taken) // (before - value) + 1)
     return times
-
-
-def _allowed_by_timers(then: Timers, now: Timers, period: int, times: int) -> int:
-    slack = period * _TOLERANCE
-    for remaining, before, turns, turns_before in zip(
-        now.remaining, then.remaining, now.turns, then.turns, strict=True
-    ):
-        if turns != turns_before and abs(remaining - before) > slack:
-            return 0
-    # A process that has not run in between is in one long step, whose end ends the repetition.
-    for process in now.scheduled:
-        if now.turns[process] == then.turns[process]:
-            times = min(times, now.remaining[process] // period)
-    for process, owed in now.owed.items():
-        if now.turns[process] == then.turns[process]:
-            times = min(times, int(owed / (now.served - then.served)))
-        elif abs(owed - then.owed[process]) * len(now.owed) > slack:
-            return 0
-    return max(0, times)

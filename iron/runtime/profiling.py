@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from iron.check.launch import Launch
 from iron.emit.control_code import ControlCode
+from iron.ir.collector import collecting_rarely
 from iron.ir.diagnostics import LaunchError, here
 from iron.ir.physical import PhysicalDesign
 from iron.ir.trace import TracePlan
@@ -14,6 +15,7 @@ from iron.sim.timing import Costs, estimate
 from iron.sim.timing.costs import costs_for
 
 
+@collecting_rarely()
 def profile(
     lowered: Lowered, launch: Launch, code: ControlCode, values: Mapping[str, float], machine: str | Costs | None
 ) -> Profile:
