@@ -172,7 +172,7 @@ def _with_stack(
         return CompiledCore(signature, program, code, pinned, pinned)
     declared = [(function.stack or 0) + CALLER_STACK for function in externals(signature.kernel)]
     own = _own_stack(signature.kernel, code)
-    spilled = max(own, *map(stack_needed, [program.main, *program.functions.values()]))
+    spilled = max(own, *(routine.peano_frame for routine in code.routines.values()))
     for_peano = max(STACK_BYTES, ceil(_PEANO_MARGIN * spilled), *declared)
     needed = max(own, LEAST_STACK) if backend.kernels == "aie2" else for_peano
     return CompiledCore(signature, program, code, needed, for_peano)

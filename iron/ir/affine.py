@@ -151,6 +151,8 @@ class Affine(Struct, frozen=True):
 
     def bounds(self, ranges: Ranges) -> tuple[int, int]:
         """Inclusive bounds: exact for linear expressions, and otherwise never too narrow."""
+        if not self.terms:
+            return self.const, self.const
         inner: dict[Nonlinear, tuple[int, int]] = {}
         return -(self * -1)._upper(ranges, inner), self._upper(ranges, inner)
 

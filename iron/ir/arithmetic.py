@@ -164,16 +164,20 @@ def value_of(const: Const) -> np.generic:
 
 def evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
     """A scalar expression, with variables that may be arrays. KeyError if it needs memory or another name."""
+    with np.errstate(all="ignore"):
+        return _evaluate(expr, values)
+
+
+def _evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
     match expr:
+        case Apply():
+            return function_of(expr.op, expr.dtype)(*[_evaluate(arg, values) for arg in expr.args])
         case Const():
             return value_of(expr)
-        case Scalar(name, dtype):
-            return np.asarray(values[name]).astype(dtype)
-        case IndexValue(index, dtype):
-            return np.asarray(index.evaluate(values)).astype(dtype)
-        case Apply(op, args, dtype):
-            with np.errstate(all="ignore"):
-                return function_of(op, dtype)(*(evaluate(arg, values) for arg in args))
+        case Scalar():
+            return np.asarray(values[expr.name]).astype(expr.dtype)
+        case IndexValue():
+            return np.asarray(expr.index.evaluate(values)).astype(expr.dtype)
         case _:
             raise KeyError(expr)
 

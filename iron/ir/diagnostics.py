@@ -34,10 +34,16 @@ Note = tuple[Loc | None, str]
 
 
 @cache
+def _python_folders() -> tuple[str, ...]:
+    """That of the standard library, and then those of installed packages."""
+    paths = sysconfig.get_paths()
+    return paths["stdlib"], paths["purelib"], paths["platlib"]
+
+
+@cache
 def is_users(filename: str | None) -> bool:
     """Whether a file is neither iron's nor part of an installed package."""
-    installed = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
-    return filename is not None and not filename.startswith(installed)
+    return filename is not None and not filename.startswith((_PACKAGE, *_python_folders()))
 
 
 def caller_frame() -> FrameType:
@@ -53,7 +59,7 @@ def is_on_the_way(filename: str) -> bool:
     """Whether a file is iron's, or one through which a user's line may call iron: NumPy's or Python's own."""
     if filename.startswith((_PACKAGE, _NUMPY)):
         return True
-    return filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
+    return filename.startswith(_python_folders()[0]) and "-packages" not in filename
 
 
 def here() -> Loc:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from iron.codegen.llvm.pressure import stack_needed
 from iron.codegen.machine.allocation.coalescing import coalesce
 from iron.codegen.machine.allocation.frame import Frame
 from iron.codegen.machine.allocation.registers import allocate
@@ -49,6 +50,7 @@ def compile_routine(function: Function, architecture: Architecture, style: Style
         frame=frame.size,
         stack=frame.size,
         cycles=total_cycles(timeline, defaultdict(int)),
+        peano_frame=stack_needed(function),
     )
 
 

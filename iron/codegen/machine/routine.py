@@ -49,6 +49,8 @@ class Routine(Struct, frozen=True):
     """With those of the routines that it calls."""
     cycles: int
     """Of one call without stalls, as `cycles.total_cycles` counts them."""
+    peano_frame: int = 0
+    """An estimate of the stack that Peano's code for the same function would take."""
 
     @property
     def size(self) -> int:

@@ -6,6 +6,7 @@ bits where their bounds prove that enough, and else in 64. The checker has refus
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from iron.codegen.scalar import integers
@@ -41,8 +42,7 @@ class Indices:
         self.writer, self.variables = writer, variables
 
     def bounds(self, index: Affine) -> Span:
-        spans = {name: self.variables[name].bounds for name in sorted(index.variables())}
-        return Span(*index.bounds({name: (Affine(low), Affine(high)) for name, (low, high) in spans.items()}))
+        return _bounds(index, tuple((name, self.variables[name].bounds) for name in sorted(index.variables())))
 
     def is_within(self, index: Affine, allowed: Span) -> Word:
         """1 or 0. Only the ends that the index might pass are compared."""
@@ -108,6 +108,11 @@ class Indices:
 
 
 _OPERATIONS = {"floordiv": "floor_divide", "mod": "remainder", "min": "minimum", "max": "maximum"}
+
+
+@lru_cache(maxsize=1024)
+def _bounds(index: Affine, spans: tuple[tuple[str, Span], ...]) -> Span:
+    return Span(*index.bounds({name: (Affine(low), Affine(high)) for name, (low, high) in spans}))
 
 
 def _widened(element: Element, dtype: DType) -> Pair:
