@@ -109,6 +109,13 @@ def rms_norm(
     rows: int, length: int, *, dtype: DType = iron.bfloat16, eps: float = 1e-6, device: str = "npu2"
 ) -> Design:
     """`y` is each row of `x` divided by its root mean square, times `gain`."""
+    if length % per_word(dtype) and length * itemsize(dtype) > _LONGEST_ROW_BYTES:
+        # A core has no room for the several rows that would make whole words.
+        with Design("rms_norm", device=device) as design:
+            row = Padded.of(length, per_word(dtype))
+            x, gain = padded_input("x", dtype, rows, row), padded_input("gain", dtype, row)
+            map_rows(partial(kernels.rms_norm, eps=eps, length=length), [x, gain], padded_output("y", dtype, rows, row))
+        return design
     return _by_rows("rms_norm", partial(kernels.rms_norm, eps=eps), (rows, length), ("gain",), dtype, device)
 
 

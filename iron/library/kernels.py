@@ -100,9 +100,12 @@ def _sum_of_powers(x: Tile, peak: Tile) -> Tile[np.float32, Any]:
     return sums.sum(-1, keepdims=True)
 
 
-def rms_norm(x: Tile[T, S], gain: Tile[np.generic, tuple[int]], eps: float = 1e-6) -> Tile[T, S]:
-    """Along the last axis."""
-    scale = iron.rsqrt((_f32(x) * _f32(x)).mean(-1, keepdims=True) + eps)
+def rms_norm(
+    x: Tile[T, S], gain: Tile[np.generic, tuple[int]], eps: float = 1e-6, length: int | None = None
+) -> Tile[T, S]:
+    """Along the last axis. If only the first `length` elements are real, the rest take no part in the mean."""
+    real = x[..., :length]
+    scale = iron.rsqrt((_f32(real) * _f32(real)).mean(-1, keepdims=True) + eps)
     if x.dtype is iron.bfloat16:
         normed: Tile = _times(lambda: _f32(x) * _f32(gain.broadcast_to(x.shape)), scale, 2)
     else:

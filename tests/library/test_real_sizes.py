@@ -38,8 +38,10 @@ def test_padding_does_not_count_in_a_reduction():
 def test_rows_of_odd_lengths():
     y, x = launch(library.softmax(3, 5003, device=DEVICE))
     np.testing.assert_allclose(y.astype(np.float64), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=2**-7)
-    y, x, gain = launch(library.rms_norm(7, 33, device=DEVICE))
-    np.testing.assert_allclose(y.astype(np.float64), x / np.sqrt((x * x).mean(1, keepdims=True)) * gain, rtol=2**-7)
+    for length in (33, 8191):
+        y, x, gain = launch(library.rms_norm(3, length, device=DEVICE))
+        normed = x / np.sqrt((x * x).mean(1, keepdims=True))
+        np.testing.assert_allclose(y.astype(np.float64), normed * gain, rtol=2**-7)
 
 
 def test_a_padded_design_is_called_on_padded_tensors():
