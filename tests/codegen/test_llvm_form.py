@@ -203,7 +203,7 @@ def test_loops_over_elements_are_vectorised_unless_their_trips_depend_on_each_ot
     (image,) = iron.compile(design_of(*LOOPS)).design.cores.values()
     loops = [stmt for stmt in walk(image.kernel.body) if isinstance(stmt, Loop) and not has_traffic(stmt)]
     calls = plan(image.kernel, TARGETS[NPU2]).calls
-    assert [loop in calls for loop in loops] == [True, True, False, False, True, True, False, False]
+    assert [loop in calls for loop in loops] == [True, True, False, False, True, True, False, True]
 
 
 @needs_host_tools

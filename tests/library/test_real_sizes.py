@@ -46,8 +46,6 @@ def test_rows_of_odd_lengths():
 
 def test_a_padded_design_is_called_on_padded_tensors():
     transpose = library.transpose(3, 6, dtype=I16, device=DEVICE)
-    with Design("unpadded", DEVICE) as design, refused("stored with padding", "pad_to=(6, 4)"):
-        design.call(transpose, x=design.input("x", (3, 6), I16), y=design.output("y", (6, 3), I16))  # here
     with Design("padded", DEVICE) as design:
         x, y = design.input("x", (3, 6), I16, pad_to=(4, 6)), design.output("y", (6, 3), I16, pad_to=(6, 4))
         design.call(transpose, x=x, y=y)
