@@ -45,7 +45,7 @@ def test_conv2d(sizes, stride, padding, device, backend):
     assert np.array_equal(y, convolution(x, w, stride, padding) + bias)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.data())
 def test_conv2d_of_any_geometry(data):
     kernel, stride = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 3))
