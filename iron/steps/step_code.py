@@ -132,5 +132,5 @@ def _on_view(graph: Graph, run: Run, dims: pattern.Dims | None) -> list[Run]:
     raise DesignError(
         f"this transfer cuts across the rows of the strided view that {tensor.name!r} is bound to",
         run.loc,
-        hint="bind it to a contiguous view",
+        hint="bind it to a contiguous view; a run-time offset also rules out one that is reversed or broadcast",
     )
