@@ -15,10 +15,10 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from iron.codegen.machine.dependences import Access, Memory, Operation, Place, choice
+from iron.codegen.machine.dependences import MemoryUse, Operation, Place, RegisterUse, choice
 from iron.codegen.machine.scheduling.kernels import find_kernel
 from iron.codegen.machine.scheduling.modulo import Body
-from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
+from iron.codegen.machine.scheduling.pipelining import LoopBlocks, Schedule, join
 
 Json = Mapping[str, Any]
 SETUP_DISTANCE = 7
@@ -39,10 +39,10 @@ def operation(spec: Json, machine: Json) -> Operation:
             held += [(unit, cycle) for unit in (ports.get(file, ports["other"]) if ports else [name])]
         return held + [(f"bank {bank}", form["memory_cycle"]) for bank in memory["banks"] if "memory" in form]
 
-    def accesses(kind: str) -> tuple[Access, ...]:
+    def accesses(kind: str) -> tuple[RegisterUse, ...]:
         registers = spec[f"{kind}s"]
         found = (
-            Access(part, cycle, bypass)
+            RegisterUse(part, cycle, bypass)
             for form in forms
             for register, cycle, bypass in zip(
                 registers, form[f"{kind}_cycles"], form.get(f"{kind}_bypass", [None] * len(registers)), strict=True
@@ -56,23 +56,23 @@ def operation(spec: Json, machine: Json) -> Operation:
         tuple(choice(form["slot"], units(form)) for form in forms),
         accesses("def"),
         accesses("use"),
-        Memory(memory["object"], forms[0]["memory"] == "store", min(cycles), max(cycles)) if cycles else None,
+        MemoryUse(memory["object"], forms[0]["memory"] == "store", min(cycles), max(cycles)) if cycles else None,
         forms[0].get("delay_slots", 0),
     )
 
 
-def loop_of(case: Json, machine: Json) -> Loop:
+def loop_of(case: Json, machine: Json) -> LoopBlocks:
     preheader, body, exit = ([operation(op, machine) for op in case[part]] for part in ("preheader", "body", "exit"))
-    return Loop(preheader, body, exit, max(1, case["min_trip_count"]), SETUP_DISTANCE, case["zol_rule"])
+    return LoopBlocks(preheader, body, exit, max(1, case["min_trip_count"]), SETUP_DISTANCE, case["zol_rule"])
 
 
-def pipeline(loop: Loop, interleave: bool = True) -> Schedule:
+def pipeline(loop: LoopBlocks, interleave: bool = True) -> Schedule:
     """The two calls that the compiler makes for a loop. Its registers are fixed, so it has no values to rename."""
     kernel, _ = find_kernel(Body(loop.body), loop.least_trips)
     return join(loop, kernel, interleave)
 
 
-def result(loop: Loop, schedule: Schedule) -> Json:
+def result(loop: LoopBlocks, schedule: Schedule) -> Json:
     def placement(ops: Sequence[Operation], places: Sequence[Place]) -> list[tuple[int, str]]:
         return [(at.cycle, op.choices[at.choice].slot) for op, at in zip(ops, places, strict=True)]
 
@@ -91,7 +91,7 @@ def result(loop: Loop, schedule: Schedule) -> Json:
     }
 
 
-def compare(cases: Sequence[Json], loops: Mapping[str, Loop]) -> None:
+def compare(cases: Sequence[Json], loops: Mapping[str, LoopBlocks]) -> None:
     keys = ("ii", "stages", "entry_cycles", "epilogue_cycles", "exit_cycles")
     print("Static bundle counts: ours / Peano's best.\n")
     print("| Loop | Bound | II | Stages | Entry | Epilogue | Exit | Entry, not interleaved | CPU seconds |")

@@ -30,7 +30,7 @@ from iron.sim.timing import Costs, Estimate, estimate
 from iron.sim.timing.costs import costs_for
 from iron.sim.timing.host import loading_nanoseconds, nanoseconds
 from iron.sim.timing.issue import COMPUTE
-from iron.sim.vliw.core import CALLER, Core
+from iron.sim.vliw.core import CALLER, VliwCore
 
 Shape = tuple[int, int, int]
 DType = type[np.generic]
@@ -294,7 +294,7 @@ def jena_rows(folder: Path) -> Iterator[Row]:
     )
     for generation, name, macs, addresses, measured in kernels:
         code = (folder / f"{generation.architecture}.bin").read_bytes()
-        processor = Core(instruction_set(generation.architecture), code, strict=False)
+        processor = VliwCore(instruction_set(generation.architecture), code, strict=False)
         processor.attach(CORE.memory, np.zeros(CORE.memory, np.uint8))
         for number, address in enumerate(addresses):
             processor[f"p{number}"] = CORE.memory + address

@@ -7,28 +7,28 @@ which some process waits for room may be cured by giving that ring more buffers.
 from collections.abc import Iterator, Mapping, Sequence
 
 from iron.check.network import HostChannel, Meaning, Network
-from iron.dataflow.engine import Stall
+from iron.dataflow.engine import Blockage
 from iron.device.tiles import CORE
 from iron.ir.connection import Connection
 from iron.ir.diagnostics import DesignError, Note, listed, plural, raise_together
-from iron.ir.graph import HOST, Bundle, Depth, End, RingId
+from iron.ir.graph import HOST, Depth, End, FifoBundle, RingId
 from iron.ir.runs import PARAMETER_SENDER, Dependence
 
 Depths = Mapping[RingId, Depth]
-Cycle = list[tuple[int, Stall[int]]]
+Cycle = list[tuple[int, Blockage[int]]]
 
 
 class Deadlock(DesignError):
     """A launch would never finish."""
 
-    bundles: Sequence[Bundle] = ()
+    bundles: Sequence[FifoBundle] = ()
     """The shared channels on the cycle."""
 
 
 def find_depths(network: Network, may_grow: bool) -> Depths:
     """The graph's depths if the launch finishes with them, or else the least increases that make it."""
     depths = network.graph.depths
-    stalls: Mapping[int, Stall[int]] = network.stalls(depths)
+    stalls: Mapping[int, Blockage[int]] = network.stalls(depths)
     if not stalls:
         return depths
     if may_grow:
@@ -44,7 +44,7 @@ def find_depths(network: Network, may_grow: bool) -> Depths:
     raise AssertionError("a stalled network has a cycle")
 
 
-def _cycles(network: Network, stalls: Mapping[int, Stall[int]]) -> Iterator[Cycle]:
+def _cycles(network: Network, stalls: Mapping[int, Blockage[int]]) -> Iterator[Cycle]:
     """Each stalled process waits for exactly one other, so the cycles are disjoint."""
     visited: set[int] = set()
     for process in sorted(stalls):
@@ -69,8 +69,8 @@ def _full_rings(network: Network, cycle: Cycle) -> list[End]:
 
 
 def _grow(
-    network: Network, depths: Depths, stalls: Mapping[int, Stall[int]], pinned_too: bool
-) -> tuple[Depths, Mapping[int, Stall[int]]]:
+    network: Network, depths: Depths, stalls: Mapping[int, Blockage[int]], pinned_too: bool
+) -> tuple[Depths, Mapping[int, Blockage[int]]]:
     """Double the cheapest full ring of every cycle, until none is left or one has no ring to grow."""
     grown, graph = dict(depths), network.graph
     while stalls:
@@ -141,7 +141,7 @@ def _depths_to_give(network: Network, depths: Depths, cycle: Cycle, cure: Depths
     return hint
 
 
-def _reason(subject: object, stall: Stall[int]) -> Dependence | None:
+def _reason(subject: object, stall: Blockage[int]) -> Dependence | None:
     """The order between transfers that a channel of the host is waiting for, if that is why it has stalled."""
     if isinstance(subject, HostChannel) and stall.loc:
         for wait in subject.waits:
@@ -157,7 +157,7 @@ def _transfer_name(network: Network, placeholder: int) -> str:
     return f"the host's {'fill' if end.produces else 'drain'} of {end.fifo!r}"
 
 
-def _describe(network: Network, depths: Depths, process: int, stall: Stall[int]) -> Sequence[Note]:
+def _describe(network: Network, depths: Depths, process: int, stall: Blockage[int]) -> Sequence[Note]:
     subject, semaphore, graph = network.processes[process].subject, network.semaphores[stall.semaphore], network.graph
     end, done = semaphore.end, stall.taken // semaphore.scale
     if reason := _reason(subject, stall):

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from iron.check.balance import Counts
 from iron.dataflow.components import cyclic_components
-from iron.dataflow.engine import Engine, Stall
+from iron.dataflow.engine import Blockage, Engine
 from iron.dataflow.script import Process
 from iron.ir import limits
 from iron.ir.connection import Connection, Terminal
@@ -131,7 +131,7 @@ class Network(Struct, frozen=True, eq=False, dict=True):
         """The same network, with other numbers of buffers in its rings."""
         return replace(self, graph=replace(self.graph, depths=depths))
 
-    def stalls(self, depths: Mapping[RingId, Depth]) -> dict[int, Stall[int]]:
+    def stalls(self, depths: Mapping[RingId, Depth]) -> dict[int, Blockage[int]]:
         """The processes that cannot finish with these depths, by number, leaving out those that are on no cycle.
 
         Raises `TooLong` if that is not decided within `limits.STEPS`.

@@ -18,7 +18,7 @@ from iron.dataflow.script import Give, Node, PortBinding, Ports, Script, Take, r
 from iron.device.tiles import MEM, SHIM
 from iron.ir.connection import Connection, Terminal, Turn, connections, turns_of
 from iron.ir.diagnostics import DesignError, listed
-from iron.ir.graph import Bundle, End, Graph, RingId
+from iron.ir.graph import End, FifoBundle, Graph, RingId
 from iron.ir.runs import PARAMETER_SENDER, Dependence
 
 
@@ -166,7 +166,7 @@ class _NetworkBuilder:
             nodes += gives[stop]
         return nodes
 
-    def _turns(self, bundle: Bundle, decided: bool) -> tuple[int, list[Turn]]:
+    def _turns(self, bundle: FifoBundle, decided: bool) -> tuple[int, list[Turn]]:
         """The rounds of a connection in this launch, and the turns of each. An undecided one has no rounds."""
         order, shares = bundle.order, Counter(bundle.order)
         counts = {name: (self.counts[name] or 0) if decided else 0 for name in shares}

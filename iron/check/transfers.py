@@ -16,10 +16,10 @@ from iron.ir.runs import Run
 from iron.ir.sequence import (
     HostLoop,
     HostStmt,
+    HostTransfer,
     IndexElement,
     RuntimeSequence,
     SendParameters,
-    Transfer,
     Wait,
     walk_host,
 )
@@ -32,7 +32,7 @@ class Move(NamedTuple):
 
     placeholder: int
     run: Run
-    transfer: Transfer | None
+    transfer: HostTransfer | None
     """The one statement that all of the run comes from, if there is one."""
     covers: frozenset[int]
     """The transfers whose latest run ends within this move."""
@@ -51,7 +51,7 @@ def shaping_variables(body: Sequence[HostStmt]) -> set[str]:
             names |= stmt.trips.variables()
         elif isinstance(stmt, Require):
             names |= stmt.first.variables() | stmt.length.variables()
-        elif isinstance(stmt, Transfer):
+        elif isinstance(stmt, HostTransfer):
             names.update(
                 stmt.offset.nonlinear_variables(), *(each.variables() for each in (*stmt.sizes, *stmt.strides))
             )
@@ -76,7 +76,7 @@ class Expansion:
     def _block(self, body: Sequence[HostStmt], values: dict[str, int]) -> list[Step]:
         steps: list[Step] = []
         for stmt in body:
-            if isinstance(stmt, Transfer):
+            if isinstance(stmt, HostTransfer):
                 steps += self._transfer(stmt, values)
             elif isinstance(stmt, HostLoop):
                 steps += self._loop(stmt, values)
@@ -106,7 +106,7 @@ class Expansion:
         return self._subsume and self._sweepable[id(loop)]
 
     def _needs_program_order(self, stmt: HostStmt) -> bool:
-        if isinstance(stmt, Transfer):
+        if isinstance(stmt, HostTransfer):
             return self._depth < self._unrolled.get(stmt.tensor, 0)
         return isinstance(stmt, Wait)
 
@@ -140,7 +140,7 @@ class Expansion:
             steps += [Move(placeholder, run, transfer, covers, self._loops) for run in runs]
         return steps
 
-    def _transfer(self, stmt: Transfer, values: dict[str, int]) -> list[Step]:
+    def _transfer(self, stmt: HostTransfer, values: dict[str, int]) -> list[Step]:
         sizes = tuple(int(size.evaluate(values)) for size in stmt.sizes)
         if min(sizes, default=1) <= 0:
             return []
@@ -159,7 +159,7 @@ class Expansion:
                 starts[piece] += Affine.of(IndexElement(lookup.tensor, position, lookup.length)) * lookup.step
         return [self._move(stmt, start, dims[unrolled:]) for start in starts]
 
-    def _spend_on_gather(self, stmt: Transfer, pieces: int) -> None:
+    def _spend_on_gather(self, stmt: HostTransfer, pieces: int) -> None:
         if pieces > limits.TRANSFERS:
             raise DesignError(
                 f"this gather has {pieces} pieces, each a transfer of its own, over the limit of {limits.TRANSFERS}",
@@ -168,7 +168,7 @@ class Expansion:
             )
         self._spend(pieces, stmt.loc)
 
-    def _move(self, stmt: Transfer, start: Affine, dims: pattern.Dims) -> Move:
+    def _move(self, stmt: HostTransfer, start: Affine, dims: pattern.Dims) -> Move:
         itemsize = self._graph.tensors[stmt.tensor].dtype.itemsize
         key = (stmt.placeholder, itemsize, dims)
         if key not in self._patterns:
@@ -189,7 +189,7 @@ class Expansion:
                 hint=f"make the offset a multiple of {units.per_word(tensor.dtype)} elements",
             )
 
-    def _in_words(self, stmt: Transfer, dims: pattern.Dims, itemsize: int) -> pattern.Dims:
+    def _in_words(self, stmt: HostTransfer, dims: pattern.Dims, itemsize: int) -> pattern.Dims:
         tensor = self._graph.tensors[stmt.tensor]
         if (words := pattern.in_words(dims, WORD // itemsize)) is None:
             *outer, (size, stride) = pattern.normalise(dims) or ((1, 1),)

@@ -41,7 +41,7 @@ _LARGEST_SHOWN = 5
 _MOST_FAVOURED = 16
 
 
-class Backend(NamedTuple):
+class CoreOptions(NamedTuple):
     """How the cores of a design are compiled."""
 
     generation: Generation
@@ -62,7 +62,7 @@ class CompiledCore(Struct, frozen=True, eq=False):
     """An estimate for Peano's code. It is reserved too where there is room, so that aiecc can build from the MLIR."""
 
 
-def compile_core_of(core: CoreNode, signature: CoreSignature, backend: Backend) -> CompiledCore:
+def compile_core_of(core: CoreNode, signature: CoreSignature, backend: CoreOptions) -> CompiledCore:
     """The fastest form of a core that fits its program memory, and its stack if the user has set one."""
     compiled = _smallest_needed(signature, backend, core.stack)
     if backend.kernels == "aie2" and compiled.code.size > PROGRAM_BYTES:
@@ -110,7 +110,7 @@ def _objects_of(kernel: Kernel) -> LinkedObjects | None:
 
 
 @lru_cache(maxsize=256)
-def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | None) -> CompiledCore:
+def _smallest_needed(signature: CoreSignature, backend: CoreOptions, pinned: int | None) -> CompiledCore:
     """The first form whose code fits, or else the last. One that is plainly too long is not even scheduled."""
     for program, style, is_last in _forms(signature, backend, pinned):
         if is_last or _TYPICAL_BYTES * sum(map(size, [program.main, *program.functions.values()])) <= PROGRAM_BYTES:
@@ -123,7 +123,7 @@ def _smallest_needed(signature: CoreSignature, backend: Backend, pinned: int | N
     return _with_stack(signature, program, code, backend, pinned)
 
 
-def _busiest_that_fit(program: CoreProgram, compact: CoreCode, backend: Backend) -> list[str]:
+def _busiest_that_fit(program: CoreProgram, compact: CoreCode, backend: CoreOptions) -> list[str]:
     """The functions whose fast code the room beside the compact program is best spent on."""
     cycles: Counter[str] = Counter()
     for step, times in walk(compact.routines[MAIN].timeline):
@@ -138,7 +138,9 @@ def _busiest_that_fit(program: CoreProgram, compact: CoreCode, backend: Backend)
     return names
 
 
-def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> Iterator[tuple[CoreProgram, Style, bool]]:
+def _forms(
+    signature: CoreSignature, backend: CoreOptions, pinned: int | None
+) -> Iterator[tuple[CoreProgram, Style, bool]]:
     """From the fastest to the smallest: shorter prologues first, and last shared functions that unroll less."""
     target, short = TARGETS[backend.generation], backend.style._replace(compact=True)
     objects = _objects_of(signature.kernel)
@@ -152,7 +154,7 @@ def _forms(signature: CoreSignature, backend: Backend, pinned: int | None) -> It
 class _StackLimit(NamedTuple):
     """Under a stack that the user has set, a statement whose vector code might overrun it stays scalar."""
 
-    backend: Backend
+    backend: CoreOptions
     stack: int
 
     def __call__(self, function: Function) -> str | None:
@@ -166,7 +168,7 @@ class _StackLimit(NamedTuple):
 
 
 def _with_stack(
-    signature: CoreSignature, program: CoreProgram, code: CoreCode, backend: Backend, pinned: int | None
+    signature: CoreSignature, program: CoreProgram, code: CoreCode, backend: CoreOptions, pinned: int | None
 ) -> CompiledCore:
     if pinned is not None:
         return CompiledCore(signature, program, code, pinned, pinned)

@@ -49,7 +49,7 @@ def _plain(value: DType | np.integer) -> str | int:
     return value.name if isinstance(value, np.dtype) else int(value)
 
 
-class Entry:
+class CacheEntry:
     """The place for what this version of the compiler makes of some inputs."""
 
     def __init__(self, kind: str, inputs: object) -> None:

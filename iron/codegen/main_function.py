@@ -14,7 +14,7 @@ from iron.codegen.machine.objects.linking import STATICS
 from iron.codegen.scalar import integers, routines
 from iron.codegen.scalar.arithmetic import Element, to_bits
 from iron.codegen.scalar.elements import ElementWriter, Start, byte_offset, words_of
-from iron.codegen.scalar.indices import Indices, Variable
+from iron.codegen.scalar.indices import IndexWriter, Variable
 from iron.codegen.scalar.words import ANY_WORD, Word
 from iron.codegen.terms import Span
 from iron.codegen.vector.lifting import requirements
@@ -73,7 +73,7 @@ def function_names(plan: ir.Plan) -> dict[ir.Function, str]:
 
 @lru_cache(maxsize=256)
 def core_program(
-    signature: CoreSignature, plan: ir.Plan, target: ir.Target, runtime: tuple[str, ...] = ()
+    signature: CoreSignature, plan: ir.Plan, target: ir.VectorUnit, runtime: tuple[str, ...] = ()
 ) -> ir.CoreProgram:
     """`runtime` names the routines that C++ kernels call."""
     names = function_names(plan)
@@ -109,7 +109,7 @@ class _Main(ElementWriter):
         self.kernel, self.rings, self.plan, self.names = signature.kernel, signature.rings, plan, names
         self.sources = {id(stmt): position for position, stmt in enumerate(walk(self.kernel.body))}
         self.variables: dict[str, Variable] = {}
-        self.indices = Indices(self.writer, self.variables)
+        self.indices = IndexWriter(self.writer, self.variables)
         self.pointers: dict[int, int] = {}
         """The pointer that stands for each buffer of the kernel at the moment."""
         self._pointer_numbers = count()
@@ -122,10 +122,10 @@ class _Main(ElementWriter):
 
         def launch(_: Word) -> None:
             if signature.gated:
-                self.writer.emit(ir.Lock("acquire", GATE, 1))
+                self.writer.emit(ir.LockOperation("acquire", GATE, 1))
             self._block(self.kernel.body)
             if self.kernel.signals_end:
-                self.writer.emit(ir.Lock("release", DONE, 1))
+                self.writer.emit(ir.LockOperation("release", DONE, 1))
 
         if signature.loops:
             self.writer.forever(*self._threaded(self.kernel.body, launch)[:2])
@@ -252,7 +252,7 @@ class _Main(ElementWriter):
 
         def top_up() -> Sequence[Word]:
             if not ring.cascade:
-                self.writer.emit(ir.Lock("acquire", f"acquire{port}", missing.operand, self.sources[id(stmt)]))
+                self.writer.emit(ir.LockOperation("acquire", f"acquire{port}", missing.operand, self.sources[id(stmt)]))
             elif not self.kernel.produces[port]:
                 self._cascade(stmt)
             return ()
@@ -267,7 +267,7 @@ class _Main(ElementWriter):
     def _release(self, stmt: Release) -> None:
         port, ring = stmt.port, self.rings[stmt.port]
         if not ring.cascade:
-            self.writer.emit(ir.Lock("release", f"release{port}", stmt.count, self.sources[id(stmt)]))
+            self.writer.emit(ir.LockOperation("release", f"release{port}", stmt.count, self.sources[id(stmt)]))
         elif self.kernel.produces[port]:
             self._cascade(stmt)
         if port in self.heads:

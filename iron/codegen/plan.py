@@ -28,7 +28,7 @@ from iron.ir.kernel import (
     uses_block_floats,
     walk,
 )
-from iron.ir.program import Function, Invocation, Plan, Target, Unsupported
+from iron.ir.program import Function, Invocation, Plan, Unsupported, VectorUnit
 
 _ANY_SHAPE_DIVIDES = 64
 Objection = Callable[[Function], str | None]
@@ -36,7 +36,7 @@ Objection = Callable[[Function], str | None]
 
 
 @lru_cache(maxsize=256)
-def plan(kernel: Kernel, target: Target, compact: bool = False, objection: Objection | None = None) -> Plan:
+def plan(kernel: Kernel, target: VectorUnit, compact: bool = False, objection: Objection | None = None) -> Plan:
     """`compact` asks for the shortest code in place of the fastest."""
     calls: dict[Stmt, Invocation] = {}
     scalar: dict[Stmt, str] = {}
@@ -93,7 +93,7 @@ def _goes_by_elements(loop: Loop) -> bool:
     return is_long and bool(inner) and all(isinstance(stmt, Store) and is_one_element(stmt) for stmt in inner)
 
 
-def _misfit(product: MatMul, target: Target) -> str:
+def _misfit(product: MatMul, target: VectorUnit) -> str:
     """Why a product goes lane by lane."""
     a, b = product.a, product.b
     whole = Ref.whole(a.ref.buffer, (_ANY_SHAPE_DIVIDES, _ANY_SHAPE_DIVIDES))

@@ -55,7 +55,7 @@ def span_of_type(dtype: DType) -> Span:
     return Span(0, 1) if dtype == BOOL else Span(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     """The fields of a float type, as masks on its bits."""
 
     width: int
@@ -70,7 +70,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    dtype: Format(n, (1 << n) - 1, 127 << n, 255 << n, 511 << n - 1, (256 << n) - 1, 256 << n)
+    dtype: FloatFormat(n, (1 << n) - 1, 127 << n, 255 << n, 511 << n - 1, (256 << n) - 1, 256 << n)
     for dtype, n in ((F32, 23), (BF16, 7))
 }
 

@@ -53,7 +53,7 @@ class Clock(NamedTuple):
     """Host memory's bandwidth for reads and writes together, as a multiple of that for either alone."""
 
 
-class Stall(Struct, Generic[Key], frozen=True):
+class Blockage(Struct, Generic[Key], frozen=True):
     """Where a process is blocked for ever."""
 
     semaphore: Key
@@ -87,7 +87,7 @@ class Engine(Generic[Key]):
         self.record = Record(flattener.accounts)
         """Filled only if there is a clock."""
 
-    def run(self, budget: int, exact_turns: float = 0) -> dict[int, Stall[Key]]:
+    def run(self, budget: int, exact_turns: float = 0) -> dict[int, Blockage[Key]]:
         """Run until nothing can move, and return the processes that have not finished, by number.
 
         Each turn of a process and each give is a step of the `budget`. Nothing is skipped in the first
@@ -276,10 +276,10 @@ class Engine(Generic[Key]):
                 self.record.spent[thread.account] += now - thread.since
                 self.record.spans.extend((thread.account, thread.since, now))
 
-    def _stalls(self) -> dict[int, Stall[Key]]:
+    def _stalls(self) -> dict[int, Blockage[Key]]:
         stalls = {}
         for thread in self._threads:
             if isinstance(op := thread.code[thread.position], Down):
                 activity = self.record.accounts[op.account].activity
-                stalls[thread.number] = Stall(op.semaphore.key, op.units, op.semaphore.taken, activity, op.loc)
+                stalls[thread.number] = Blockage(op.semaphore.key, op.units, op.semaphore.taken, activity, op.loc)
         return stalls

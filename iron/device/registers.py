@@ -202,7 +202,7 @@ BANKS: dict[TileKind, dict[str, Bank]] = {
 }
 
 
-class Register(NamedTuple):
+class TileRegister(NamedTuple):
     """What lies at one offset of a tile: a word of one of a bank's registers."""
 
     bank: Bank
@@ -240,17 +240,17 @@ def _tile_at(address: int) -> Coord:
 
 
 @cache
-def registers_of(kind: TileKind) -> dict[int, Register]:
+def registers_of(kind: TileKind) -> dict[int, TileRegister]:
     """Every known register word of a tile, by offset."""
     return {
-        bank.base + number * bank.stride + word * WORD: Register(bank, number, word)
+        bank.base + number * bank.stride + word * WORD: TileRegister(bank, number, word)
         for bank in BANKS[kind].values()
         for number in range(bank.size)
         for word in range(bank.layout.words)
     }
 
 
-def register_at(address: int) -> Register | None:
+def register_at(address: int) -> TileRegister | None:
     """None for an address in memory, or in no tile."""
     tile, offset = split_address(address)
     return registers_of(tile.kind).get(offset) if tile.row < ROWS else None

@@ -15,10 +15,10 @@ from iron.dsl.arguments import refuse
 from iron.dsl.declarations import Declarations
 from iron.dsl.parameter import Parameter
 from iron.dsl.sequence import DEFAULT_SEQUENCE, SequenceTracer
+from iron.dsl.step_boundaries import StepBoundary
 from iron.dsl.tensor import Tensor, not_writable
 from iron.dsl.traced import Traced, as_integer
 from iron.dsl.tracer import Tracer, active, require_open
-from iron.dsl.turns import Turn
 from iron.ir import pattern
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.composition import moving_through
@@ -50,17 +50,17 @@ def call(design: Declarations, other: Declarations, arguments: Mapping[str, obje
         replace(each, first=each.first.substitute(variables), length=each.length.substitute(variables))
         for each in called.requirements
     )
-    _add_turn(design, tracer, Steps(steps, requirements))
+    _add_boundary(design, tracer, Steps(steps, requirements))
     results = (decl for decl in model.host.tensors if decl.role in ("output", "inout") and not decl.is_added)
     return {decl.name: binder.result(decl, tensors[decl.name]) for decl in results if decl.name in tensors}
 
 
 def add_edge(design: Declarations) -> None:
     """Let the array change hands here."""
-    _add_turn(design, _require_top_level(design, "design.step()"), Steps(()))
+    _add_boundary(design, _require_top_level(design, "design.step()"), Steps(()))
 
 
-def _add_turn(design: Declarations, tracer: Tracer, called: Steps) -> None:
+def _add_boundary(design: Declarations, tracer: Tracer, called: Steps) -> None:
     """In the open runtime sequence, or else at the end of the default one."""
     name, pending = DEFAULT_SEQUENCE, 0
     if isinstance(tracer, SequenceTracer):
@@ -68,7 +68,7 @@ def _add_turn(design: Declarations, tracer: Tracer, called: Steps) -> None:
     elif called.steps:
         design.add_sequence(RuntimeSequence(name, (), here()))
     before = len(design.sequences[name].body) if name in design.sequences else 0
-    design.add_turn(name, Turn(before + pending, called, here()))
+    design.add_boundary(name, StepBoundary(before + pending, called, here()))
 
 
 def _require_top_level(design: Declarations, what: str) -> Tracer:

@@ -38,7 +38,7 @@ from iron.ir.kernel import (
 class Lease(Struct, eq=False):
     """A core's hold on one object."""
 
-    port: Port
+    port: CorePort
     position: int
     """How many older objects are held."""
     block: Block
@@ -47,7 +47,7 @@ class Lease(Struct, eq=False):
     used_in: set[Block] = field(default_factory=set)
 
 
-class Port(Struct, eq=False):
+class CorePort(Struct, eq=False):
     """A core's end of one FIFO, and the objects that it holds there."""
 
     number: int
@@ -80,7 +80,7 @@ class CoreTracer(Tracer):
     def __init__(self, design: Declarations) -> None:
         super().__init__(design, "core")
         self.buffers: list[Buffer] = []
-        self.ports: dict[tuple[str, bool], Port] = {}
+        self.ports: dict[tuple[str, bool], CorePort] = {}
         self._tables: dict[tuple[object, ...], int] = {}
         self.written: set[int] = set()
         """The buffers that some statement writes."""
@@ -141,11 +141,11 @@ class CoreTracer(Tracer):
         yield
         self.emit(When(condition, self.close(block), block.loc))
 
-    def port(self, fifo: Fifo, produces: bool) -> Port:
+    def port(self, fifo: Fifo, produces: bool) -> CorePort:
         """The core's end of a FIFO, which is made on its first use."""
-        return self.ports.setdefault((fifo.name, produces), Port(len(self.ports), fifo, produces, here()))
+        return self.ports.setdefault((fifo.name, produces), CorePort(len(self.ports), fifo, produces, here()))
 
-    def acquire(self, port: Port, count: int, newest: int) -> list[tuple[int, Lease]]:
+    def acquire(self, port: CorePort, count: int, newest: int) -> list[tuple[int, Lease]]:
         """Hold `count` objects, and give buffers that stand for the `newest` of them."""
         loc, fifo = here(), port.fifo
         leases = [Lease(port, position, self.block) for position in range(count - newest, count)]
@@ -154,7 +154,7 @@ class CoreTracer(Tracer):
         self.emit(Acquire(port.number, count, tuple(buffers), loc))
         return list(zip(buffers, leases, strict=True))
 
-    def release(self, port: Port, count: int, loc: Loc) -> None:
+    def release(self, port: CorePort, count: int, loc: Loc) -> None:
         """Let go of the oldest `count` objects, whose tiles can then no longer be used."""
         self.emit(Release(port.number, count, loc))
         for lease in port.leases:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from iron.device.tiles import CORE
 from iron.dsl.arguments import as_coord, as_int, refuse
-from iron.dsl.core_tracer import CoreTracer, Port, in_core
+from iron.dsl.core_tracer import CorePort, CoreTracer, in_core
 from iron.dsl.declarations import Declarations
 from iron.dsl.spellings import explains_arguments
 from iron.dsl.tile import Condition, Tile
@@ -39,7 +39,7 @@ class Core(Struct, frozen=True, eq=False):
     name: str
     _design: Declarations
     _node: CoreNode
-    _ports: tuple[Port, ...]
+    _ports: tuple[CorePort, ...]
 
     def __repr__(self) -> str:
         return f"<core {self.name!r}>"
@@ -125,7 +125,7 @@ def _design_for_core(what: str) -> Declarations:
     return outer.design
 
 
-def _add(design: Declarations, node: CoreNode, ports: tuple[Port, ...]) -> Core:
+def _add(design: Declarations, node: CoreNode, ports: tuple[CorePort, ...]) -> Core:
     added = design.add_core(node)
     for port in ports:
         end = design.add_end(End(port.fifo.name, port.produces, CORE, added.name, port.number, port.loc))

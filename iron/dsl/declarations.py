@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from iron.device.tiles import CORE, DEVICES, SHIM
 from iron.dsl.arguments import as_name, refuse
-from iron.dsl.turns import Turn, single_steps, split_into_steps, too_many_cores
+from iron.dsl.step_boundaries import StepBoundary, single_steps, split_into_steps, too_many_cores
 from iron.ir import limits
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import DesignError, Loc, here
@@ -42,7 +42,7 @@ class Declarations:
         self.launched: dict[str, tuple[int, Loc]] = {}
         """The number of each sequence that a core asks about."""
         self.transfer_numbers = count()
-        self.turns: dict[str, list[Turn]] = {}
+        self.boundaries: dict[str, list[StepBoundary]] = {}
         """Where the array changes hands, in each runtime sequence."""
         self.adopted: dict[object, TensorDecl] = {}
         """The tensors that stand for the constants and scratch tensors of called designs, and for copies of views."""
@@ -129,25 +129,25 @@ class Declarations:
             sequence = replace(earlier, body=earlier.body + sequence.body)
         self.sequences[sequence.name] = sequence
 
-    def add_turn(self, sequence: str, turn: Turn) -> None:
+    def add_boundary(self, sequence: str, boundary: StepBoundary) -> None:
         """The cores that are declared from here on may use tiles that earlier ones have used."""
-        self._called_steps += len(turn.called.steps)
+        self._called_steps += len(boundary.called.steps)
         if self._called_steps > limits.CALLS:
             raise refuse(f"a design may have at most {limits.CALLS} steps", "launch a shorter one several times")
-        self.turns.setdefault(sequence, []).append(turn)
+        self.boundaries.setdefault(sequence, []).append(boundary)
         self._cores_in_step = 0
 
     @property
     def needs_steps(self) -> bool:
         """Whether it calls other designs, or has more cores than the array holds at once."""
-        calls = any(turn.called.steps for turns in self.turns.values() for turn in turns)
+        calls = any(boundary.called.steps for boundaries in self.boundaries.values() for boundary in boundaries)
         return calls or len(self.cores) > len(self.target.tiles(CORE))
 
     def model(self) -> Model:
         """The design as steps. It is made once, so that all calls of a design are seen to run the same."""
         if self._model is None or self.is_open:
             graph = self.graph()
-            self._model = split_into_steps(graph, self.turns) if self.turns else single_steps(graph)
+            self._model = split_into_steps(graph, self.boundaries) if self.boundaries else single_steps(graph)
         return self._model
 
     def set_open(self, is_open: bool) -> None:

@@ -13,15 +13,15 @@ from iron.dsl.arguments import as_value_dtype, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.spellings import ONE_OF_THE_LIST, NotATile
 from iron.dsl.traced import Integer, TracedInteger, innermost
-from iron.dsl.values import Immediate, Shape, Stored, TracedValue, Value, define, named, table
+from iron.dsl.values import RegisterScalar, Shape, Stored, TracedValue, Value, define, named, table
 from iron.ir.affine import Affine
-from iron.ir.arithmetic import OPERATIONS, Gives, Operation, Takes, folded
+from iron.ir.arithmetic import OPERATIONS, Elementwise, Gives, Takes, folded
 from iron.ir.diagnostics import here
 from iron.ir.dtypes import BF16, BOOL, COMPUTED, F32, INT32, INT64, DType, bits_of, is_float, is_integer, limits_of
 from iron.ir.intervals import Interval, result_interval, within
 from iron.ir.kernel import Apply, Const, Expr, IndexValue, Load, Role, Store, nodes
 
-Operand: TypeAlias = Stored | Immediate | Integer | float
+Operand: TypeAlias = Stored | RegisterScalar | Integer | float
 """A value with a type, or a Python number or traced integer, which takes the type of the values that it meets."""
 _FOR_FLOATS = {"floor_divide": "write np.floor(a / b)", "remainder": "write a - b * np.floor(a / b)"}
 
@@ -30,7 +30,7 @@ def as_operand(given: object) -> Operand:
     """Whatever the user wrote on one side of an operator."""
     if isinstance(given, TracedValue):
         return given._value
-    if isinstance(given, Stored | Immediate | Integer | int | float):
+    if isinstance(given, Stored | RegisterScalar | Integer | int | float):
         return given
     if isinstance(given, TracedInteger):
         scalar = given._scalar()
@@ -47,7 +47,7 @@ def as_operand(given: object) -> Operand:
         return float(array)
     dtype = as_value_dtype(array.dtype)
     integer = Integer(Affine(int(array)), None, dtype) if is_integer(dtype) else None
-    return Immediate(dtype, Const(bits_of(array, dtype), dtype), None, integer)
+    return RegisterScalar(dtype, Const(bits_of(array, dtype), dtype), None, integer)
 
 
 def _refuse_list_of_tiles(given: object) -> None:
@@ -61,17 +61,17 @@ def _refuse_list_of_tiles(given: object) -> None:
 def as_value(given: object) -> Value:
     """An operand with a type: int32 or float32 for a number that has none."""
     operand = as_operand(given)
-    if isinstance(operand, Stored | Immediate):
+    if isinstance(operand, Stored | RegisterScalar):
         return operand
     dtype = promote([operand])
     integer = _integer(operand) if is_integer(dtype) else None
     block = integer.block if integer else None
-    return Immediate(dtype, expr_of(operand, dtype, ()), block, integer and replace(integer, dtype=dtype))
+    return RegisterScalar(dtype, expr_of(operand, dtype, ()), block, integer and replace(integer, dtype=dtype))
 
 
 def promote(operands: Sequence[Operand]) -> DType:
     """The type that an operation brings its operands to."""
-    typed = [operand.dtype for operand in operands if isinstance(operand, Stored | Immediate)]
+    typed = [operand.dtype for operand in operands if isinstance(operand, Stored | RegisterScalar)]
     has_float = any(isinstance(operand, float) for operand in operands)
     if all(dtype == BOOL for dtype in typed):
         whole = [each for each in operands if isinstance(each, Integer | int) and not isinstance(each, bool)]
@@ -90,7 +90,7 @@ def promote(operands: Sequence[Operand]) -> DType:
 
 def common_shape(operands: Sequence[Operand]) -> Shape:
     """The shape that the operands broadcast to."""
-    shapes = list(dict.fromkeys(operand.shape for operand in operands if isinstance(operand, Stored | Immediate)))
+    shapes = list(dict.fromkeys(operand.shape for operand in operands if isinstance(operand, Stored | RegisterScalar)))
     try:
         return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
@@ -107,7 +107,7 @@ def expr_of(operand: Operand, dtype: DType, shape: Shape) -> Expr:
 
     As in NumPy, a value with a type is cast, and an integer without one must fit.
     """
-    if isinstance(operand, Stored | Immediate):
+    if isinstance(operand, Stored | RegisterScalar):
         return cast(operand.expr(shape), dtype)
     hint = "widen the other side with .astype() first"
     if isinstance(operand, Integer):
@@ -133,9 +133,9 @@ def apply(op: str, *given: object) -> Value:
     return _result(Apply(op, args, BOOL if operation.gives is Gives.BOOLEAN else dtype), shape, op, operands)
 
 
-def _operand_type(operation: Operation, operands: Sequence[Operand]) -> DType:
+def _operand_type(operation: Elementwise, operands: Sequence[Operand]) -> DType:
     dtype = promote(operands)
-    untyped = [operand for operand in operands if not isinstance(operand, Stored | Immediate)]
+    untyped = [operand for operand in operands if not isinstance(operand, Stored | RegisterScalar)]
     if operation.takes is Takes.FLOATS and len(untyped) == len(operands):
         return F32
     # NumPy compares with the true value of a Python int, whether or not it fits.
@@ -183,7 +183,7 @@ def _result(expr: Expr, shape: Shape, op: str, operands: Sequence[Operand]) -> V
             return replace(result, integer=Integer(affine, tracer.block, dtype))
         return result
     result = define(expr, ())
-    assert isinstance(result, Immediate) and result.integer
+    assert isinstance(result, RegisterScalar) and result.integer
     if op not in ("add", "subtract", "multiply", "left_shift"):
         return result
     # These wrap alike whether or not their operands have wrapped. The count of a shift is not such an operand.
@@ -204,7 +204,7 @@ def _symbolic(op: str, forms: Sequence[Affine]) -> Affine | None:
 
 
 def _integer(operand: Operand) -> Integer | None:
-    if isinstance(operand, Immediate):
+    if isinstance(operand, RegisterScalar):
         return operand.integer
     if isinstance(operand, int):
         return Integer(Affine(int(operand)))
@@ -226,7 +226,7 @@ def with_numpy_integer(op: str, left: object, right: object) -> Value:
         # Sizes often come from NumPy. Where nothing wraps, the result stays an expression that the checker follows.
         intervals = [_interval(a), _interval(b), tracer.bounds(affine)]
         if all(within(interval, limits_of(dtype)) for interval in intervals) and tracer.is_exact(affine):
-            return Immediate(dtype, IndexValue(affine, dtype), block, Integer(affine, block, dtype))
+            return RegisterScalar(dtype, IndexValue(affine, dtype), block, Integer(affine, block, dtype))
     return apply(op, a, b)
 
 

@@ -15,7 +15,7 @@ from iron.dsl.arguments import as_dtype, as_int, as_shape, refuse
 from iron.dsl.core_tracer import in_core
 from iron.dsl.elementwise import as_operand, as_value, assign, convert, expr_of
 from iron.dsl.tile import Operand as Value
-from iron.dsl.values import Immediate, Stored, allocate, stored
+from iron.dsl.values import RegisterScalar, Stored, allocate, stored
 from iron.ir.diagnostics import Loc, SimulationError, here, listed
 from iron.ir.dtypes import DType, is_float
 from iron.ir.kernel import Call, Expr, External, Operand, Role
@@ -23,7 +23,7 @@ from iron.ir.kernel import Call, Expr, External, Operand, Role
 _SUFFIXES = (".cc", ".cpp", ".cxx", ".c", ".o")
 
 
-class Pointer(Struct, frozen=True):
+class TileArgument(Struct, frozen=True):
     """An argument that points to a tile. That is row-major, unless it is a whole object of a FIFO with a layout."""
 
     shape: tuple[int, ...]
@@ -32,19 +32,19 @@ class Pointer(Struct, frozen=True):
     writes: ClassVar[bool]
 
 
-class In(Pointer, frozen=True):
+class In(TileArgument, frozen=True):
     """The kernel only reads it."""
 
     reads, writes = True, False
 
 
-class Out(Pointer, frozen=True):
+class Out(TileArgument, frozen=True):
     """The kernel writes all of it."""
 
     reads, writes = False, True
 
 
-class InOut(Pointer, frozen=True):
+class InOut(TileArgument, frozen=True):
     """The kernel reads it, and may write any of it."""
 
     reads, writes = True, True
@@ -76,7 +76,7 @@ class ExternalKernel:
         self,
         name: str,
         source: str | os.PathLike[str],
-        arguments: Sequence[Pointer | type[np.generic]],
+        arguments: Sequence[TileArgument | type[np.generic]],
         *,
         flags: Sequence[str] = (),
         stack: int | None = None,
@@ -152,8 +152,8 @@ def _is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
 
-def _declared(what: str, argument: Pointer | type[np.generic]) -> _Argument:
-    if not isinstance(argument, Pointer):
+def _declared(what: str, argument: TileArgument | type[np.generic]) -> _Argument:
+    if not isinstance(argument, TileArgument):
         return _Argument(what, as_dtype(argument, what))
     shape = as_shape(argument.shape, what)
     return _Argument(what, as_dtype(argument.dtype, what), True, shape, argument.reads, argument.writes)
@@ -161,7 +161,7 @@ def _declared(what: str, argument: Pointer | type[np.generic]) -> _Argument:
 
 def _scalar(declared: _Argument, value: object) -> Expr:
     what, dtype, operand = declared.what, declared.dtype, as_operand(value)
-    if isinstance(operand, Stored | Immediate):
+    if isinstance(operand, Stored | RegisterScalar):
         if operand.shape or operand.dtype != dtype:
             raise refuse(f"{what} is a scalar of {dtype}, not <traced {operand.dtype} tile {operand.shape}>")
         return convert(operand, dtype).expr(())

@@ -16,7 +16,7 @@ from iron.dsl import links
 from iron.dsl.addressing import addresses_of
 from iron.dsl.arguments import as_coord, as_dtype, as_int, as_name, as_shape, check_layout, refuse
 from iron.dsl.bytecode import listing_of, position_of
-from iron.dsl.core_tracer import CoreTracer, Port, in_core
+from iron.dsl.core_tracer import CorePort, CoreTracer, in_core
 from iron.dsl.cores import Core
 from iron.dsl.declarations import Declarations
 from iron.dsl.held import HeldObjects
@@ -118,18 +118,18 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
         if as_int(count, "the number of objects to release", least=0):
             tracer.release(port, count, here())
 
-    def _port(self, what: str, produces: bool) -> tuple[CoreTracer, Port]:
+    def _port(self, what: str, produces: bool) -> tuple[CoreTracer, CorePort]:
         tracer = in_core(f"{what}()")
         require_open(self._design, f"FIFO {self.name!r}")
         return tracer, tracer.port(self._fifo, produces)
 
-    def _window_port(self, what: str) -> tuple[CoreTracer, Port]:
+    def _window_port(self, what: str) -> tuple[CoreTracer, CorePort]:
         tracer, port = self._port(what, produces=False)
         if port.nesting:
             raise refuse(f"{what}() cannot be used on {self.name!r} inside its own consume()")
         return tracer, port
 
-    def _tiles(self, tracer: CoreTracer, port: Port, count: int, newest: int) -> list[Tile[T, S]]:
+    def _tiles(self, tracer: CoreTracer, port: CorePort, count: int, newest: int) -> list[Tile[T, S]]:
         if count > 1 and self._fifo.via == "cascade":
             raise refuse(f"a core holds one object of cascade {self.name!r} at a time, not {count}")
         # The FIFO's name stays out of the program, so that the cores of a grid trace to one kernel.
@@ -176,7 +176,7 @@ class ObjectFifo(FifoSpellings, Generic[T, S]):
             design.require_bounds(index, "an offset or a size", loc)
         number, tensor = next(design.transfer_numbers), list(design.tensors).index(decl.name)
         placeholder = design.placeholder(self.name, fills=verb != "drain")
-        tracer.emit(sequence.Transfer(number, placeholder, tensor, offset, window.sizes, strides, loc, lookups))
+        tracer.emit(sequence.HostTransfer(number, placeholder, tensor, offset, window.sizes, strides, loc, lookups))
         return Transfer(number, tracer.blocks[0])
 
     # Links through a memory tile.

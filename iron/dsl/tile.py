@@ -25,7 +25,7 @@ from iron.dsl.generics import Element, S_co, T_co
 from iron.dsl.reductions import Axis
 from iron.dsl.spellings import explains_arguments
 from iron.dsl.traced import NUMPY_FUNCTIONS, Integer, Traced, TracedInteger, call_numpy_function
-from iron.dsl.values import Immediate, Stored, TracedValue
+from iron.dsl.values import RegisterScalar, Stored, TracedValue
 from iron.dsl.window import Key, Window
 from iron.ir.dtypes import BF16, F32, bfloat16, int4, is_float, uint4
 
@@ -114,7 +114,7 @@ class _InPlace:
     def __get__(self, tile: Tile[_T, _S], owner: object) -> Callable[[Operand], Tile[_T, _S]]:
         def update(other: Operand) -> Tile[_T, _S]:
             result: Tile[_T, _S] = NUMPY_FUNCTIONS[self._name](tile, other)
-            if isinstance(tile._value, Immediate):
+            if isinstance(tile._value, RegisterScalar):
                 return result
             old, new = tile._value.dtype, result._value.dtype
             if is_float(new) and not is_float(old):
@@ -316,7 +316,7 @@ class Tile(TracedValue, Generic[T_co, S_co]):
         return source if not self.shape and isinstance(key, slice) else source.view(source.window[key])
 
     def __setitem__(self, key: Key | Condition | npt.NDArray[np.bool_], value: Operand | Sequence[float]) -> None:
-        if isinstance(self._value, Immediate):
+        if isinstance(self._value, RegisterScalar):
             raise refuse("a scalar value cannot be assigned to", "keep it in an iron.local((), dtype)")
         items = key if isinstance(key, tuple) else (key,)
         if any(map(values.is_index_array, items)):

@@ -68,7 +68,7 @@ class Stored(Struct, frozen=True):
         return tracer.let(load) if shape and not self.shape else load
 
 
-class Immediate(Struct, frozen=True):
+class RegisterScalar(Struct, frozen=True):
     """A scalar in a register."""
 
     dtype: DType
@@ -87,7 +87,7 @@ class Immediate(Struct, frozen=True):
         return self.value
 
 
-Value: TypeAlias = Stored | Immediate
+Value: TypeAlias = Stored | RegisterScalar
 
 
 class TracedValue(Traced):
@@ -99,10 +99,10 @@ class TracedValue(Traced):
         self._value = value
 
 
-def named(scalar: Scalar, block: Block | None = None) -> Immediate:
+def named(scalar: Scalar, block: Block | None = None) -> RegisterScalar:
     """The value of a `Let` or of a parameter."""
     integer = Integer(Affine.of(scalar.name), block, scalar.dtype) if is_integer(scalar.dtype) else None
-    return Immediate(scalar.dtype, scalar, block, integer)
+    return RegisterScalar(scalar.dtype, scalar, block, integer)
 
 
 def allocate(role: Role, shape: Shape, dtype: DType, **details: Any) -> Stored:
@@ -148,7 +148,7 @@ def integer_of(value: Value) -> Integer:
     if value.shape or not is_integer(value.dtype):
         raise refuse(f"an index or a trip count must be an integer scalar, not {value.dtype} {value.shape}")
     scalar = define(value.expr(()), ()) if isinstance(value, Stored) else value
-    assert isinstance(scalar, Immediate) and scalar.integer
+    assert isinstance(scalar, RegisterScalar) and scalar.integer
     in_core("a traced index").require_in_scope(scalar.block)
     return scalar.integer
 

@@ -10,8 +10,8 @@ from iron.device.descriptor import Descriptor
 from iron.device.registers import address_of, channel_register, register_address
 from iron.device.tiles import WORD, Coord, Direction, dma_window
 from iron.formats.txn import BlockWrite, MaskWrite, Op, Write
-from iron.ir.physical import CoreImage, DmaProgram, Hop, Lock, PhysicalDesign, Step
-from iron.ir.trace import Merge
+from iron.ir.physical import CoreImage, DmaProgram, DmaStep, Hop, Lock, PhysicalDesign
+from iron.ir.trace import PacketMerge
 
 _WHOLE_ID = registers.RULE["mask"].largest
 
@@ -50,7 +50,7 @@ def cascade_directions(core: CoreImage) -> tuple[bool, bool]:
     return source, sink
 
 
-def descriptor_of(tile: Coord, step: Step) -> Descriptor:
+def descriptor_of(tile: Coord, step: DmaStep) -> Descriptor:
     """One step of a DMA program, as the channel of that tile addresses it."""
 
     def lock_id(lock: Lock) -> int:
@@ -97,7 +97,7 @@ def _hop(hop: Hop) -> Iterator[Op]:
         yield Write(register_address(tile, "rule", slave * switch.RULES_PER_SLAVE + msel), rule)
 
 
-def _merge(merge: Merge) -> Iterator[Op]:
+def _merge(merge: PacketMerge) -> Iterator[Op]:
     """A rule with an empty mask takes every id."""
     tile, arbiter = merge.tile, merge.arbiter
     master = registers.PACKET_MASTER.word(enable=1, packet=1, msels=1, arbiter=arbiter)

@@ -18,7 +18,7 @@ _MANY_ZEROS = re.compile(rb"\0{64,}")
 _TELLING_BUNDLES = 16
 
 
-class Line(NamedTuple):
+class BundleLine(NamedTuple):
     """One line of a listing: a bundle, or bytes that are none."""
 
     address: int
@@ -37,7 +37,7 @@ def likely_architecture(code: bytes, expected: Architecture | None = None) -> Ar
         first = islice(_lines(instruction_set(architecture), code), _TELLING_BUNDLES)
         return len(list(takewhile(lambda line: line.known, first)))
 
-    if expected and next(_lines(instruction_set(expected), code), Line(0, "")).known:
+    if expected and next(_lines(instruction_set(expected), code), BundleLine(0, "")).known:
         return expected
     architectures: tuple[Architecture, ...] = get_args(Architecture)
     return max(architectures, key=lambda architecture: (sense(architecture), architecture == expected))
@@ -55,20 +55,20 @@ def core_listing(
     return render("core_listing.txt.j2", title=heading, lines=lines, labels=dict(labels))
 
 
-def _lines(isa: InstructionSet, code: bytes) -> Iterator[Line]:
+def _lines(isa: InstructionSet, code: bytes) -> Iterator[BundleLine]:
     """Bytes that are no known bundle are shown as they are, and the listing goes on after them."""
     at = 0
     while at < len(code):
         if zeros := _MANY_ZEROS.match(code, at):
             empty = isa.bundle_at(code, at)
             times = len(zeros[0]) // empty.size
-            yield Line(at, f"{empty.text()} ({times} times)")
+            yield BundleLine(at, f"{empty.text()} ({times} times)")
             at += times * empty.size
             continue
         size = _SHORTEST_BUNDLE
         try:
             size = isa.format_at(code, at).size
-            yield Line(at, isa.bundle_at(code, at).text())
+            yield BundleLine(at, isa.bundle_at(code, at).text())
         except DecodeError:
-            yield Line(at, f"unknown {code[at : at + size].hex(' ')}", known=False)
+            yield BundleLine(at, f"unknown {code[at : at + size].hex(' ')}", known=False)
         at += size

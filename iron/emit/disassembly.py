@@ -10,7 +10,7 @@ from typing import NamedTuple, assert_never
 
 from iron.device import registers, switch
 from iron.device.fields import Layout
-from iron.device.registers import Register, split_address
+from iron.device.registers import TileRegister, split_address
 from iron.device.tiles import ROWS, WORD, Direction, Generation, TileKind
 from iron.emit.core_listing import core_listing, likely_architecture
 from iron.emit.text import render
@@ -21,7 +21,7 @@ _WORDS_PER_LINE = 8
 _UPDATES: dict[int, str] = {txn.Update.MULTIPLY: "*", txn.Update.ADD: "+", txn.Update.SUBTRACT: "-"}
 
 
-class Line(NamedTuple):
+class OperationLine(NamedTuple):
     """One operation of a listing, at its byte offset."""
 
     offset: int
@@ -66,7 +66,7 @@ def _image(contents: image.Image, data: bytes) -> Iterator[str]:
         yield from _programs(commands.ops, contents.generation)
 
 
-def _stream_title(stream: txn.Stream, data: bytes) -> str:
+def _stream_title(stream: txn.Transaction, data: bytes) -> str:
     generation = image.GENERATIONS.get(stream.generation)
     device = generation.name if generation else f"device generation {stream.generation}"
     return f"TXN {stream.version[0]}.{stream.version[1]}, {device}, {stream.columns} columns, {len(data)} bytes"
@@ -83,10 +83,10 @@ def _programs(ops: Sequence[txn.Op], generation: Generation | None) -> Iterator[
 
 
 def listing(
-    title: str, ops: Sequence[txn.Op], offsets: Sequence[int], relocations: Sequence[elf.Relocation] = ()
+    title: str, ops: Sequence[txn.Op], offsets: Sequence[int], relocations: Sequence[elf.AddressSite] = ()
 ) -> str:
     """One entry for each operation, at its byte offset, with the relocations that fall in it."""
-    lines = [Line(offset, *_describe(op)) for op, offset in zip(ops, offsets, strict=True)]
+    lines = [OperationLine(offset, *_describe(op)) for op, offset in zip(ops, offsets, strict=True)]
     for at, kind, symbol, size, addend in relocations:
         if not (following := bisect_right(offsets, at)):
             raise txn.FormatError(f"the relocation at byte {at} is in no operation")
@@ -125,7 +125,7 @@ def _describe(op: txn.Op) -> tuple[str, list[str]]:
             assert_never(op)
 
 
-def _register_at(address: int) -> Register | None:
+def _register_at(address: int) -> TileRegister | None:
     return registers.register_at(address & 0xFFFF_FFFF)
 
 
@@ -158,7 +158,7 @@ def _words(address: int, words: Sequence[int], mask: int = -1) -> Iterator[str]:
         at += len(taken)
 
 
-def _fields(kind: TileKind, register: Register, words: Sequence[int], mask: int) -> str:
+def _fields(kind: TileKind, register: TileRegister, words: Sequence[int], mask: int) -> str:
     """Descriptors list only the fields that are not zero bits."""
     layout: Layout = register.bank.layout
     if layout is registers.CIRCUIT_MASTER and layout["packet"].decode(words[0]):

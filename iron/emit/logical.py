@@ -15,7 +15,7 @@ from iron.device.descriptor import LIMITS
 from iron.device.registers import BD, register_address
 from iron.device.switch import TOKEN_PACKET_ID
 from iron.device.tiles import CORE, MEM, SHIM, WORD, Channel
-from iron.emit.cores import CoreTexts
+from iron.emit.core_texts import CoreTexts
 from iron.emit.mlir import module_names, tile_contents, tile_name
 from iron.emit.object_fifos import in_elements, split_levels, stream_order
 from iron.emit.text import one_line, render

@@ -10,14 +10,14 @@ from iron.device import switch
 from iron.device.switch import Port
 from iron.device.tiles import CORE, SHIM, Coord, Direction
 from iron.emit.configuration import cascade_directions
-from iron.emit.cores import KERNELS_FILE, CoreTexts, functions_of
+from iron.emit.core_texts import KERNELS_FILE, CoreTexts, functions_of
 from iron.emit.text import Identifiers, one_line, render
 from iron.formats import txn
 from iron.ir import units
 from iron.ir.arguments import KernelArguments
 from iron.ir.control import ControlProgram
 from iron.ir.dtypes import INT32, as_int32
-from iron.ir.physical import CoreImage, DmaProgram, Hop, PhysicalDesign, Step
+from iron.ir.physical import CoreImage, DmaProgram, DmaStep, Hop, PhysicalDesign
 
 _SHIM_ATTRIBUTES = f" {{controller_id = #aie.packet_info<pkt_type = 0, pkt_id = {switch.TOKEN_PACKET_ID}>}}"
 _MEMORY_ATTRIBUTES = ' {allocation_scheme = "basic-sequential"}'
@@ -118,7 +118,7 @@ def _cascade_sides(core: CoreImage) -> tuple[str, str] | None:
 
 
 def _dma(tile: Coord, programs: list[DmaProgram], symbols: Mapping[object, Row]) -> Row:
-    def step_row(step: Step) -> Row:
+    def step_row(step: DmaStep) -> Row:
         per_word, (wrap, stride, current) = units.per_word(step.storage.dtype), step.iteration
         return Row(
             id=step.id,

@@ -7,7 +7,7 @@ from iron.codegen.mlir.types import element_type
 from iron.emit.control_code import ControlCode
 from iron.emit.text import Identifiers, one_line, render
 from iron.ir.affine import PARAMETER
-from iron.ir.control import ParameterPlan, Slot
+from iron.ir.control import ParameterPlan, ParameterSlot
 from iron.ir.dtypes import BF16, F32, limits_of
 from iron.ir.graph import Graph, ParameterDecl
 from iron.lowering.graph.formulas import formula_text
@@ -17,7 +17,7 @@ def params_txt(plan: ParameterPlan) -> str:
     """The scratchpad's slots, in the format of mlir-aie's `ParameterScratchpad`."""
     names = Identifiers()
 
-    def row(slot: Slot) -> Row:
+    def row(slot: ParameterSlot) -> Row:
         whole = slot.use == "core" and slot.parameter.dtype.itemsize < 4
         return Row(
             name=names.new(slot.name), type=element_type(slot.parameter.dtype) if whole else "i32", kind=slot.use
@@ -50,7 +50,7 @@ def cpp_header(
             return name in fields
         return all(each.removeprefix(PARAMETER) in fields for each in formula.variables())
 
-    def typed(slot: Slot) -> str:
+    def typed(slot: ParameterSlot) -> str:
         """In a model, a step may be given a formula, or a parameter of another integer type."""
         name = slot.parameter.name
         if name in fields and graph.parameters[name].dtype == slot.parameter.dtype:

@@ -35,7 +35,7 @@ _NOTE_UID, _NOTE_COLUMNS = 4, 6
 _CODE_SECTIONS = (".ctrltext", ".preempt_save", ".preempt_restore")
 
 
-class Relocation(NamedTuple):
+class AddressSite(NamedTuple):
     """A place in control code where XRT writes an address: that of the argument or the PDI that `symbol` names."""
 
     offset: int
@@ -45,20 +45,20 @@ class Relocation(NamedTuple):
     addend: int
 
 
-class Code(NamedTuple):
+class CodeSection(NamedTuple):
     """A section that holds a TXN stream."""
 
     name: str
     data: bytes
-    relocations: list[Relocation]
+    relocations: list[AddressSite]
     sequence: str | None = None
     """In a full ELF, the name by which XRT finds the stream: `kernel:sequence`."""
 
 
-class Contents(NamedTuple):
+class ElfContents(NamedTuple):
     """What an ELF file holds. An instruction ELF has no PDIs, and does not give its columns."""
 
-    codes: list[Code]
+    codes: list[CodeSection]
     pdis: dict[int, bytes]
     """By the id that `load_pdi` names."""
     columns: int | None
@@ -71,7 +71,7 @@ class _Symbol(NamedTuple):
     section: int
 
 
-def _relocations(control_code: bytes, first_buffer: int) -> Iterator[Relocation]:
+def _relocations(control_code: bytes, first_buffer: int) -> Iterator[AddressSite]:
     stream, descriptor = txn.decode(control_code), BD[SHIM]
     written: dict[int, tuple[int, int]] = {}
     for op, start in zip(stream.ops, stream.offsets, strict=True):
@@ -82,11 +82,11 @@ def _relocations(control_code: bytes, first_buffer: int) -> Iterator[Relocation]
             case txn.AddressPatch(address, argument, addend):
                 offset, length = written[address - descriptor["address"].word * WORD]
                 # XRT does not use the size of a buffer's symbol, which aiebu lets wrap.
-                yield Relocation(offset, SHIM_ADDRESS, str(first_buffer + argument), length * WORD % (1 << 32), addend)
+                yield AddressSite(offset, SHIM_ADDRESS, str(first_buffer + argument), length * WORD % (1 << 32), addend)
             case txn.LoadPdi(number):
-                yield Relocation(start + _ADDRESS_IN_OPERATION, ADDRESS_64, f".pdi.{number}", 0, 0)
+                yield AddressSite(start + _ADDRESS_IN_OPERATION, ADDRESS_64, f".pdi.{number}", 0, 0)
             case txn.CreateScratchpad(size):
-                yield Relocation(start + _ADDRESS_IN_OPERATION, ADDRESS_64, _SCRATCHPAD, size, 0)
+                yield AddressSite(start + _ADDRESS_IN_OPERATION, ADDRESS_64, _SCRATCHPAD, size, 0)
 
 
 def _symbol_table(symbols: list[_Symbol]) -> tuple[bytes, bytes]:
@@ -96,7 +96,7 @@ def _symbol_table(symbols: list[_Symbol]) -> tuple[bytes, bytes]:
     return strings, bytes(_SYMBOL.size) + b"".join(entries)
 
 
-def _dynamic_sections(relocations: Mapping[int, list[Relocation]], first: int) -> list[NewSection]:
+def _dynamic_sections(relocations: Mapping[int, list[AddressSite]], first: int) -> list[NewSection]:
     """For the relocations of each code section, four sections, of which the first will have the number `first`."""
     numbers: dict[_Symbol, int] = {}
     table = bytearray()
@@ -163,11 +163,11 @@ def encode_full(kernel: str, arguments: int, codes: Mapping[str, bytes], pdis: M
     return lay_out([*sections, *tables, *groups, dynamic, *notes], _FULL_ABI, table_alignment=16)
 
 
-def decode(file: ElfFile) -> Contents:
+def decode(file: ElfFile) -> ElfContents:
     """The control code and the device images in an instruction ELF or a full ELF."""
     names = _sequence_names(file)
     codes = {
-        number: Code(section.name, section.data, [], names.get(number))
+        number: CodeSection(section.name, section.data, [], names.get(number))
         for number, section in enumerate(file.sections)
         if section.name.startswith(_CODE_SECTIONS)
     }
@@ -177,9 +177,9 @@ def decode(file: ElfFile) -> Contents:
         for offset, kind, symbol, addend in table.relocations:
             if symbol.section in codes:
                 codes[symbol.section].relocations.append(
-                    Relocation(offset, kind, symbol.name, symbol.size, addend % (1 << 32))
+                    AddressSite(offset, kind, symbol.name, symbol.size, addend % (1 << 32))
                 )
-    return Contents(list(codes.values()), _pdis(file.sections), _columns(file.sections))
+    return ElfContents(list(codes.values()), _pdis(file.sections), _columns(file.sections))
 
 
 def _pdis(sections: list[Section]) -> dict[int, bytes]:

@@ -29,7 +29,7 @@ class Image(NamedTuple):
     """As the container states them. A bare CDO or PDI states none, and has those that its writes reach."""
     generation: Generation | None
     """None where the container does not say. Control code always does."""
-    codes: tuple[elf.Code, ...] = ()
+    codes: tuple[elf.CodeSection, ...] = ()
     """An ELF file's control code. Its address patches are in the stream, as in a bare one."""
 
 

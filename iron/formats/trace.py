@@ -64,7 +64,7 @@ _FORMS = [
 """By a frame's first byte."""
 
 
-class Source(NamedTuple):
+class PacketSource(NamedTuple):
     """What a packet's header says. The column counts from the edge of the device."""
 
     tile: Coord
@@ -120,7 +120,7 @@ class Recording(NamedTuple):
     """The stretches of which it says nothing, because it had more to send than its stream could take."""
 
 
-def decode(data: bytes) -> dict[Source, Recording]:
+def decode(data: bytes) -> dict[PacketSource, Recording]:
     """The first launch in a trace buffer, which may also be given as hexadecimal words, as mlir-aie writes it."""
     if _HEXADECIMAL_WORDS.fullmatch(data):
         words = np.frombuffer(bytes.fromhex(data.decode("utf-8-sig")), ">u4")
@@ -140,15 +140,15 @@ def decode(data: bytes) -> dict[Source, Recording]:
     return recordings
 
 
-def _source(header: int) -> Source:
+def _source(header: int) -> PacketSource:
     fields = PACKET_HEADER.unpack([header])
-    source = Source(Coord(fields["col"], fields["row"]), fields["type"], fields["id"])
+    source = PacketSource(Coord(fields["col"], fields["row"]), fields["type"], fields["id"])
     if header != packet_header(source.tile, source.packet, source.type):
         raise FormatError(f"{header:#010x} stands where a trace packet's header should, and is none")
     return source
 
 
-def _frames(stream: bytes, source: Source) -> Iterator[tuple[str, int, int]]:
+def _frames(stream: bytes, source: PacketSource) -> Iterator[tuple[str, int, int]]:
     """The kind of each frame, its slots, and its number. A frame that the end of the buffer cuts short is left out."""
     at = 0
     while at < len(stream):
@@ -162,7 +162,7 @@ def _frames(stream: bytes, source: Source) -> Iterator[tuple[str, int, int]]:
         at += nbytes
 
 
-def _recording(stream: bytes, source: Source) -> Recording:
+def _recording(stream: bytes, source: PacketSource) -> Recording:
     frames = _frames(stream, source)
     if next(frames, ("",))[0] != "start":
         raise FormatError(f"the trace of tile {source.tile} does not begin with a start in event-time mode")

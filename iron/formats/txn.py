@@ -186,7 +186,7 @@ _VERSIONS = {
 _CODES = {kind: code for code, (kind, _) in reversed(_FORMATS.items())}
 
 
-class Stream(NamedTuple):
+class Transaction(NamedTuple):
     """A decoded TXN stream: its header and its operations."""
 
     version: tuple[int, int]
@@ -237,7 +237,7 @@ def encode(device: Device, ops: Iterable[Op]) -> bytes:
     return b"".join([struct.pack(f"<{len(header)}I", *header), *encoded])
 
 
-def decode(data: bytes) -> Stream:
+def decode(data: bytes) -> Transaction:
     """The stream in some bytes. Raises `FormatError` if they are damaged."""
     if len(data) < HEADER.words * WORD:
         raise FormatError(f"cut off: {len(data)} bytes are less than a TXN header of {HEADER.words * WORD}")
@@ -257,7 +257,7 @@ def decode(data: bytes) -> Stream:
         at += size
     if len(ops) != header["ops"]:
         raise FormatError(f"the TXN header gives {header['ops']} operations, and there are {len(ops)}")
-    return Stream(version, header["generation"], header["columns"], tuple(ops), tuple(offsets))
+    return Transaction(version, header["generation"], header["columns"], tuple(ops), tuple(offsets))
 
 
 class _Reader(NamedTuple):

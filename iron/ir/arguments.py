@@ -75,7 +75,7 @@ class TensorDecl(Struct, frozen=True):
         return self.role in ("input", "constant")
 
 
-class Place(NamedTuple):
+class ArgumentPlace(NamedTuple):
     """Where a tensor starts: in which kernel argument, and at which byte of it."""
 
     argument: int
@@ -87,7 +87,7 @@ class KernelArguments:
 
     def __init__(self, tensors: Sequence[TensorDecl]) -> None:
         self.tensors = tensors
-        self.places: list[Place] = []
+        self.places: list[ArgumentPlace] = []
         """In the order of the tensors."""
         numbers = _argument_numbers(tensors)
         self.sizes = [0] * len(set(numbers))
@@ -96,7 +96,7 @@ class KernelArguments:
         """The numbers of the tensors in each argument, by rising offset."""
         for number, (tensor, argument) in enumerate(zip(tensors, numbers, strict=True)):
             offset = rounded_up(self.sizes[argument], ALIGNMENT)
-            self.places.append(Place(argument, offset))
+            self.places.append(ArgumentPlace(argument, offset))
             self.sizes[argument] = offset + rounded_up(tensor.nbytes, WORD)
             self.members[argument].append(number)
 

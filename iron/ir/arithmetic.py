@@ -44,7 +44,7 @@ class Gives(Enum):
     CHOSEN = "the one that the user names, which its function takes as `dtype`"
 
 
-class Operation(NamedTuple):
+class Elementwise(NamedTuple):
     """One row of the table: all that the tracer, the checker and the simulator know of an operation."""
 
     name: str
@@ -92,47 +92,49 @@ def _join_bits(*parts: Array, dtype: DType) -> Array:
 
 
 _ROWS = (
-    Operation("less", np.less, Takes.ANY, Gives.BOOLEAN, "<"),
-    Operation("less_equal", np.less_equal, Takes.ANY, Gives.BOOLEAN, "<="),
-    Operation("greater", np.greater, Takes.ANY, Gives.BOOLEAN, ">"),
-    Operation("greater_equal", np.greater_equal, Takes.ANY, Gives.BOOLEAN, ">="),
-    Operation("equal", np.equal, Takes.ANY, Gives.BOOLEAN, "=="),
-    Operation("not_equal", np.not_equal, Takes.ANY, Gives.BOOLEAN, "!="),
-    Operation("bitwise_and", np.bitwise_and, Takes.BITS, symbol="&"),
-    Operation("bitwise_or", np.bitwise_or, Takes.BITS, symbol="|"),
-    Operation("bitwise_xor", np.bitwise_xor, Takes.BITS, symbol="^"),
-    Operation("invert", np.invert, Takes.BITS),
-    Operation("floor_divide", np.floor_divide, Takes.INTEGERS, symbol="//"),
-    Operation("remainder", np.remainder, Takes.INTEGERS, symbol="%"),
-    Operation("left_shift", np.left_shift, Takes.INTEGERS, symbol="<<"),
-    Operation("right_shift", np.right_shift, Takes.INTEGERS, symbol=">>"),
-    Operation("divide", np.divide, Takes.FLOATS, symbol="/"),
-    Operation("exp", np.exp, Takes.FLOATS),
-    Operation("log", np.log, Takes.FLOATS),
-    Operation("tanh", np.tanh, Takes.FLOATS),
-    Operation("sqrt", np.sqrt, Takes.FLOATS),
-    Operation("rint", np.rint, Takes.FLOATS),
-    Operation("copysign", np.copysign, Takes.FLOATS),
-    Operation("rsqrt", _rsqrt, Takes.FLOATS),
-    Operation("rough_exp", lambda x: np.exp(x), Takes.FLOATS),  # Only of float32, and the next three only of bfloat16.
-    Operation("sigmoid", _sigmoid, Takes.FLOATS),
-    Operation("silu", partial(_gated, slope=1, cubic=0), Takes.FLOATS),
-    Operation("gelu", partial(_gated, slope=GELU_SLOPE, cubic=GELU_CUBIC), Takes.FLOATS),
-    Operation("add", np.add, Takes.NUMBERS, symbol="+"),
-    Operation("subtract", np.subtract, Takes.NUMBERS, symbol="-"),
-    Operation("multiply", np.multiply, Takes.NUMBERS, symbol="*"),
-    Operation("negative", np.negative, Takes.NUMBERS),
-    Operation("absolute", np.absolute, Takes.NUMBERS),
-    Operation("minimum", np.minimum, Takes.NUMBERS),
-    Operation("maximum", np.maximum, Takes.NUMBERS),
-    Operation("where", np.where, Takes.ANY),  # Its first operand is a boolean, whatever the other two are.
-    Operation("cast", lambda x, dtype: x.astype(dtype), Takes.ANY, Gives.CHOSEN),
-    Operation("bitcast", lambda x, dtype: x.view(dtype), Takes.NUMBERS, Gives.CHOSEN),
-    Operation("join_bits", _join_bits, Takes.INTEGERS, Gives.CHOSEN),  # Of unsigned parts, the lowest first.
-    Operation("look_up", look_up, Takes.ANY),  # See `iron.ir.look_ups`.
-    Operation("interleave", _interleave, Takes.ANY),  # Only ever a whole `Store` value: see `iron.ir.interleaving`.
+    Elementwise("less", np.less, Takes.ANY, Gives.BOOLEAN, "<"),
+    Elementwise("less_equal", np.less_equal, Takes.ANY, Gives.BOOLEAN, "<="),
+    Elementwise("greater", np.greater, Takes.ANY, Gives.BOOLEAN, ">"),
+    Elementwise("greater_equal", np.greater_equal, Takes.ANY, Gives.BOOLEAN, ">="),
+    Elementwise("equal", np.equal, Takes.ANY, Gives.BOOLEAN, "=="),
+    Elementwise("not_equal", np.not_equal, Takes.ANY, Gives.BOOLEAN, "!="),
+    Elementwise("bitwise_and", np.bitwise_and, Takes.BITS, symbol="&"),
+    Elementwise("bitwise_or", np.bitwise_or, Takes.BITS, symbol="|"),
+    Elementwise("bitwise_xor", np.bitwise_xor, Takes.BITS, symbol="^"),
+    Elementwise("invert", np.invert, Takes.BITS),
+    Elementwise("floor_divide", np.floor_divide, Takes.INTEGERS, symbol="//"),
+    Elementwise("remainder", np.remainder, Takes.INTEGERS, symbol="%"),
+    Elementwise("left_shift", np.left_shift, Takes.INTEGERS, symbol="<<"),
+    Elementwise("right_shift", np.right_shift, Takes.INTEGERS, symbol=">>"),
+    Elementwise("divide", np.divide, Takes.FLOATS, symbol="/"),
+    Elementwise("exp", np.exp, Takes.FLOATS),
+    Elementwise("log", np.log, Takes.FLOATS),
+    Elementwise("tanh", np.tanh, Takes.FLOATS),
+    Elementwise("sqrt", np.sqrt, Takes.FLOATS),
+    Elementwise("rint", np.rint, Takes.FLOATS),
+    Elementwise("copysign", np.copysign, Takes.FLOATS),
+    Elementwise("rsqrt", _rsqrt, Takes.FLOATS),
+    Elementwise(
+        "rough_exp", lambda x: np.exp(x), Takes.FLOATS
+    ),  # Only of float32, and the next three only of bfloat16.
+    Elementwise("sigmoid", _sigmoid, Takes.FLOATS),
+    Elementwise("silu", partial(_gated, slope=1, cubic=0), Takes.FLOATS),
+    Elementwise("gelu", partial(_gated, slope=GELU_SLOPE, cubic=GELU_CUBIC), Takes.FLOATS),
+    Elementwise("add", np.add, Takes.NUMBERS, symbol="+"),
+    Elementwise("subtract", np.subtract, Takes.NUMBERS, symbol="-"),
+    Elementwise("multiply", np.multiply, Takes.NUMBERS, symbol="*"),
+    Elementwise("negative", np.negative, Takes.NUMBERS),
+    Elementwise("absolute", np.absolute, Takes.NUMBERS),
+    Elementwise("minimum", np.minimum, Takes.NUMBERS),
+    Elementwise("maximum", np.maximum, Takes.NUMBERS),
+    Elementwise("where", np.where, Takes.ANY),  # Its first operand is a boolean, whatever the other two are.
+    Elementwise("cast", lambda x, dtype: x.astype(dtype), Takes.ANY, Gives.CHOSEN),
+    Elementwise("bitcast", lambda x, dtype: x.view(dtype), Takes.NUMBERS, Gives.CHOSEN),
+    Elementwise("join_bits", _join_bits, Takes.INTEGERS, Gives.CHOSEN),  # Of unsigned parts, the lowest first.
+    Elementwise("look_up", look_up, Takes.ANY),  # See `iron.ir.look_ups`.
+    Elementwise("interleave", _interleave, Takes.ANY),  # Only ever a whole `Store` value: see `iron.ir.interleaving`.
 )
-OPERATIONS: Mapping[str, Operation] = {row.name: row for row in _ROWS}
+OPERATIONS: Mapping[str, Elementwise] = {row.name: row for row in _ROWS}
 
 UFUNCS = tuple(row.name for row in _ROWS if isinstance(row.function, np.ufunc))
 """The operations that are NumPy's universal function of the same name."""

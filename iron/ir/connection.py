@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from iron.device.tiles import CORE, MEM, TileKind
-from iron.ir.graph import Bundle, End, Graph
+from iron.ir.graph import End, FifoBundle, Graph
 
 
 class Terminal(Struct, frozen=True, eq=False, dict=True):
@@ -39,7 +39,7 @@ class Terminal(Struct, frozen=True, eq=False, dict=True):
 class Connection(Struct, frozen=True, eq=False, dict=True):
     """One sending channel, and the channels that receive from it."""
 
-    bundle: Bundle
+    bundle: FifoBundle
     source: Terminal
     sinks: tuple[Terminal, ...]
 
@@ -63,7 +63,7 @@ class Turn(NamedTuple):
     objects: int
 
 
-def turns_of(bundle: Bundle, counts: Mapping[str, int]) -> tuple[int, list[Turn]]:
+def turns_of(bundle: FifoBundle, counts: Mapping[str, int]) -> tuple[int, list[Turn]]:
     """How many rounds move so many objects of each FIFO, and the turns of one round."""
     if not bundle.paced_by_host:
         first = bundle.order[0]
@@ -88,14 +88,14 @@ def connections(graph: Graph) -> list[Connection]:
     """One for each bundle, and one for every other FIFO that is not a cascade."""
     bundled = {name for bundle in graph.bundles for name in bundle.order}
     singles = [
-        Bundle((name,), packets=fifo.via == "packet")
+        FifoBundle((name,), packets=fifo.via == "packet")
         for name, fifo in graph.fifos.items()
         if name not in bundled and fifo.via != "cascade"
     ]
     return [connect(graph, bundle) for bundle in (*singles, *graph.bundles)]
 
 
-def connect(graph: Graph, bundle: Bundle) -> Connection:
+def connect(graph: Graph, bundle: FifoBundle) -> Connection:
     """The channels of a bundle. Without packets, its FIFOs also share the receiving channel of each consumer."""
     source = Terminal(tuple(graph.producer(name) for name in bundle.order))
     if bundle.packets or len(bundle.order) == 1:

@@ -15,7 +15,7 @@ from iron.ir.sequence import IndexElement
 Flow = Literal["xclbin", "elf"]
 
 
-class Slot(Struct, frozen=True):
+class ParameterSlot(Struct, frozen=True):
     """One word that the host works out from a parameter for each launch."""
 
     name: str
@@ -39,7 +39,7 @@ class Slot(Struct, frozen=True):
 class ParameterPlan(Struct, frozen=True):
     """How the parameters of a launch reach the cores and the addresses."""
 
-    slots: tuple[Slot, ...]
+    slots: tuple[ParameterSlot, ...]
     scratchpad: bool
     """Whether the slots are a table that the control code reads, or are patched into it."""
     granules: Mapping[str, int]

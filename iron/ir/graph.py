@@ -171,7 +171,7 @@ class Link(Struct, frozen=True):
         return End(fifo, produces, MEM, self.name, port, loc or self.loc, access=access)
 
 
-class Span(NamedTuple):
+class PartSpan(NamedTuple):
     """The words of an object during which an end holds one part of its buffer."""
 
     part: int
@@ -179,7 +179,7 @@ class Span(NamedTuple):
     stop: Words
 
 
-class Bundle(Struct, frozen=True):
+class FifoBundle(Struct, frozen=True):
     """FIFOs that share one sending channel."""
 
     order: tuple[str, ...]
@@ -204,7 +204,7 @@ class Graph(Struct, frozen=True, dict=True):
     ends: tuple[End, ...]
     depths: Mapping[RingId, Depth]
     sequences: tuple[RuntimeSequence, ...]
-    bundles: tuple[Bundle, ...] = ()
+    bundles: tuple[FifoBundle, ...] = ()
 
     @property
     def given_parameters(self) -> dict[str, ParameterDecl]:
@@ -322,7 +322,7 @@ class Graph(Struct, frozen=True, dict=True):
         """The fewest buffers that hold a link's initial objects."""
         return max([1, *(len(self.fifos[end.fifo].init) for end in self.inputs(link))])
 
-    def spans(self, end: End) -> list[Span]:
+    def spans(self, end: End) -> list[PartSpan]:
         """When an on-chip end holds which part, while one object passes.
 
         The whole side of a split or a join holds each part from its first word to its last. Along any axis but the
@@ -330,14 +330,14 @@ class Graph(Struct, frozen=True, dict=True):
         """
         fifo, parts = self.fifos[end.fifo], self.part_ends(end.owner) if end.kind is MEM else [end]
         if len(parts) == 1:
-            return [Span(0, Words(0), fifo.words)]
+            return [PartSpan(0, Words(0), fifo.words)]
         if end.produces == parts[0].produces:
-            return [Span(end.port, Words(0), fifo.words)]
+            return [PartSpan(end.port, Words(0), fifo.words)]
 
         def word(element: int) -> Words:
             return words_of(bytes_of(Elements(element), fifo.dtype))
 
-        return [Span(part.port, word(self.access(part).offset), word(self.access(part).stop)) for part in parts]
+        return [PartSpan(part.port, word(self.access(part).offset), word(self.access(part).stop)) for part in parts]
 
     def ring_bytes(self, end: End) -> Bytes:
         """The size of one buffer at an on-chip end."""

@@ -13,7 +13,7 @@ from iron.ir.dtypes import DType
 from iron.ir.graph import Graph
 from iron.ir.kernel import Kernel
 from iron.ir.pattern import Dims
-from iron.ir.trace import Merge, TracePlan
+from iron.ir.trace import PacketMerge, TracePlan
 from iron.ir.units import Words
 
 
@@ -45,7 +45,7 @@ class Lock(Struct, frozen=True, eq=False):
         return self.tile, self.number
 
 
-class Step(NamedTuple):
+class DmaStep(NamedTuple):
     """One descriptor of an endless DMA program. Dimensions and iteration count words too."""
 
     id: int
@@ -66,7 +66,7 @@ class DmaProgram(Struct, frozen=True):
     """The descriptors that a channel on the chip runs through for ever."""
 
     channel: Channel
-    steps: tuple[Step, ...]
+    steps: tuple[DmaStep, ...]
     pad_word: int = 0
 
 
@@ -179,7 +179,7 @@ class PhysicalDesign(Struct, frozen=True):
         return sorted({*self.shims.values(), *(collector.channel for collector in collectors)})
 
     @property
-    def merges(self) -> tuple[Merge, ...]:
+    def merges(self) -> tuple[PacketMerge, ...]:
         return self.trace.merges if self.trace else ()
 
     @property

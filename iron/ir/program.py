@@ -27,7 +27,7 @@ REGISTER = 64
 """Bytes that a lane-wise operation works on."""
 
 
-class Target(NamedTuple):
+class VectorUnit(NamedTuple):
     """The little that the vectoriser must know about a core."""
 
     multiply_shapes: tuple[tuple[str, tuple[int, int, int]], ...]
@@ -60,7 +60,7 @@ Operand = Value | int
 """An int is a constant scalar, in the range of int32."""
 
 OpName = Literal[
-    # Integer registers, or scalars. Also add and subtract for float32, of at most `Target.float_lanes`.
+    # Integer registers, or scalars. Also add and subtract for float32, of at most `VectorUnit.float_lanes`.
     "add",
     "subtract",
     "and",
@@ -133,7 +133,7 @@ class Multiply(Struct, frozen=True):
     shape: tuple[int, int, int] | None = None
     """M x K x N of a product of row-major matrices, each at the start of a register.
 
-    None is lane by lane: 32 16-bit integers, or at most `Target.float_lanes` of bfloat16. npu2 also takes 64.
+    None is lane by lane: 32 16-bit integers, or at most `VectorUnit.float_lanes` of bfloat16. npu2 also takes 64.
     Of block floats, the second matrix is transposed.
     """
     subtracts: bool = False
@@ -232,7 +232,7 @@ class Point(Struct, frozen=True):
     nbytes: int
 
 
-class Lock(Struct, frozen=True):
+class LockOperation(Struct, frozen=True):
     """In a main function: wait for `count` units of a lock and take them, or give them. No access moves across it."""
 
     action: Literal["acquire", "release"]
@@ -298,7 +298,7 @@ class FifoRelease(Struct, frozen=True):
 
 VendorInstruction = ExternalCall | FifoAcquire | FifoRelease
 """What only AMD's tools compile."""
-MainInstruction = Forever | Point | Lock | CascadeGet | CascadePut | Halt | VendorInstruction
+MainInstruction = Forever | Point | LockOperation | CascadeGet | CascadePut | Halt | VendorInstruction
 """What only a main function has."""
 Instruction = Op | Multiply | Load | Store | Loop | If | Call | MainInstruction
 
@@ -399,7 +399,7 @@ def uses(instruction: Instruction) -> set[str]:
             return _names(condition, *(value for merge in merges for value in (merge.taken, merge.skipped)))
         case Call(pointers=pointers, scalars=scalars):
             return _names(*scalars).union(*(address.offset.variables() for address in pointers))
-        case Point(index=operand) | Lock(count=operand) | CascadePut(value=operand):
+        case Point(index=operand) | LockOperation(count=operand) | CascadePut(value=operand):
             return _names(operand)
         case ExternalCall(arguments=arguments):
             return _names(*(word for arg in arguments if isinstance(arg, TypedScalar) for word in arg.words))
@@ -422,7 +422,9 @@ def definitions(instruction: Instruction) -> list[Value]:
             return [merge.after for merge in merges]
         case Call(results=results):
             return list(results)
-        case Store() | Point() | Lock() | CascadePut() | Halt() | ExternalCall() | FifoAcquire() | FifoRelease():
+        case (
+            Store() | Point() | LockOperation() | CascadePut() | Halt() | ExternalCall() | FifoAcquire() | FifoRelease()
+        ):
             return []
         case _:
             assert_never(instruction)

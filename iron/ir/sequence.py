@@ -39,7 +39,7 @@ class IndexElement(str):
         return element
 
 
-class Transfer(Struct, frozen=True):
+class HostTransfer(Struct, frozen=True):
     """Fills a placeholder, the host end of a FIFO, with a view of a tensor. Counts elements."""
 
     id: int
@@ -79,7 +79,7 @@ class HostLoop(Struct, frozen=True):
     loc: Loc
 
 
-HostStmt = Transfer | Wait | SendParameters | Require | HostLoop
+HostStmt = HostTransfer | Wait | SendParameters | Require | HostLoop
 
 
 class RuntimeSequence(Struct, frozen=True):
@@ -111,6 +111,6 @@ def map_host(body: Iterable[HostStmt], change: Callable[[HostStmt], HostStmt | N
     return tuple(kept)
 
 
-def transfers_in(body: Iterable[HostStmt]) -> list[Transfer]:
+def transfers_in(body: Iterable[HostStmt]) -> list[HostTransfer]:
     """Every transfer, in source order."""
-    return [stmt for stmt in walk_host(body) if isinstance(stmt, Transfer)]
+    return [stmt for stmt in walk_host(body) if isinstance(stmt, HostTransfer)]

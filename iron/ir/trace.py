@@ -32,7 +32,7 @@ class TraceUnit(NamedTuple):
     """By slot."""
 
 
-class Merge(NamedTuple):
+class PacketMerge(NamedTuple):
     """Every packet that comes to one of a switch's slaves leaves by one master, with its header."""
 
     tile: Coord
@@ -53,7 +53,7 @@ class TracePlan(Struct, frozen=True):
     """What is traced, and how its packets reach the host."""
 
     units: tuple[TraceUnit, ...]
-    merges: tuple[Merge, ...]
+    merges: tuple[PacketMerge, ...]
     collectors: tuple[Collector, ...]
     left_out: tuple[Coord, ...]
     """The tiles in use from which no free wire leads to a collector."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import iron
 from iron import Index, ObjectFifo, Tensor, runtime_sequence
-from iron.library.conv_core import Role, convolve_tiles
+from iron.library.conv_core import CoreVariant, convolve_tiles
 from iron.library.conv_tiles import Convolution, ConvTiling, CoreTile
 from iron.library.replicas import Fifo, Replicas, joined
 from iron.library.sizes import Cover, divided_up, itemsize
@@ -46,7 +46,7 @@ def convolve_on_array(
             parts: list[Fifo] = []
             for group, width in enumerate(across.widths):
                 parts.append(ObjectFifo(f"y{number}_{lane}_{group}", (height, tile.strips.width, width), y.dtype, 1))
-                role = Role.of(conv, top, down, lane, group, width)
+                role = CoreVariant.of(conv, top, down, lane, group, width)
                 program = partial(convolve_tiles, conv=conv, plan=plan, role=role)
                 cores.add(role, program, [rows, weights[group], parts[-1]])
             results.append(joined(parts, f"y{number}_{lane}", axis=2))

@@ -17,7 +17,7 @@ from iron.library.sizes import BLOCK, Cover, rounded_up, wide
 _MOST_STATEMENTS = 12
 
 
-class Role(NamedTuple):
+class CoreVariant(NamedTuple):
     """All in which the cores' programs differ."""
 
     down: Cover
@@ -31,14 +31,16 @@ class Role(NamedTuple):
     """It matters only for a residual."""
 
     @staticmethod
-    def of(conv: Convolution, top: int, down: Cover, lane: int, group: int, width: int) -> "Role":
+    def of(conv: Convolution, top: int, down: Cover, lane: int, group: int, width: int) -> "CoreVariant":
         windows = conv.windows
         first, real = top * windows.strides[0] - windows.padding, windows.real_rows(top, down.size)
         below = first + windows.rows_under(down.size) - real.stop
-        return Role(down, lane, real.start - first, below, width, group if conv.epilogue.residual else 0)
+        return CoreVariant(down, lane, real.start - first, below, width, group if conv.epilogue.residual else 0)
 
 
-def convolve_tiles(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: ConvTiling, role: Role) -> None:
+def convolve_tiles(
+    rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan: ConvTiling, role: CoreVariant
+) -> None:
     """All of a core's tiles in one launch."""
     program = _Unrolled if plan.tile.unrolled else _Shifted
     convolver = program(rows, weights, conv, plan, role)
@@ -49,7 +51,7 @@ def convolve_tiles(rows: Fifo, weights: Fifo, out: Fifo, conv: Convolution, plan
 class _Convolver(ABC):
     """`top` is the first row of the result in a step of the team, counted from that of its band."""
 
-    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: Role) -> None:
+    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: CoreVariant) -> None:
         self.rows, self.weights, self.conv, self.plan, self.role = rows, weights, conv, plan, role
         self.tile, self.team_rows = plan.tile, sum(role.down.widths)
 
@@ -82,7 +84,7 @@ class _Convolver(ABC):
 class _Shifted(_Convolver):
     """Pixels are stored as they are, and each tap of the kernel is a product that starts at another row."""
 
-    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: Role) -> None:
+    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: CoreVariant) -> None:
         super().__init__(rows, weights, conv, plan, role)
         tile, (height, depth), plane = plan.tile, plan.tile.stored_shape, rows.shape[-1]
         self.matrix = iron.local((height, depth), conv.windows.dtype, layout=iron.tiled(height, plane))
@@ -145,7 +147,7 @@ class _Shifted(_Convolver):
 class _Unrolled(_Convolver):
     """The matrix has a row for each window of a row of results, so that this row is one product."""
 
-    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: Role) -> None:
+    def __init__(self, rows: Fifo, weights: Fifo, conv: Convolution, plan: ConvTiling, role: CoreVariant) -> None:
         super().__init__(rows, weights, conv, plan, role)
         tile, dtype = plan.tile, conv.windows.dtype
         self.matrix = iron.local(tile.stored_shape, dtype)

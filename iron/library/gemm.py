@@ -10,7 +10,7 @@ from typing import Any
 
 import iron
 from iron import Index, ObjectFifo, Tensor, Tile, runtime_sequence
-from iron.library.gemm_feeds import Part, drain_tiles, fill_panel, fill_rows, left_feeds, right_feed
+from iron.library.gemm_feeds import MatrixColumns, drain_tiles, fill_panel, fill_rows, left_feeds, right_feed
 from iron.library.gemm_tiles import Product, Tiling
 from iron.library.replicas import Fifo, Replicas, skip
 from iron.library.sizes import wide
@@ -40,7 +40,9 @@ def gemm(a: Tensor, b: Tensor, c: Tensor, others: Mapping[str, Tensor], product:
         j = first_result * epilogue.sums_per_result
         for col, panel in enumerate(panels[resting:], resting):
             fill_panel(panel, b[h], others, across.read(j, col), product, tiling)
-        residual = Part(others["residual"].reshape(c.shape)[h], j, sum(across.widths)) if epilogue.residual else None
+        residual = (
+            MatrixColumns(others["residual"].reshape(c.shape)[h], j, sum(across.widths)) if epilogue.residual else None
+        )
         fill_rows(feeds, a[h], residual, product, tiling)
         for col, result in enumerate(results[resting:], resting):
             drain_tiles(result, c[h, :, written.lane(first_result, col)], product, tiling.fed)

@@ -15,7 +15,7 @@ from iron.library.replicas import Fifo
 from iron.library.sizes import Cover, divided_up, itemsize
 
 
-class Part(NamedTuple):
+class MatrixColumns(NamedTuple):
     """Some columns of a matrix, to be sent block by block from left to right."""
 
     matrix: Tensor
@@ -70,9 +70,9 @@ def right_feed(product: Product, tiling: Tiling, column: int) -> tuple[Fifo, Fif
     return panel, right
 
 
-def fill_rows(feeds: list[Fifo], a: Tensor, residual: Part | None, product: Product, tiling: Tiling) -> None:
+def fill_rows(feeds: list[Fifo], a: Tensor, residual: MatrixColumns | None, product: Product, tiling: Tiling) -> None:
     """All of `a`, a tile of rows to each feed in turn. The same rows of the residual follow each tile."""
-    down, parts = tiling.fed, [Part(a, 0, product.k)]
+    down, parts = tiling.fed, [MatrixColumns(a, 0, product.k)]
     if residual:
         parts.append(residual)
     if product.rows is not None:
@@ -103,9 +103,9 @@ def fill_panel(
             if inner.overlap:
                 panel.fill(b[: inner.overlap, :width])
         elif inner.overlap and panel.name == f"b{tiling.across.lanes - 1}":
-            Part(b[columns], 0, product.k).fill_last(panel, (width, inner.tile))
+            MatrixColumns(b[columns], 0, product.k).fill_last(panel, (width, inner.tile))
         else:
-            Part(b, 0, product.k).fill(panel, columns.start, (width, inner.tile))
+            MatrixColumns(b, 0, product.k).fill(panel, columns.start, (width, inner.tile))
         product.epilogue.send(panel, others, columns, inner.tile * width * itemsize(b.dtype))
 
 

@@ -7,14 +7,14 @@ placement: a FIFO between two cores has one ring for both if they can share memo
 from collections.abc import Set
 
 from iron.check.launch import needs_gate
-from iron.codegen.cores import LEAST_STACK, Backend, compile_core_of
+from iron.codegen.cores import LEAST_STACK, CoreOptions, compile_core_of
 from iron.device.tiles import STACK_BYTES
 from iron.ir.graph import CoreNode, End, Graph
 from iron.ir.physical import CoreSignature, PortRing
 from iron.lowering.stages import CorePrograms, Form
 
 
-def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, backend: Backend) -> CorePrograms:
+def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, backend: CoreOptions) -> CorePrograms:
     """The program of every core, if the named FIFOs lie in memory that both of their cores reach."""
     programs = {}
     for name, core in form.graph.cores.items():
@@ -23,7 +23,7 @@ def core_programs(form: Form, in_shared_memory: Set[str], loop_cores: bool, back
     return programs
 
 
-def least_stacks(form: Form, backend: Backend) -> dict[str, int]:
+def least_stacks(form: Form, backend: CoreOptions) -> dict[str, int]:
     """What each core's stack is at least, known without compiling it."""
     least = STACK_BYTES if backend.kernels == "peano" else LEAST_STACK
     return {name: core.stack or least for name, core in form.graph.cores.items()}

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from iron.check.launch import LaunchShape, LiveLaunch, balance, make_live
-from iron.codegen.cores import Backend, Kernels
+from iron.codegen.cores import CoreOptions, Kernels
 from iron.codegen.machine.core import Style
 from iron.ir.control import ControlProgram, Flow, ParameterPlan
 from iron.ir.diagnostics import DesignError, FitError
@@ -170,7 +170,7 @@ def _fit(form: Form, options: Options, effort: Effort) -> Fitted | FitError:
     A core's code depends on which of its FIFOs lie in shared memory, and the placer needs the code's stack. So the
     first pass places with the least stacks that there can be. Only if the real ones do not fit is there a second.
     """
-    backend = Backend(form.graph.device.generation, options.kernels, options.style)
+    backend = CoreOptions(form.graph.device.generation, options.kernels, options.style)
     stacks = least_stacks(form, backend)
     for _ in range(_PASSES):
         try:

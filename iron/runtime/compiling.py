@@ -78,7 +78,7 @@ def _compiled(design: Design, options: Options) -> Program:
         try:
             return Program(lower(link(design.graph()), options))
         except FitError:
-            if not (design.turns and design.model().takes_turns):
+            if not (design.boundaries and design.model().takes_turns):
                 raise
     from iron.runtime.model_program import compile_model
 
@@ -88,7 +88,7 @@ def _compiled(design: Design, options: Options) -> Program:
 def _with_external_kernels(graph: Graph, link: bool) -> Graph:
     if not graph.externals:
         return graph
-    from iron.emit.cores import functions_of
+    from iron.emit.core_texts import functions_of
     from iron.toolchain.linking import with_distinct_names, with_objects
 
     graph = with_distinct_names(graph)

@@ -45,7 +45,7 @@ class Derived(NamedTuple):
     indices: IndexReader
 
 
-class Call(NamedTuple):
+class CheckedLaunch(NamedTuple):
     """A launch whose arguments have been checked."""
 
     entry: Entry
@@ -143,11 +143,11 @@ class Entry:
 
         return with_trace(self.profile(machine, **parameters), data, "a recorded trace")
 
-    def call(self, arguments: Mapping[str, object]) -> Call:
+    def call(self, arguments: Mapping[str, object]) -> CheckedLaunch:
         """Check every argument of a launch. Nothing is copied yet."""
         check_names(arguments, self.required, self.known)
         values, inputs = self._values(arguments), self._tensors(arguments)
-        return Call(self, self._job(values, inputs), {name: inputs[name] for name in self._inputs})
+        return CheckedLaunch(self, self._job(values, inputs), {name: inputs[name] for name in self._inputs})
 
     def job(self, arguments: Mapping[str, object]) -> Job:
         """The control code and its patches, given every parameter. Index tensors that are left out count as zeros."""

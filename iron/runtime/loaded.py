@@ -8,7 +8,7 @@ from iron.ir.trace import TRACE
 from iron.lowering.pipeline import Lowered
 from iron.runtime.arguments import Outputs
 from iron.runtime.backend import Backend
-from iron.runtime.entry import Call
+from iron.runtime.entry import CheckedLaunch
 
 if TYPE_CHECKING:
     from iron.sim.machine import Progress
@@ -22,7 +22,7 @@ class LoadedArray:
         self.progress: Progress | None = None
         self._tensors = {tensor.name: buffer for tensor, buffer in zip(graph.tensors, backend.buffers, strict=True)}
 
-    def run(self, call: Call) -> None:
+    def run(self, call: CheckedLaunch) -> None:
         """Launch, and leave the results in the tensors."""
         for name, array in call.inputs.items():
             self._tensors[name][...] = array
@@ -30,7 +30,7 @@ class LoadedArray:
             self._tensors[name].fill(0)
         self.backend.launch(call.job, self.progress)
 
-    def results(self, call: Call) -> Outputs:
+    def results(self, call: CheckedLaunch) -> Outputs:
         """Copies of what the launch just run gives its caller."""
         return {name: self._tensors[name].copy() for name in call.entry.results}
 

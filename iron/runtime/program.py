@@ -27,7 +27,7 @@ from iron.runtime.hardware import HARDWARE_BACKENDS
 from iron.runtime.session import Session, Timings
 
 if TYPE_CHECKING:
-    from iron.emit.cores import CoreTexts
+    from iron.emit.core_texts import CoreTexts
     from iron.report.launch_profile import Profile
     from iron.sim.timing import Costs
 
@@ -147,7 +147,7 @@ class Program:
 
     @cached_property
     def _core_texts(self) -> CoreTexts:
-        from iron.emit.cores import CoreTexts
+        from iron.emit.core_texts import CoreTexts
 
         return CoreTexts(self.lowered.cores)
 

@@ -84,7 +84,7 @@ class SlotReader:
         self._granules = np.array([plan.granules[decl.name] for decl in self._aligned], np.int64)
 
     def read(self, variables: Variables) -> Array:
-        """The word of each slot, as `Slot.word` gives it."""
+        """The word of each slot, as `ParameterSlot.word` gives it."""
         if self._aligned:
             self._require_aligned(self._aligned_values.evaluate(variables))
         words = np.zeros(self._count, np.int64)

@@ -7,7 +7,7 @@ the last one left. If it did not, the launches that made the state are run again
 
 from iron.ir.diagnostics import MAX_REPORTED, StateLost, here
 from iron.lowering.graph.state import Effect, OnChipState
-from iron.runtime.entry import Call
+from iron.runtime.entry import CheckedLaunch
 from iron.runtime.loaded import LoadedArray
 
 JOURNAL_LAUNCHES = 256
@@ -25,12 +25,12 @@ class StateKeeper:
         self._state, self._array = state, array
         self._expected = 0
         self._failed = False
-        self._journal: list[Call] = []
+        self._journal: list[CheckedLaunch] = []
         self._journal_bytes = 0
         self._obstacle: str | None = None
         """Why the journal cannot restore the state, once it cannot."""
 
-    def launch(self, call: Call) -> None:
+    def launch(self, call: CheckedLaunch) -> None:
         """Run a launch on the state that those before it left, or raise `StateLost`."""
         if self._failed:
             self._restore(_AFTER_FAILURE)
@@ -42,7 +42,7 @@ class StateKeeper:
             self._repeat(call)
         self._record(call)
 
-    def _finds_state(self, call: Call) -> bool:
+    def _finds_state(self, call: CheckedLaunch) -> bool:
         """Launch, and say whether the array was as the last launch left it."""
         expected, self._failed = self._expected, True
         self._array.run(call)
@@ -62,11 +62,11 @@ class StateKeeper:
             self._failed = True  # Even between two launches, since the state is only half made.
             raise
 
-    def _repeat(self, call: Call) -> None:
+    def _repeat(self, call: CheckedLaunch) -> None:
         if not self._finds_state(call):
             raise self._give_up(_BY_DRIVER, "it was lost again while it was being restored")
 
-    def _record(self, call: Call) -> None:
+    def _record(self, call: CheckedLaunch) -> None:
         effect = self._state.effects[call.entry.name]
         if effect is Effect.KEEPS or self._obstacle:
             return

@@ -56,7 +56,7 @@ class ImageMachine(Machine):
         self._earlier_cycles: Counter[Coord] = Counter()
         self._spent = 0
         self._loaded: int | None = None
-        blank = txn.Stream((0, 1), generation.code, image.columns, (), ())
+        blank = txn.Transaction((0, 1), generation.code, image.columns, (), ())
         super().__init__(blank, design, seed, foreign=not strict)
 
     def _start(self, configuration: Sequence[txn.Op]) -> None:

@@ -31,7 +31,7 @@ LONGEST_TAPE = 1 << 21
 
 
 @lru_cache(maxsize=16)
-def decode_stream(data: bytes, what: str) -> txn.Stream:
+def decode_stream(data: bytes, what: str) -> txn.Transaction:
     """The operations of a TXN stream. `what` names it in the error if it is damaged."""
     try:
         return txn.decode(data)
@@ -57,7 +57,7 @@ class Machine:
 
     def __init__(
         self,
-        configuration: bytes | txn.Stream,
+        configuration: bytes | txn.Transaction,
         design: PhysicalDesign | None = None,
         seed: int | None = None,
         foreign: bool = False,
@@ -67,7 +67,7 @@ class Machine:
         The binaries of a `foreign` compiler may rely on a board's timing, as `iron.sim.races` describes.
         """
         stream = configuration
-        if not isinstance(stream, txn.Stream):
+        if not isinstance(stream, txn.Transaction):
             stream = decode_stream(bytes(stream), "configuration")
         self.generation, self._design = stream.generation, design
         names = names_of(design) if design else {}

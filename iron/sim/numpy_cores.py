@@ -18,15 +18,15 @@ from iron.ir.dtypes import Array
 from iron.ir.kernel import Call, Operand, Ref, Require
 from iron.ir.physical import Binding, CoreImage, Storage
 from iron.sim.array import ArrayState
-from iron.sim.codegen import compile_kernel
+from iron.sim.python_kernels import compile_kernel
 from iron.sim.scheduler import Actor, LockState
-from iron.sim.tile_views import View
+from iron.sim.tile_views import BufferView
 
 
 class RingPort:
     """A core's end of a FIFO: its ring of buffers, its two locks, and the objects that it holds."""
 
-    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View]) -> None:
+    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[BufferView]) -> None:
         self.core, self.fifo, self._first = core, binding.fifo, binding.first
         self.flats = [core.flat(slot) for slot in binding.slots]
         self.slots = [[view.of(flat) for view in views] for flat in self.flats]
@@ -68,7 +68,7 @@ class RingPort:
 class CascadePort(RingPort):
     """One end of a cascade. Two ends meet only if the registers point them at each other."""
 
-    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[View], produces: bool) -> None:
+    def __init__(self, core: NumpyCore, binding: Binding, views: Sequence[BufferView], produces: bool) -> None:
         super().__init__(core, binding, views)
         self.produces = produces
 

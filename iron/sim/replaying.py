@@ -74,7 +74,7 @@ def replay(
     return Replay(machine.cycles)
 
 
-def _require_same_device(loaded: Image, generation: Generation, stream: txn.Stream) -> None:
+def _require_same_device(loaded: Image, generation: Generation, stream: txn.Transaction) -> None:
     """Most images do not say which device they are for, but the first instruction of a core does."""
     if loaded.generation is None:
         ops = (op for commands in loaded.configurations.values() for op in commands.ops)
@@ -90,7 +90,7 @@ def _require_same_device(loaded: Image, generation: Generation, stream: txn.Stre
         )
 
 
-def _with_receipts(buffers: Sequence[Array], stream: txn.Stream) -> list[Array]:
+def _with_receipts(buffers: Sequence[Array], stream: txn.Transaction) -> list[Array]:
     """The buffers, with room for iron's receipts if the caller has left that out.
 
     Receipts are single words that the array writes past the tensors: to one more argument, or after the fifth tensor.
@@ -106,7 +106,7 @@ def _with_receipts(buffers: Sequence[Array], stream: txn.Stream) -> list[Array]:
     return list(buffers)
 
 
-def _single_words_written(stream: txn.Stream) -> dict[int, set[int]]:
+def _single_words_written(stream: txn.Transaction) -> dict[int, set[int]]:
     """For each argument, the byte offsets of the descriptors that move one word and are not pushed as a fill."""
     registers: dict[int, int] = {}
     single: dict[int, txn.AddressPatch] = {}

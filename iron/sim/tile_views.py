@@ -20,7 +20,7 @@ _MOST_PARTS = 256
 _positions = lru_cache(maxsize=64)(pattern.addresses)
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """How the code looks at a buffer. With no offset, the view has a leading axis for every possible one."""
 
     offset: int | None
@@ -48,7 +48,7 @@ class Blocked:
     Wherever it can, each row of a block moves as one wide element, which NumPy does several times faster.
     """
 
-    def __init__(self, view: View, flat: Array) -> None:
+    def __init__(self, view: BufferView, flat: Array) -> None:
         assert view.layout
         order, self.flat, self.width = view.layout.logical_order(view.shape), flat, view.layout.cols
         self.shape = tuple(size for size, _ in view.dims)

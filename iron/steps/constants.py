@@ -13,7 +13,7 @@ from iron.ir.affine import Affine
 from iron.ir.arguments import Contents, TensorDecl
 from iron.ir.diagnostics import DesignError
 from iron.ir.graph import HOST, End, Fifo, Graph
-from iron.ir.sequence import Transfer
+from iron.ir.sequence import HostTransfer
 from iron.lowering.checking import check_design
 from iron.lowering.graph.links import is_constant
 
@@ -32,7 +32,7 @@ def send_constants(name: str, graph: Graph, optimize: bool) -> Graph:
         for sequence in graph.sequences:
             rounds = _rounds(graph, fifo, [each for each in launches if each.shape.sequence.name == sequence.name])
             sizes, strides = (Affine(rounds), Affine(values.size)), (Affine(0), Affine(1))
-            fill = Transfer(-1, placeholder, len(graph.tensors), Affine(), sizes, strides, fifo.loc)
+            fill = HostTransfer(-1, placeholder, len(graph.tensors), Affine(), sizes, strides, fifo.loc)
             sequences.append(replace(sequence, body=(fill, *sequence.body)))
         graph = replace(
             graph,

@@ -25,7 +25,7 @@ from iron.steps.rest import require_rest
 from iron.steps.slots import Sum
 from iron.steps.step_code import StepCode, step_code
 from iron.steps.switching import Switch
-from iron.steps.tours import Plan
+from iron.steps.tours import SwitchPlan
 
 _CACHED_CODES = 1024
 
@@ -81,7 +81,7 @@ class LaunchWriter:
                     )
         return sizes
 
-    def code(self, sequence: str, sizes: Mapping[str, int], plan: Plan) -> ModelCode:
+    def code(self, sequence: str, sizes: Mapping[str, int], plan: SwitchPlan) -> ModelCode:
         """`sizes` has the value of each of those parameters."""
         steps, switches = self._lowered.steps[sequence], plan.before_steps
         shapes, codes = [_shape_of(bound, sizes) for bound in steps], []

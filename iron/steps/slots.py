@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from iron.device.tiles import WORD
 from iron.ir.affine import PARAMETER, Affine
-from iron.ir.control import ParameterPlan, Slot
+from iron.ir.control import ParameterPlan, ParameterSlot
 from iron.ir.diagnostics import DesignError, Loc
 from iron.ir.dtypes import INT64, limits_of
 from iron.ir.graph import Graph, ParameterDecl, unique
@@ -39,7 +39,7 @@ class SlotTable:
             for low, high in [decl.bounds or limits_of(decl.dtype)]
         }
         self._by_value = {Affine.of(PARAMETER + name): decl for name, decl in host.parameters.items()}
-        self._slots: dict[Slot, int] = {}
+        self._slots: dict[ParameterSlot, int] = {}
         self._granules: dict[str, int] = {}
 
     @property
@@ -81,7 +81,7 @@ class SlotTable:
             min(decl.bounds[1], (nbytes - offset.const) // stride),
         )
         low += -low % granule
-        slot = Slot(f"{decl.name}.offset", decl, "addr", origin=low)
+        slot = ParameterSlot(f"{decl.name}.offset", decl, "addr", origin=low)
         return Sum(offset.const + low * stride, ((self._number(slot), stride),), (high - low) * stride)
 
     def parameter_for(self, value: Affine, loc: Loc, granule: int = 1) -> ParameterDecl:
@@ -95,5 +95,5 @@ class SlotTable:
             self._granules[decl.name] = lcm(granule, self._granules.get(decl.name, 1))
         return decl
 
-    def _number(self, slot: Slot) -> int:
+    def _number(self, slot: ParameterSlot) -> int:
         return self._slots.setdefault(slot, len(self._slots))

@@ -15,7 +15,7 @@ from iron.ir.diagnostics import DesignError
 from iron.ir.dtypes import INT32
 from iron.ir.graph import HOST
 from iron.ir.model import Model, Step, whole_view
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, transfers_in, walk_host
+from iron.ir.sequence import HostLoop, HostStmt, HostTransfer, transfers_in, walk_host
 from iron.ir.whole_numbers import rounded_up
 from iron.steps.parts import Part
 
@@ -113,7 +113,7 @@ def _has_run_time_size(body: Sequence[HostStmt], tensor: int) -> bool:
         else:
             indices = (
                 [stmt.offset, *stmt.sizes, *stmt.strides]
-                if isinstance(stmt, Transfer) and stmt.tensor == tensor
+                if isinstance(stmt, HostTransfer) and stmt.tensor == tensor
                 else []
             )
         if any(name.startswith(PARAMETER) for index in indices for name in index.variables()):

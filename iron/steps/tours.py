@@ -21,14 +21,14 @@ Tours = Mapping[str, Sequence[Setup]]
 _MUCH_HEAVIER = 2
 
 
-class Plan(NamedTuple):
+class SwitchPlan(NamedTuple):
     """The switches of one runtime sequence."""
 
     before_steps: Sequence[Switch]
     at_end: Switch
 
 
-Plans = Mapping[str, Plan]
+Plans = Mapping[str, SwitchPlan]
 
 
 class _Planner:
@@ -56,7 +56,7 @@ class _Planner:
             for name, setups in tours.items():
                 switches, end = self.tour(start, setups)
                 last, end = restoring(end, restored.get(name, {}))
-                plans[name] = Plan(switches, last)
+                plans[name] = SwitchPlan(switches, last)
                 ends.append(end)
             known = common([start, *ends])
             if known == start:

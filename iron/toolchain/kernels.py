@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from iron.device.tiles import Generation
-from iron.emit.cores import functions_of
+from iron.emit.core_texts import functions_of
 from iron.ir.kernel import External, externals
 from iron.ir.physical import PhysicalDesign
 from iron.toolchain import tools

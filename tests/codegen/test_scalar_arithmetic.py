@@ -11,9 +11,9 @@ from kernels import ERRORS, FLOATS, INTEGERS, arguments, error_in_ulps, sample
 from iron.codegen.scalar import integers, routines
 from iron.codegen.scalar.arithmetic import ScalarArithmetic, from_bits
 from iron.codegen.scalar.elements import words_of
-from iron.codegen.scalar.indices import Indices, Variable
+from iron.codegen.scalar.indices import IndexWriter, Variable
 from iron.codegen.scalar.pairs import Pair
-from iron.codegen.scalar.words import Word, Writer
+from iron.codegen.scalar.words import Word, WordWriter
 from iron.codegen.terms import Span
 from iron.codegen.vector import evaluate
 from iron.codegen.vector.vectorise import TARGETS
@@ -31,12 +31,14 @@ ALL_TYPES = (*INTEGERS, np.int64, *FLOATS, np.bool_)
 
 @cache
 def surroundings(generation):
-    return evaluate.Surroundings({name: routines.function_of(name, TARGETS[generation]) for name in routines.MAKERS})
+    return evaluate.ProgramEnvironment(
+        {name: routines.function_of(name, TARGETS[generation]) for name in routines.MAKERS}
+    )
 
 
 def function_of(write, dtypes):
     """A function of the IR, from one that takes a writer and an element of each type."""
-    writer, parameters, elements = Writer(), [], []
+    writer, parameters, elements = WordWriter(), [], []
     for dtype in map(np.dtype, dtypes):
         words = [Word(writer, writer.fresh()) for _ in range(2 if dtype == INT64 else 1)]
         parameters += [word.operand for word in words]
@@ -150,7 +152,7 @@ def fits_64_bits(index):
 def test_an_index_means_what_it_does_in_python(index):
     def write(writer, *elements):
         variables = {name: Variable(x, dtype) for (name, dtype), x in zip(VARIABLES.items(), elements, strict=True)}
-        return integers.cast(*Indices(writer, variables).exact(index), INT64)
+        return integers.cast(*IndexWriter(writer, variables).exact(index), INT64)
 
     arrays = [sample(np.random.default_rng(n), 8, dtype) for n, dtype in enumerate(VARIABLES.values())]
     expected = [index.evaluate(dict(zip(VARIABLES, map(int, row), strict=True))) for row in zip(*arrays, strict=True)]
@@ -159,7 +161,7 @@ def test_an_index_means_what_it_does_in_python(index):
 
 def test_ranges_keep_an_index_in_32_bits():
     def write(writer, i):
-        return Indices(writer, {"i": Variable(i, INT32, (0, 999))}).low_word((Affine.of("i") * 7 + 3) // 10 % 8)
+        return IndexWriter(writer, {"i": Variable(i, INT32, (0, 999))}).low_word((Affine.of("i") * 7 + 3) // 10 % 8)
 
     names = [step.name for step in function_of(write, [INT32]).body]
     assert names == ["multiply", "add", "multiply", "shift_right", "and"]

@@ -10,7 +10,7 @@ from evidence import ARCHITECTURES, published, real_programs, some_instruction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iron.device.isa import Access, Instruction, instruction_set
+from iron.device.isa import Instruction, OperandTiming, instruction_set
 from iron.device.isa.bundles import DELAY_SLOTS, WIDEST, Bundle, DecodeError
 from iron.device.isa.matching import Matcher, Pattern
 
@@ -93,7 +93,7 @@ def test_a_walk_writes_its_pointer_and_its_counters_at_issue():
     assert instruction.text() == "vlda.3d.ups.s32.d8 cm1, s2, [p3], d1"
     written = {access.register: access.cycle for access in instruction.effects.writes}
     assert written == {"cm1": 9, "p3": 1, "dc1": 1, "dc5": 1}
-    assert Access("crupssign", 7) in instruction.effects.reads
+    assert OperandTiming("crupssign", 7) in instruction.effects.reads
 
 
 def test_published_bytes_decode_to_their_text_and_encode_back(isa):

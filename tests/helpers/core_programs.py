@@ -15,7 +15,7 @@ from iron.device.isa import instruction_set
 from iron.ir import program as ir
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, as_int32
-from iron.sim.vliw.core import WINDOW, Core
+from iron.sim.vliw.core import WINDOW, VliwCore
 from iron.sim.vliw.surroundings import Surroundings
 
 BUFFER_BYTES = 256
@@ -189,7 +189,9 @@ class _RandomFunction(Writer):
     def lock(self, depth):
         rng = self.rng
         units = rng.choice([1, 1, 3, self.op("add", self.op("and", self.scalar(), 3), 1)])
-        self.body.append(ir.Lock(rng.choice(["acquire", "release"]), rng.choice(LOCKS), units, next(self.sources)))
+        self.body.append(
+            ir.LockOperation(rng.choice(["acquire", "release"]), rng.choice(LOCKS), units, next(self.sources))
+        )
 
     def rotate(self, depth):
         rng = self.rng
@@ -248,7 +250,7 @@ def _incoming(number):
     return np.arange(16, dtype=np.int32) * 1000 + number
 
 
-class _Definition(evaluate.Surroundings):
+class _Definition(evaluate.ProgramEnvironment):
     def __init__(self, program, memory, most_events):
         super().__init__(program.functions)
         self.memory, self.most_events = memory, most_events
@@ -297,7 +299,7 @@ def _core_with(code, generation, *surroundings):
     isa = instruction_set(generation.architecture)
     assert_only_listed_forms(isa, code)
     _assert_kept_once(generation.architecture, code)
-    return Core(isa, code, *surroundings)
+    return VliwCore(isa, code, *surroundings)
 
 
 def check(program, generation, style=FAST, most_events=None):

@@ -313,7 +313,7 @@ def run_on_host(program, inputs, directory, files=None):
     return {port.fifo: np.array(ports.waiting[port.fifo]) for port in image.ports}
 
 
-class _Evaluated(evaluate.Surroundings):
+class _Evaluated(evaluate.ProgramEnvironment):
     def __init__(self, functions, image, inputs):
         super().__init__(functions)
         self.symbols, self.memory = symbols(image), _loaded(image, np.empty(65536, np.uint8))

@@ -9,7 +9,7 @@ from kernels import assigning, design_of
 import iron
 from iron.device.tiles import Coord
 from iron.ir.diagnostics import Loc
-from iron.lowering.fit.banks import BANK_BYTES, Rivalry, Span
+from iron.lowering.fit.banks import BANK_BYTES, RequestBytes, Rivalry
 from iron.lowering.fit.memory import Request, choose_addresses
 
 TILE = Coord(0, 2)
@@ -33,7 +33,7 @@ def test_rivals_are_parted_even_where_memory_is_nearly_full(nbytes):
     sizes = [nbytes, nbytes, 6144, 6144, 6144, 6144, 16384]
     requests = [Request(f"buffer {n}", Loc("design.py", 1), size, [TILE]) for n, size in enumerate(sizes)]
     pairs = [(0, 2), (1, 3), (0, 1), (4, 5), (2, 6)]
-    rivalries = [Rivalry(Span(a, 0, sizes[a]), Span(b, 0, sizes[b]), 100) for a, b in pairs]
+    rivalries = [Rivalry(RequestBytes(a, 0, sizes[a]), RequestBytes(b, 0, sizes[b]), 100) for a, b in pairs]
     plain, parted = (choose_addresses(TILE, requests, 1024, given) for given in ((), rivalries))
     before, after = (
         sum(each.stalls(dict(enumerate(addresses))) for each in rivalries) for addresses in (plain, parted)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from iron.ir import pattern
 from iron.ir.layout import Tiled
-from iron.sim.tile_views import View
+from iron.sim.tile_views import BufferView
 
 SHAPE = (8, 24)
 
@@ -18,7 +18,7 @@ def test_a_part_is_read_as_from_a_row_major_buffer(rows, columns, step, fixed, d
     stored[pattern.addresses(layout.logical_order(SHAPE))] = plain
     dims = ((rows, SHAPE[1]), (columns, step))
     offset = data.draw(st.sampled_from([0, 1, 4, 8, 24, 28]))
-    blocked = View(offset if fixed else None, dims, SHAPE, layout).of(stored)
+    blocked = BufferView(offset if fixed else None, dims, SHAPE, layout).of(stored)
     for _ in range(2):
         np.testing.assert_array_equal(
             blocked[... if fixed else offset], pattern.addresses(dims, offset).reshape(rows, -1)

@@ -26,7 +26,7 @@ LONG_MASK = Type("i32", 2)
 """The mask of 64 lanes."""
 
 
-class Multiplier(NamedTuple):
+class MultiplierNames(NamedTuple):
     """Peano's names for one mode of the multiplier."""
 
     fresh: str
@@ -38,7 +38,7 @@ class Multiplier(NamedTuple):
     acc: Type
 
 
-WIDE_FLOAT_MULTIPLIER = Multiplier(
+WIDE_FLOAT_MULTIPLIER = MultiplierNames(
     "I1024.I1024.ACC2048.bf.{}.conf",
     "I1024.I1024.ACC2048.bf.{}.conf",
     Type("bfloat", 64),
@@ -60,8 +60,8 @@ class Intrinsics(NamedTuple):
     """Whether pieces and lanes are moved by intrinsics, as against by LLVM's own shuffles. Both follow aiecc."""
     accumulator_elements: Mapping[str, str]
     """How accumulators of each element type are spelled, where that differs."""
-    integer_multiplier: Multiplier
-    float_multiplier: Multiplier
+    integer_multiplier: MultiplierNames
+    float_multiplier: MultiplierNames
     float_adder: tuple[str, Type, int]
     """Its name with `add` or `sub` for {}, its operands, and its control word."""
     unpack: str
@@ -76,10 +76,10 @@ INTRINSICS: Mapping[Generation, Intrinsics] = {
         saturation_register=9,
         moves_by_intrinsic=True,
         accumulator_elements={"i32": "i64", "float": "i64"},
-        integer_multiplier=Multiplier(
+        integer_multiplier=MultiplierNames(
             "I512.I512.acc32.{}.conf", "I512.I512.ACC1024.acc32.{}.conf", Type("i8", 64), WORDS, Type("i64", 16)
         ),
-        float_multiplier=Multiplier("bf.{}16.conf", "bf.{}16.conf", _BF16, _BF16, Type("i64", 8)),
+        float_multiplier=MultiplierNames("bf.{}16.conf", "bf.{}16.conf", _BF16, _BF16, Type("i64", 8)),
         float_adder=("{}.accfloat", Type("i64", 8), 28),
         unpack="unpack.I{}.I{}",
     ),
@@ -89,10 +89,10 @@ INTRINSICS: Mapping[Generation, Intrinsics] = {
         saturation_register=0,
         moves_by_intrinsic=False,
         accumulator_elements={},
-        integer_multiplier=Multiplier(
+        integer_multiplier=MultiplierNames(
             "I512.I512.ACC2048.{}.conf", "I512.I512.ACC2048.{}.conf", WORDS, Type("i16", 32), Type("i64", 32)
         ),
-        float_multiplier=Multiplier(
+        float_multiplier=MultiplierNames(
             "I512.I512.ACC1024.bf.{}.conf", "I512.I512.ACC1024.bf.{}.conf", _BF16, _BF16, Type("float", 32)
         ),
         float_adder=("ACC2048.accfloat.{}.conf", Type("float", 64), 60),

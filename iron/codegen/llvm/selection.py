@@ -20,7 +20,7 @@ from iron.codegen.llvm.intrinsics import (
     WORDS,
     Type,
 )
-from iron.codegen.llvm.writer import Block, Phi, Result, Typed, Writer, word
+from iron.codegen.llvm.writer import LlvmBlock, LlvmWriter, Phi, Result, Typed, word
 from iron.codegen.vector import controls
 from iron.codegen.vector.vectorise import TARGETS
 from iron.device.tiles import Generation
@@ -65,7 +65,7 @@ class Definition(NamedTuple):
     """A function that takes each pointer as a buffer and an offset in bytes, and then its scalars."""
 
     parameters: Sequence[Typed]
-    body: Block
+    body: LlvmBlock
     returned: Typed
     declarations: dict[str, tuple[Result, tuple[Result, ...]]]
 
@@ -100,7 +100,7 @@ def _bits(x: Typed) -> int:
 class _Selector:
     def __init__(self, function: Function, generation: Generation) -> None:
         self.table, self.alignment = INTRINSICS[generation], TARGETS[generation].alignment
-        self.out = out = Writer(self.table.prefix)
+        self.out = out = LlvmWriter(self.table.prefix)
         self.values = {scalar.name: out.fresh(_integers(scalar)) for scalar in function.scalars}
         """In the order of their definitions."""
         self.counters: dict[str, int] = {}
@@ -190,7 +190,7 @@ class _Selector:
     def _branch(self, branch: If) -> None:
         out = self.out
         label = out.fresh(I1).text.removeprefix("%") + ".then"
-        block = Block(label, condition=self._truth(branch.condition), entered_from=out.blocks[-1].last_label)
+        block = LlvmBlock(label, condition=self._truth(branch.condition), entered_from=out.blocks[-1].last_label)
         out.blocks.append(block)
         self._block(branch.body)
         self.addresses.clear()
@@ -215,7 +215,7 @@ class _Selector:
         out, values = self.out, self.values
         kinds = [(self._accumulator if c.inside in self.accumulators else _integers)(c.inside) for c in loop.carries]
         firsts = [self._get(carry.first, kind) for carry, kind in zip(loop.carries, kinds, strict=True)]
-        block = Block(loop.counter.name, trips=self._get(loop.trips), entered_from=out.blocks[-1].last_label)
+        block = LlvmBlock(loop.counter.name, trips=self._get(loop.trips), entered_from=out.blocks[-1].last_label)
         self.counters[loop.counter.name] = len(out.blocks)
         out.blocks.append(block)
         values[loop.counter.name] = Typed(I32, f"%{block.label}.counter")

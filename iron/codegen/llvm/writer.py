@@ -24,7 +24,7 @@ class Typed(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-class Line(NamedTuple):
+class LlvmLine(NamedTuple):
     """One LLVM instruction."""
 
     form: str
@@ -42,7 +42,7 @@ class Phi(NamedTuple):
     next: Typed
 
 
-class Block(Struct):
+class LlvmBlock(Struct):
     """A function's body, a loop that is entered at least once, or a branch."""
 
     label: str
@@ -52,12 +52,12 @@ class Block(Struct):
     """Of a branch, whose `phis` stand after it."""
     entered_from: str = ""
     phis: list[Phi] = field(default_factory=list)
-    lines: list[Line | Block] = field(default_factory=list)
+    lines: list[LlvmLine | LlvmBlock] = field(default_factory=list)
 
     @property
     def last_label(self) -> str:
         """Of the basic block in which the lines so far end."""
-        return next((f"{line.label}.done" for line in reversed(self.lines) if isinstance(line, Block)), self.label)
+        return next((f"{line.label}.done" for line in reversed(self.lines) if isinstance(line, LlvmBlock)), self.label)
 
 
 def word(number: int) -> Typed:
@@ -65,11 +65,11 @@ def word(number: int) -> Typed:
     return Typed(I32, str(number))
 
 
-class Writer:
+class LlvmWriter:
     """Collects the instructions of one function, and the intrinsics that it must declare."""
 
     def __init__(self, prefix: str) -> None:
-        self.prefix, self.blocks = prefix, [Block("entry")]
+        self.prefix, self.blocks = prefix, [LlvmBlock("entry")]
         self.declarations: dict[str, tuple[Result, tuple[Result, ...]]] = {}
         self.from_accumulators: set[Typed] = set()
         """Values that are no more than casts or pieces of one with an accumulator's type."""
@@ -79,7 +79,7 @@ class Writer:
         return Typed(kind, "" if kind == VOID else f"%t{next(self._numbers)}")
 
     def emit(self, form: str, kind: Result, name: str, *operands: object, depth: int = -1) -> Typed:
-        line = Line(form, self.fresh(kind), name, operands)
+        line = LlvmLine(form, self.fresh(kind), name, operands)
         self.blocks[depth].lines.append(line)
         if form in ("convert", "shuffle") and any(map(self._is_accumulator, operands[:2])):
             self.from_accumulators.add(line.result)

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.cycles import Called, Region, Wait
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.cycles import BlockingOperation, Called, Region
+from iron.codegen.machine.symbols import LinkValue
 from iron.device.isa import Opcode
 
 VECTOR, ACCUMULATOR = "vector", "accumulator"
@@ -16,7 +16,7 @@ WIDE_FILES = (VECTOR, ACCUMULATOR)
 WORD = 4
 
 
-class Part:
+class RegisterPart:
     """One scalar of a virtual register, or one chunk of 32 bytes. Liveness and dependences are tracked by parts."""
 
     __slots__ = ()
@@ -42,10 +42,10 @@ class Register(Struct, eq=False):
     spillable: bool = True
     has_exponents: bool = False
     """A vector of block floats, which goes together with the register of exponents that has its number."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[RegisterPart, ...] = ()
 
     def __post_init__(self) -> None:
-        self.parts = tuple([Part() for _ in range(self.size)])
+        self.parts = tuple([RegisterPart() for _ in range(self.size)])
 
     @property
     def whole(self) -> Slice:
@@ -75,7 +75,7 @@ class Slice(NamedTuple):
         return Slice(self.register, self.start + start, size)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[RegisterPart, ...]:
         register, start, size = self
         return register.parts[start : start + size]
 
@@ -112,13 +112,13 @@ class Extent(NamedTuple):
     ordered: bool = True
 
 
-Operand = Slice | Symbol | StackOffset | str | int
+Operand = Slice | LinkValue | StackOffset | str | int
 """A string is a physical register."""
 Assignment = Mapping[Register, int]
 """The first part of its file that each register is given."""
 
 
-class Family(Struct, eq=False):
+class OpcodeFamily(Struct, eq=False):
     """Opcodes that do the same with the same operands, in different slots or with different ranges."""
 
     name: str
@@ -129,9 +129,9 @@ class Family(Struct, eq=False):
 
 
 _ANY_POSITION = range(32)
-DEFINE = Family("define", (), _ANY_POSITION, ())
+DEFINE = OpcodeFamily("define", (), _ANY_POSITION, ())
 """No instruction: its operands have values from here on, as arguments and the results of a call do."""
-USE = Family("use", (), (), _ANY_POSITION)
+USE = OpcodeFamily("use", (), (), _ANY_POSITION)
 """No instruction: its operands must hold their values up to here, as for a call or a return."""
 
 
@@ -140,17 +140,17 @@ class Code:
 
     __slots__ = ("family", "modes", "operands", "reads", "step", "touches", "writes")
 
-    def __init__(self, family: Family, operands: Sequence[Operand], touches: Extent | None = None) -> None:
+    def __init__(self, family: OpcodeFamily, operands: Sequence[Operand], touches: Extent | None = None) -> None:
         self.touches = touches
         self.modes: Mapping[str, int] | None = None
         """The values that it needs in control registers."""
-        self.step: Wait | Called | None = None
+        self.step: BlockingOperation | Called | None = None
         """What it is in a timeline."""
         self.change(operands, family)
 
-    def change(self, operands: Sequence[Operand], family: Family | None = None) -> None:
+    def change(self, operands: Sequence[Operand], family: OpcodeFamily | None = None) -> None:
         """Every change of the operands goes through here, so that `reads` and `writes` follow."""
-        self.family: Family = family or self.family
+        self.family: OpcodeFamily = family or self.family
         self.operands = tuple(operands)
         self.writes: list[Slice] = []
         self.reads: list[Slice] = []

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from iron.codegen.llvm.pressure import stack_needed
 from iron.codegen.machine.allocation.coalescing import coalesce
-from iron.codegen.machine.allocation.frame import Frame
+from iron.codegen.machine.allocation.frame import StackFrame
 from iron.codegen.machine.allocation.registers import allocate
 from iron.codegen.machine.code import pipelined_loops
 from iron.codegen.machine.cycles import total_cycles
@@ -14,7 +14,7 @@ from iron.codegen.machine.scheduling.loops import pipeline_loop
 from iron.codegen.machine.selection.function import select
 from iron.codegen.machine.style import Style
 from iron.codegen.machine.target import target_of
-from iron.codegen.machine.writer import Writer, WrittenLoop
+from iron.codegen.machine.writer import BundleWriter, WrittenLoop
 from iron.device.tiles import Architecture
 from iron.ir.program import Function
 
@@ -27,14 +27,14 @@ def compile_routine(function: Function, architecture: Architecture, style: Style
     items = select(function, target, style, is_main)
     coalesce(items, target)
     places, live = allocate(items, target)
-    frame = Frame(items, target)
+    frame = StackFrame(items, target)
     frame.place_spills()
     kernels = {loop: pipeline_loop(loop, live, places, target, style) for loop in pipelined_loops(items)}
     if is_main:
         frame.add_start_up()
     else:
         frame.add_entry_and_exit(places)
-    writer = Writer(kernels, places, target, style)
+    writer = BundleWriter(kernels, places, target, style)
     timeline = writer.write(items)
     addresses = bundle_addresses(writer.cycles, target)
     code, relocations = encode(writer.cycles, addresses, target)

@@ -14,11 +14,10 @@ from msgspec.structs import replace
 from iron.codegen.machine import cycles
 from iron.codegen.machine.cache import routine_of
 from iron.codegen.machine.objects.linking import STATICS, LinkedObjects
-from iron.codegen.machine.objects.stack import Function as Frame
-from iron.codegen.machine.objects.stack import StackUse, stack_uses
+from iron.codegen.machine.objects.stack import FunctionFrame, StackUse, stack_uses
 from iron.codegen.machine.routine import Routine
 from iron.codegen.machine.style import Style
-from iron.codegen.machine.symbols import Relocation, Symbol
+from iron.codegen.machine.symbols import Fixup, LinkValue
 from iron.device.isa import Instruction, instruction_set
 from iron.device.isa.bundles import DELAY_SLOTS
 from iron.device.tiles import Architecture, Generation
@@ -100,10 +99,10 @@ class CoreCode:
                     relocation.apply(code, self.addresses[name], self._address_of(relocation.symbol, name))
         return bytes(code)
 
-    def _is_in_the_code(self, symbol: Symbol) -> bool:
+    def _is_in_the_code(self, symbol: LinkValue) -> bool:
         return symbol.kind in ("label", "function") or (symbol.kind == "external" and self.objects is not None)
 
-    def _address_of(self, symbol: Symbol, routine: str) -> int:
+    def _address_of(self, symbol: LinkValue, routine: str) -> int:
         """Of a place in the code, which `routine` names."""
         if symbol.kind == "label":
             return self.addresses[routine] + self.routines[routine].labels[symbol.name]
@@ -116,13 +115,15 @@ class CoreCode:
         functions = [symbol._replace(value=start + symbol.value) for symbol in self.objects.functions]
         text = Text(KERNELS, start, self._with_jumps[start:], functions)
         ours = {
-            self.addresses[name]: StackUse((Frame(name, self.routines[name].stack, frozenset(), frozenset(), None),))
+            self.addresses[name]: StackUse(
+                (FunctionFrame(name, self.routines[name].stack, frozenset(), frozenset(), None),)
+            )
             for name in self.objects.runtime
         }
         return stack_uses(instruction_set(routine.architecture), [text], ours)
 
     @cached_property
-    def _open_relocations(self) -> list[tuple[int, Relocation]]:
+    def _open_relocations(self) -> list[tuple[int, Fixup]]:
         return [
             (self.addresses[name], relocation)
             for name, routine in self.routines.items()

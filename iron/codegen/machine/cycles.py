@@ -24,14 +24,14 @@ class Meeting(Struct, frozen=True):
     count: int
 
 
-class Run(Struct, frozen=True, tag=True):
+class StraightLine(Struct, frozen=True, tag=True):
     """Bundles that issue one after another. A branch and its delay slots cost the same whether it is taken or not."""
 
     cycles: int
     meetings: tuple[Meeting, ...] = ()
 
 
-class Wait(Struct, frozen=True, tag=True):
+class BlockingOperation(Struct, frozen=True, tag=True):
     """An operation on a lock or the cascade. It issues in the first cycle of the next run."""
 
     action: Literal["acquire", "release", "get", "put", "halt"]
@@ -66,7 +66,7 @@ class Conditional(Struct, frozen=True, tag=True):
     source: int | None = None
 
 
-Step = Run | Wait | Called | Repeated | Conditional
+Step = StraightLine | BlockingOperation | Called | Repeated | Conditional
 
 
 def walk(timeline: Sequence[Step], times: int = 1) -> Iterator[tuple[Step, int]]:
@@ -84,7 +84,7 @@ def total_cycles(timeline: Sequence[Step], callees: Mapping[str, int]) -> int:
     """The cycles of the path that `walk` takes. `callees` gives those of each routine that is called."""
     total = 0
     for step, times in walk(timeline):
-        if isinstance(step, Run):
+        if isinstance(step, StraightLine):
             total += times * step.cycles
         elif isinstance(step, Called) and not step.external:
             total += times * callees[step.function]

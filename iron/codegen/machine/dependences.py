@@ -21,7 +21,7 @@ _MOST_ACCESSES_COMPARED = 96
 """After so many accesses to one object a store waits for them all, so that long blocks take linear time."""
 
 
-class Access(NamedTuple):
+class RegisterUse(NamedTuple):
     """When one indivisible register is read or written, and over which bypass."""
 
     register: Hashable
@@ -29,7 +29,7 @@ class Access(NamedTuple):
     bypass: str | None = None
 
 
-class Memory(NamedTuple):
+class MemoryUse(NamedTuple):
     """Accesses to different objects never alias."""
 
     object: str
@@ -43,7 +43,7 @@ class Memory(NamedTuple):
     extent: range | None = None
     """The bytes touched, counted from an address that is the same wherever `base` is."""
 
-    def may_overlap(self, other: Memory) -> bool:
+    def may_overlap(self, other: MemoryUse) -> bool:
         """Within one iteration."""
         if self.extent and other.extent and self.base == other.base:
             return self.extent.start < other.extent.stop and other.extent.start < self.extent.stop
@@ -67,9 +67,9 @@ class Operation(Struct, frozen=True, eq=False, dict=True):
     """An instruction as a scheduler sees it: the ways to issue it, and what it reads and writes."""
 
     choices: tuple[Choice, ...]
-    writes: tuple[Access, ...]
-    reads: tuple[Access, ...]
-    memory: Memory | None = None
+    writes: tuple[RegisterUse, ...]
+    reads: tuple[RegisterUse, ...]
+    memory: MemoryUse | None = None
     delay_slots: int = 0
     clears_branches: int = 0
     """If it can stall the core for any length of time, it stays out of delay slots: a branch comes so much later."""
@@ -120,12 +120,12 @@ class _History:
 
     def __init__(self, forgets: bool = True) -> None:
         self.forgets = forgets
-        self.writes: dict[Hashable, list[tuple[int, Access]]] = {}
+        self.writes: dict[Hashable, list[tuple[int, RegisterUse]]] = {}
         """For each register, by the last operation that wrote it."""
-        self.reads: dict[Hashable, list[tuple[int, Access]]] = defaultdict(list)
+        self.reads: dict[Hashable, list[tuple[int, RegisterUse]]] = defaultdict(list)
         """For each register, since it was last written."""
-        self.loads: dict[str, list[tuple[int, Memory]]] = defaultdict(list)
-        self.stores: dict[str, list[tuple[int, Memory]]] = defaultdict(list)
+        self.loads: dict[str, list[tuple[int, MemoryUse]]] = defaultdict(list)
+        self.stores: dict[str, list[tuple[int, MemoryUse]]] = defaultdict(list)
         self.unfenced: list[tuple[int, Operation]] = []
         self.fence: tuple[int, Operation] | None = None
         self.waits: list[tuple[int, int]] = []
@@ -237,7 +237,7 @@ def between(earlier: Sequence[Operation], later: Sequence[Operation], kernel: Si
 def across(ops: Sequence[Operation]) -> Distances:
     """From one iteration of a loop to the next. Addresses move between them, so extents tell nothing."""
     history = _History()
-    objects: dict[str, list[tuple[int, Memory]]] = defaultdict(list)
+    objects: dict[str, list[tuple[int, MemoryUse]]] = defaultdict(list)
     for number, op in enumerate(ops):
         history.add_registers(number, op)
         if op.memory:

@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 
 from msgspec import Struct, field
 
-from iron.codegen.machine.cycles import Called, Region, Wait
+from iron.codegen.machine.cycles import BlockingOperation, Called, Region
 from iron.codegen.machine.scheduling.pipelining import LOOP_REGISTERS
-from iron.codegen.machine.symbols import Relocation, Symbol
+from iron.codegen.machine.symbols import Fixup, LinkValue
 from iron.codegen.machine.target import Target
 from iron.device.isa import Instruction
 from iron.device.isa.bundles import WIDEST
@@ -17,12 +17,12 @@ class Cycle(Struct):
     """What issues in one cycle."""
 
     instructions: list[Instruction] = field(default_factory=list)
-    symbols: list[tuple[str, int, Symbol]] = field(default_factory=list)
+    symbols: list[tuple[str, int, LinkValue]] = field(default_factory=list)
     """Each with the slot of its instruction and its position among the operands."""
     labels: list[str] = field(default_factory=list)
     """A bundle that has any starts at a multiple of 16."""
     ends_loop: bool = False
-    steps: list[Wait | Called] = field(default_factory=list)
+    steps: list[BlockingOperation | Called] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     """Of the accesses that reach memory together with a plain load that issues in this cycle."""
 
@@ -67,7 +67,7 @@ def _pad(sizes: list[int], options: Sequence[Sequence[int]], stretch: range) -> 
         sizes[n] = size
 
 
-def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) -> tuple[bytes, list[Relocation]]:
+def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) -> tuple[bytes, list[Fixup]]:
     """The bytes, with 0 for every symbol, and where those are."""
     fillers = {slot: Instruction(opcode) for slot, opcode in target.isa.fillers.items()}
     encoded, relocations = [], []
@@ -79,6 +79,6 @@ def encode(cycles: Sequence[Cycle], addresses: Sequence[int], target: Target) ->
             opcode, operands = bundle[slot]
             bundle[slot] = Instruction(opcode, (*operands[:position], 0, *operands[position + 1 :]))
             runs = tuple((format.starts[slot] + start, length) for start, length in opcode.fields[position].runs)
-            relocations.append(Relocation(symbol, address, format.size, slot, runs))
+            relocations.append(Fixup(symbol, address, format.size, slot, runs))
         encoded.append(target.isa.encode(bundle.values()))
     return b"".join(encoded), relocations

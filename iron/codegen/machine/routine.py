@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from iron.codegen.machine.cycles import Step
-from iron.codegen.machine.symbols import Relocation
+from iron.codegen.machine.symbols import Fixup
 from iron.device.isa import instruction_set
 from iron.device.tiles import Architecture
 
@@ -37,7 +37,7 @@ class Routine(Struct, frozen=True):
     architecture: Architecture
     code: bytes
     """A multiple of 16 bytes, with 0 for every symbol."""
-    relocations: tuple[Relocation, ...]
+    relocations: tuple[Fixup, ...]
     labels: Mapping[str, int]
     sources: tuple[tuple[int, int | None], ...]
     """The offset of each lock operation, call and stop, in order, with its `source`."""

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Symbol(Struct, frozen=True):
+class LinkValue(Struct, frozen=True):
     """An immediate that is filled in when the code is linked. A label belongs to the function that names it."""
 
     kind: Literal["label", "function", "external", "buffer", "lock"]
@@ -13,10 +13,10 @@ class Symbol(Struct, frozen=True):
     offset: int = 0
 
 
-class Relocation(Struct, frozen=True):
+class Fixup(Struct, frozen=True):
     """An immediate that is 0 until a symbol's value is known."""
 
-    symbol: Symbol
+    symbol: LinkValue
     bundle: int
     """The offset of its bundle in the routine."""
     size: int

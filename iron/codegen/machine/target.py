@@ -16,15 +16,15 @@ from iron.codegen.machine.code import (
     Assignment,
     Code,
     Extent,
-    Family,
+    OpcodeFamily,
     Operand,
     Register,
     Slice,
     StackOffset,
 )
-from iron.codegen.machine.dependences import EARLIEST_ACCESS, Access, Choice, Memory, Operation, choice
+from iron.codegen.machine.dependences import EARLIEST_ACCESS, Choice, MemoryUse, Operation, RegisterUse, choice
 from iron.codegen.machine.rules import DONE_TO_BRANCH, LOAD_TO_LOCK, RULES
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.device import isa
 from iron.device.isa import Instruction, Opcode
 from iron.device.isa.bundles import DELAY_SLOTS, Format
@@ -38,7 +38,7 @@ _REMEMBERED = 1 << 12
 _FAR_ADDRESS = 1 << 19
 _HIGHEST_LOCK = 63
 _NEAR_OFFSET = -64
-_CASCADE = Memory("the cascade", True, EARLIEST_ACCESS, EARLIEST_ACCESS)
+_CASCADE = MemoryUse("the cascade", True, EARLIEST_ACCESS, EARLIEST_ACCESS)
 """Moves over the cascade keep their order, and their distance from locks, as stores to one object do."""
 
 
@@ -79,8 +79,8 @@ class Target:
         unseen = [set(slots.split()) for slots in self.rules.unseen_formats.split(",")]
         self.formats = [format for format in self.isa.formats if set(format.starts) not in unseen]
         self._holding: dict[frozenset[str], dict[int, Format]] = {}
-        self._families: dict[tuple[str, int], Family] = {}
-        self._accepting: dict[tuple[Family, int, str | int], frozenset[Opcode]] = {}
+        self._families: dict[tuple[str, int], OpcodeFamily] = {}
+        self._accepting: dict[tuple[OpcodeFamily, int, str | int], frozenset[Opcode]] = {}
         self._opcodes: dict[Hashable, tuple[Opcode, ...]] = {}
         self._fitting = lru_cache(_REMEMBERED)(self._find_fitting)
         self._physical = lru_cache(_REMEMBERED)(self._find_physical)
@@ -121,14 +121,14 @@ class Target:
             self._holding[slots] = {format.size: format for format in reversed(holding)}
         return self._holding[slots]
 
-    def family(self, name: str, operands: int) -> Family:
+    def family(self, name: str, operands: int) -> OpcodeFamily:
         """The opcodes of that family that take so many operands. There may be none."""
         if (name, operands) not in self._families:
             opcodes = [opcode for opcode in self.isa.families.get(name, ()) if len(opcode.fields) == operands]
             fields = list(enumerate(opcodes[0].fields)) if opcodes else []
             written = [position for position, field in fields if opcodes[0].writes(field.letter)]
             read = [position for position, field in fields if opcodes[0].reads(field.letter)]
-            self._families[name, operands] = Family(name, opcodes, written, read)
+            self._families[name, operands] = OpcodeFamily(name, opcodes, written, read)
         return self._families[name, operands]
 
     def code(self, family: str, *operands: Operand, touches: Extent | None = None) -> Code:
@@ -178,7 +178,7 @@ class Target:
         if place:
             first, last = opcode.timing.memory_cycles
             stores = opcode.timing.memory == "store"
-            memory = Memory(place.object, stores, first, last, place.ordered, place.base, place.extent)
+            memory = MemoryUse(place.object, stores, first, last, place.ordered, place.base, place.extent)
         if opcode.timing.memory == "load":
             return Operation(template.choices, writes, reads, memory, bars_locks=LOAD_TO_LOCK + 1)
         if opcode.control is None:
@@ -187,7 +187,7 @@ class Target:
             return Operation(template.choices, writes, reads, delay_slots=DELAY_SLOTS)
         if opcode.control == "stream":
             _, bars_locks = opcode.timing.no_lock or (0, 0)
-            writes += (Access(_CASCADE.object, opcode.timing.write),)  # A get takes effect later than a put.
+            writes += (RegisterUse(_CASCADE.object, opcode.timing.write),)  # A get takes effect later than a put.
             return Operation(template.choices, writes, reads, _CASCADE, clears_branches=1, bars_locks=bars_locks)
         distance = DONE_TO_BRANCH if opcode.control == "done" else 1
         return Operation(template.choices, writes, reads, clears_branches=distance, fence=self.rules.lock_distance)
@@ -204,14 +204,14 @@ class Target:
                 names.append(self.name(operand, start))
             elif isinstance(operand, (str, int)):
                 names.append(operand)
-            elif isinstance(operand, Symbol):
+            elif isinstance(operand, LinkValue):
                 names.append(_HIGHEST_LOCK if operand.kind == "lock" else _FAR_ADDRESS)
             else:
                 assert isinstance(operand, StackOffset)
                 names.append(_NEAR_OFFSET)
         return tuple(names)
 
-    def _find_fitting(self, family: Family, operands: tuple[str | int, ...]) -> tuple[Opcode, ...]:
+    def _find_fitting(self, family: OpcodeFamily, operands: tuple[str | int, ...]) -> tuple[Opcode, ...]:
         """One opcode for each slot in which these operands fit."""
         accepting = []
         for position, operand in enumerate(operands):
@@ -246,7 +246,7 @@ class Target:
             reads += [use._replace(cycle=1) for use in self._uses(effects.reads) if isinstance(use.operand, str)]
         return _Template(tuple(choices), tuple(dict.fromkeys(writes)), tuple(dict.fromkeys(reads)))
 
-    def _uses(self, accesses: Sequence[isa.Access]) -> list[_Use]:
+    def _uses(self, accesses: Sequence[isa.OperandTiming]) -> list[_Use]:
         """Without the status registers, whose flags our code never looks at."""
         return [
             _Use(access.register if access.operand is None else access.operand, access.cycle, access.bypass)
@@ -256,23 +256,25 @@ class Target:
 
     def _accesses(
         self, uses: Sequence[_Use], code: Code, names: Sequence[str | int], assignment: Assignment
-    ) -> tuple[Access, ...]:
-        accesses: list[Access] = []
+    ) -> tuple[RegisterUse, ...]:
+        accesses: list[RegisterUse] = []
         for position, cycle, bypass in uses:
             if isinstance(position, str):
                 accesses += self._physical(position, cycle, bypass)
             elif isinstance(operand := code.operands[position], Slice) and operand.register not in assignment:
                 if bypass and operand.register.size == 1 and operand.register.file == VECTOR:
-                    accesses.append(Access(operand.parts[0], cycle))  # It may yet be put in a half that has no bypass.
+                    accesses.append(
+                        RegisterUse(operand.parts[0], cycle)
+                    )  # It may yet be put in a half that has no bypass.
                 for part in operand.parts:
-                    accesses.append(Access(part, cycle, bypass))
+                    accesses.append(RegisterUse(part, cycle, bypass))
             else:
                 accesses += self._physical(names[position], cycle, bypass)
         return tuple(accesses)
 
-    def _find_physical(self, register: str, cycle: int, bypass: str | None) -> tuple[Access, ...]:
+    def _find_physical(self, register: str, cycle: int, bypass: str | None) -> tuple[RegisterUse, ...]:
         """An access to each part of a physical register."""
-        return tuple(Access(part, cycle, bypass) for part in self.isa.registers.parts[register])
+        return tuple(RegisterUse(part, cycle, bypass) for part in self.isa.registers.parts[register])
 
 
 @cache

@@ -11,14 +11,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from iron.codegen.machine.code import Assignment, Code, Item, Repeat
-from iron.codegen.machine.cycles import Called, Conditional, Meeting, Region, Repeated, Run, Step, Wait
+from iron.codegen.machine.cycles import (
+    BlockingOperation,
+    Called,
+    Conditional,
+    Meeting,
+    Region,
+    Repeated,
+    Step,
+    StraightLine,
+)
 from iron.codegen.machine.dependences import EARLIEST_ACCESS, Operation, Place, within
 from iron.codegen.machine.layout import Cycle
 from iron.codegen.machine.scheduling.blocks import schedule_block, shifted
-from iron.codegen.machine.scheduling.kernels import Kernel
-from iron.codegen.machine.scheduling.pipelining import Loop, Schedule, join
+from iron.codegen.machine.scheduling.kernels import ModuloKernel
+from iron.codegen.machine.scheduling.pipelining import LoopBlocks, Schedule, join
 from iron.codegen.machine.style import Style
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 
 
@@ -26,7 +35,7 @@ class WrittenLoop(NamedTuple):
     """A pipelined loop, with the schedules that it was written by."""
 
     loop: Repeat
-    kernel: Kernel
+    kernel: ModuloKernel
     schedule: Schedule
     entries: int
     """How often one call starts the loop."""
@@ -34,10 +43,12 @@ class WrittenLoop(NamedTuple):
     """The number of the kernel's first cycle."""
 
 
-class Writer:
+class BundleWriter:
     """Schedules a function whose registers are allocated, and lists what issues in each cycle."""
 
-    def __init__(self, kernels: Mapping[Repeat, Kernel], places: Assignment, target: Target, style: Style) -> None:
+    def __init__(
+        self, kernels: Mapping[Repeat, ModuloKernel], places: Assignment, target: Target, style: Style
+    ) -> None:
         self.kernels, self.places, self.target, self.style = kernels, places, target, style
         self.cycles: list[Cycle] = []
         self.loops: list[WrittenLoop] = []
@@ -123,7 +134,7 @@ class Writer:
             cycle = self.cycles[start + at.cycle]
             cycle.instructions.append(instruction)
             for position, operand in enumerate(code.operands):
-                if isinstance(operand, Symbol):
+                if isinstance(operand, LinkValue):
                     cycle.symbols.append((instruction.opcode.slot, position, operand))
             if code.step:
                 cycle.steps.append(code.step)
@@ -137,7 +148,9 @@ class Writer:
         if not loop.hardware:  # Its branch is only in the kernel, so nothing after that waits for the delay slots.
             ops[-1] = replace(ops[-1], delay_slots=0)
         trips = loop.trips if isinstance(loop.trips, int) else 1
-        problem = Loop(self._operations(before), ops, self._operations(after), trips, self.target.rules.setup_bundles)
+        problem = LoopBlocks(
+            self._operations(before), ops, self._operations(after), trips, self.target.rules.setup_bundles
+        )
         schedule = join(problem, kernel, self.style.interleave)
         entry, ii = schedule.entry, kernel.ii
         start = self._grow(entry.cycles + ii + schedule.exit_cycles)
@@ -173,7 +186,7 @@ def _steps(cycles: Sequence[Cycle]) -> list[Step]:
     steps: list[Step] = []
     start = 0
     for number, cycle in enumerate(cycles):
-        if waits := [step for step in cycle.steps if isinstance(step, Wait)]:
+        if waits := [step for step in cycle.steps if isinstance(step, BlockingOperation)]:
             steps += [*_run(cycles[start:number]), *waits]
             start = number
     return steps + _run(cycles[start:])
@@ -183,4 +196,4 @@ def _run(cycles: Sequence[Cycle]) -> list[Step]:
     if not cycles:
         return []
     meetings = Counter(tuple(sorted(cycle.regions, key=str)) for cycle in cycles if len(cycle.regions) > 1)
-    return [Run(len(cycles), tuple(Meeting(regions, count) for regions, count in meetings.items()))]
+    return [StraightLine(len(cycles), tuple(Meeting(regions, count) for regions, count in meetings.items()))]

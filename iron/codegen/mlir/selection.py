@@ -30,7 +30,7 @@ Linker = Callable[[str, tuple[str, ...]], str]
 """Gives the symbol of one of the core's functions, when it is called with arguments of these types."""
 
 
-class Line(NamedTuple):
+class MlirLine(NamedTuple):
     """One MLIR operation."""
 
     form: str
@@ -45,7 +45,7 @@ class Line(NamedTuple):
 class Region(NamedTuple):
     """The body of a loop or a branch."""
 
-    lines: list[Line]
+    lines: list[MlirLine]
     arguments: tuple[str, ...]
     """The values that a loop carries, by their names inside it."""
     firsts: tuple[str, ...]
@@ -59,7 +59,7 @@ class _Memref(NamedTuple):
     type: str
 
 
-def select(main: ir.Function, linker: Linker, declared: Mapping[str, Sequence[str]]) -> list[Line]:
+def select(main: ir.Function, linker: Linker, declared: Mapping[str, Sequence[str]]) -> list[MlirLine]:
     """`declared` has the types of the arguments of each C++ function."""
     selector = _Selector(linker, declared)
     body = selector.block(main.body)
@@ -69,9 +69,9 @@ def select(main: ir.Function, linker: Linker, declared: Mapping[str, Sequence[st
 class _Selector:
     def __init__(self, linker: Linker, declared: Mapping[str, Sequence[str]]) -> None:
         self.linker, self.declared = linker, declared
-        self.constants: list[Line] = []
+        self.constants: list[MlirLine] = []
         self._constant_names: dict[tuple[object, str], str] = {}
-        self._lines: list[Line] = []
+        self._lines: list[MlirLine] = []
         self._names: dict[str, str] = {}
         self._conditions: dict[str, str] = {}
         """The i1 behind each i32 that a comparison gave."""
@@ -91,14 +91,14 @@ class _Selector:
     def _constant(self, number: int, kind: str = "i32") -> str:
         if (number, kind) not in self._constant_names:
             name = self._constant_names[number, kind] = self._fresh()
-            self.constants.append(Line("op", (name,), "arith.constant", (str(as_int32(number)),), (kind,)))
+            self.constants.append(MlirLine("op", (name,), "arith.constant", (str(as_int32(number)),), (kind,)))
         return self._constant_names[number, kind]
 
     def _do(self, form: str, name: str, operands: Sequence[str], *types: str) -> None:
-        self._lines.append(Line(form, (), name, tuple(operands), types))
+        self._lines.append(MlirLine(form, (), name, tuple(operands), types))
 
     def _value(self, form: str, name: str, operands: Sequence[str], *types: str) -> str:
-        self._lines.append(Line(form, (self._fresh(),), name, tuple(operands), types))
+        self._lines.append(MlirLine(form, (self._fresh(),), name, tuple(operands), types))
         return self._lines[-1].results[0]
 
     def _op(self, name: str, *operands: str, kind: str = "i32") -> str:
@@ -113,7 +113,7 @@ class _Selector:
     def _condition(self, word: str) -> str:
         return self._conditions.get(word) or self._op("arith.cmpi ne,", word, self._constant(0))
 
-    def block(self, body: Sequence[ir.Instruction]) -> list[Line]:
+    def block(self, body: Sequence[ir.Instruction]) -> list[MlirLine]:
         outer, self._lines = self._lines, []
         for step in body:
             self._instruction(step)
@@ -133,7 +133,7 @@ class _Selector:
             case ir.If(condition, merges, body):
                 test, skipped = self._condition(*self._get(condition)), self._get(*(m.skipped for m in merges))
                 region = Region(self.block(body), (), skipped, self._get(*(merge.taken for merge in merges)))
-                self._lines.append(Line("if", self._define([m.after for m in merges]), "", (test,), (), region))
+                self._lines.append(MlirLine("if", self._define([m.after for m in merges]), "", (test,), (), region))
             case ir.Halt():
                 self._loop(ir.Forever((), ()))
             case ir.Call():
@@ -144,7 +144,7 @@ class _Selector:
                 self._do("call", function, names, *self.declared[function])
             case ir.Point():
                 self._point(step)
-            case ir.Lock(action, lock, units):
+            case ir.LockOperation(action, lock, units):
                 verb = "AcquireGreaterEqual" if action == "acquire" else "Release"
                 self._do("lock", verb, [f"${lock}", *self._get(units)])
             case ir.CascadeGet(result):
@@ -180,7 +180,7 @@ class _Selector:
         else:
             form, operands = "forever", (self._constant(1, "i1"), *(self._fresh() for _ in firsts))
         region = Region(self.block(loop.body), insides, firsts, self._get(*(carry.next for carry in loop.carries)))
-        self._lines.append(Line(form, self._define([c.after for c in loop.carries]), "", operands, (), region))
+        self._lines.append(MlirLine(form, self._define([c.after for c in loop.carries]), "", operands, (), region))
 
     # Memory.
 
@@ -251,7 +251,7 @@ class _Selector:
         operands += self._get(*call.scalars)
         types += ["i32"] * len(call.scalars)
         symbol = self.linker(call.function, tuple(types))
-        self._lines.append(Line("call", self._define(call.results), symbol, tuple(operands), tuple(types)))
+        self._lines.append(MlirLine("call", self._define(call.results), symbol, tuple(operands), tuple(types)))
 
     def _external_argument(self, argument: int | ir.TypedScalar, kind: str) -> str:
         if isinstance(argument, int):

@@ -8,12 +8,12 @@ from iron.codegen import float_bits
 from iron.codegen.expansions import EXPANSIONS, LONG
 from iron.codegen.scalar import integers, routines, soft_float
 from iron.codegen.scalar.pairs import Pair
-from iron.codegen.scalar.words import Word, Writer
+from iron.codegen.scalar.words import Word, WordWriter
 from iron.codegen.terms import FORMATS, Term, span_of_type, unsigned
 from iron.codegen.vector.builder import Builder
 from iron.codegen.vector.lanes import SHARED, lanes_for, shared_name, shared_routine
 from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, DType, is_float
-from iron.ir.program import Function, Target
+from iron.ir.program import Function, VectorUnit
 
 Element = Word | Pair
 """An int64 is a pair. A float is its bits, and any other type is extended to a word as its sign says."""
@@ -35,7 +35,7 @@ def to_bits(word: Word, dtype: DType) -> Word:
 class ScalarArithmetic:
     """What `Term` and the kernel's expressions ask of scalar code."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: WordWriter) -> None:
         self.writer = writer
 
     def constant(self, bits: int, dtype: DType) -> Element:
@@ -96,7 +96,7 @@ _ON_VECTOR_UNIT = [name for name in LONG if name not in _SOFT_FLOAT]
 """A whole vector of these is far quicker than one in soft floats, and has the same bits as a tile."""
 
 
-def _on_vector_unit(op: str, dtype: DType, target: Target) -> Function:
+def _on_vector_unit(op: str, dtype: DType, target: VectorUnit) -> Function:
     builder = Builder()
     argument = builder.fresh(INT32, 1)
     lanes = builder.splat(argument, dtype, lanes_for(op, dtype, target))

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 from iron.codegen.scalar import integers
 from iron.codegen.scalar.arithmetic import Element, ScalarArithmetic, from_bits
 from iron.codegen.scalar.pairs import Pair
-from iron.codegen.scalar.words import Word, Writer
+from iron.codegen.scalar.words import Word, WordWriter
 from iron.codegen.terms import Span
 from iron.ir import program as ir
 from iron.ir.affine import Affine
@@ -44,7 +44,7 @@ class ElementWriter(ABC):
     """Of the product whose result is being written."""
 
     def __init__(self, buffers: Sequence[Buffer]) -> None:
-        self.buffers, self.writer = buffers, Writer()
+        self.buffers, self.writer = buffers, WordWriter()
         self.arithmetic = ScalarArithmetic(self.writer)
 
     @abstractmethod

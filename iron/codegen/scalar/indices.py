@@ -12,7 +12,7 @@ from typing import NamedTuple
 from iron.codegen.scalar import integers
 from iron.codegen.scalar.arithmetic import Element, ScalarArithmetic
 from iron.codegen.scalar.pairs import Pair
-from iron.codegen.scalar.words import ANY_WORD, Word, Writer
+from iron.codegen.scalar.words import ANY_WORD, Word, WordWriter
 from iron.codegen.terms import Span, span_of_type
 from iron.ir.affine import Affine, Nonlinear
 from iron.ir.dtypes import INT32, INT64, UINT32, DType
@@ -34,10 +34,10 @@ class Variable(NamedTuple):
         return span
 
 
-class Indices:
+class IndexWriter:
     """Computes indices exactly, in one word where their bounds allow it and otherwise in more."""
 
-    def __init__(self, writer: Writer, variables: Mapping[str, Variable]) -> None:
+    def __init__(self, writer: WordWriter, variables: Mapping[str, Variable]) -> None:
         """`variables` has those that are in scope at the moment."""
         self.writer, self.variables = writer, variables
 

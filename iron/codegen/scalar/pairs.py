@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from iron.codegen.scalar.words import Word, Writer
+from iron.codegen.scalar.words import Word, WordWriter
 
 
 def high_product(a: Word, b: Word) -> Word:
@@ -26,7 +26,7 @@ class Pair:
         return Pair(word, word >> 31 if signed else word.like(0))
 
     @property
-    def writer(self) -> Writer:
+    def writer(self) -> WordWriter:
         return self.low.writer
 
     @property

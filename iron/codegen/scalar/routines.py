@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from inspect import signature
 
-from iron.codegen.scalar.words import Word, Writer
-from iron.ir.program import Function, Target
+from iron.codegen.scalar.words import Word, WordWriter
+from iron.ir.program import Function, VectorUnit
 
 Definition = Callable[..., Sequence[Word]]
-MAKERS: dict[str, Callable[[Target], Function]] = {}
+MAKERS: dict[str, Callable[[VectorUnit], Function]] = {}
 """For each routine, what makes its function."""
 
 
 def define(name: str, definition: Definition) -> None:
     """Make a routine of a function on words."""
 
-    def make(target: Target) -> Function:
-        writer = Writer()
+    def make(target: VectorUnit) -> Function:
+        writer = WordWriter()
         arguments = tuple(writer.fresh() for _ in signature(definition).parameters)
         returned = tuple(writer.value(word) for word in definition(*(Word(writer, arg) for arg in arguments)))
         return Function(0, arguments, None, writer.finish(returned), ordered=False, results=returned)
@@ -43,6 +43,6 @@ def routine(results: int = 1) -> Callable[[Definition], Definition]:
 
 
 @cache
-def function_of(name: str, target: Target) -> Function:
+def function_of(name: str, target: VectorUnit) -> Function:
     """The body of a run-time routine, by its name."""
     return MAKERS[name](target)

@@ -29,7 +29,7 @@ class Word:
 
     BITS = 32
 
-    def __init__(self, writer: Writer, operand: Operand, span: Span = ANY_WORD) -> None:
+    def __init__(self, writer: WordWriter, operand: Operand, span: Span = ANY_WORD) -> None:
         self.writer, self.operand = writer, operand
         self.span = Span(operand, operand) if isinstance(operand, int) else span
         """Of the word as a signed number."""
@@ -77,7 +77,7 @@ LoopBody = Callable[[Word, Sequence[Word]], Sequence[Word]]
 """Takes the counter and the carried words, and gives the words to carry on."""
 
 
-class Writer:
+class WordWriter:
     """The body of one function. An operation is written once in a block, and reused there and in inner blocks."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ _LONG_LOOP = 4
 _ALIGNED_ROWS = 32
 
 
-class Axis(NamedTuple):
+class LoopAxis(NamedTuple):
     """One loop over a statement's elements, with the stride that each reference takes along it."""
 
     role: str
@@ -24,12 +24,12 @@ class Axis(NamedTuple):
     strides: tuple[int, ...]
     """Of each reference, in elements."""
 
-    def split(self, inner: int) -> tuple["Axis", "Axis"]:
-        outer = Axis(self.role, self.size // inner, tuple(stride * inner for stride in self.strides))
+    def split(self, inner: int) -> tuple["LoopAxis", "LoopAxis"]:
+        outer = LoopAxis(self.role, self.size // inner, tuple(stride * inner for stride in self.strides))
         return outer, self._replace(size=inner)
 
 
-def _cut_all(axes: Sequence[Axis], buffers: Sequence[Buffer]) -> list[Axis]:
+def _cut_all(axes: Sequence[LoopAxis], buffers: Sequence[Buffer]) -> list[LoopAxis]:
     axes = [axis for axis in axes if axis.size > 1]
     for n, boundary in _jumps(buffers):
         axes = [part for axis in axes for part in _cut(axis, axis.strides[n], boundary)]
@@ -41,8 +41,8 @@ def _jumps(buffers: Sequence[Buffer]) -> list[tuple[int, int]]:
 
 
 def whole_blocks_first(
-    axes: Sequence[Axis], buffers: Sequence[Buffer], role: str
-) -> list[tuple[list[Axis], tuple[int, ...]]]:
+    axes: Sequence[LoopAxis], buffers: Sequence[Buffer], role: str
+) -> list[tuple[list[LoopAxis], tuple[int, ...]]]:
     """(axes, start) of the loops, in two pieces if an axis with that role ends inside a block of a tiled buffer."""
     axes, origin = _cut_all(axes, buffers), (0,) * len(buffers)
     for (n, boundary), (at, axis) in product(_jumps(buffers), enumerate(axes)):
@@ -54,8 +54,8 @@ def whole_blocks_first(
 
 
 def in_storage_order(
-    axes: Sequence[Axis], buffers: Sequence[Buffer], offsets: Sequence[Affine], trips: Mapping[str, int]
-) -> tuple[list[Axis], list[Affine]]:
+    axes: Sequence[LoopAxis], buffers: Sequence[Buffer], offsets: Sequence[Affine], trips: Mapping[str, int]
+) -> tuple[list[LoopAxis], list[Affine]]:
     """Strides and offsets that count stored positions. `trips` bounds the loop variables that have a bound."""
     axes, offsets = _cut_all(axes, buffers), list(offsets)
     for n, buffer in ((n, buffer) for n, buffer in enumerate(buffers) if buffer.layout):
@@ -109,7 +109,7 @@ def _steps(stride: int, boundary: int) -> int:
     return boundary // stride if stride > 0 and boundary % stride == 0 else 1
 
 
-def _cut(axis: Axis, stride: int, boundary: int) -> Sequence[Axis]:
+def _cut(axis: LoopAxis, stride: int, boundary: int) -> Sequence[LoopAxis]:
     inner = _steps(stride, boundary)
     return axis.split(inner) if 1 < inner < axis.size and axis.size % inner == 0 else [axis]
 
@@ -123,9 +123,9 @@ def _residues(offset: Affine, modulus: int, trips: Mapping[str, int]) -> Any:
     return np.array(sorted(values))
 
 
-def merged(axes: Sequence[Axis], by: int) -> list[Axis]:
+def merged(axes: Sequence[LoopAxis], by: int) -> list[LoopAxis]:
     """As few axes as can be, in the storage order of one reference."""
-    result: list[Axis] = []
+    result: list[LoopAxis] = []
     for axis in sorted(axes, key=lambda axis: -abs(axis.strides[by]) if axis.strides[by] else -(1 << 32)):
         if result and result[-1].strides == tuple(stride * axis.size for stride in axis.strides):
             axis = axis._replace(size=axis.size * result.pop().size)
@@ -133,7 +133,7 @@ def merged(axes: Sequence[Axis], by: int) -> list[Axis]:
     return result
 
 
-def pattern(axes: Sequence[Axis], reference: int) -> list[int]:
+def pattern(axes: Sequence[LoopAxis], reference: int) -> list[int]:
     """Where each point of some axes lies."""
     offsets: list[int] = addresses(tuple((axis.size, axis.strides[reference]) for axis in axes)).tolist()
     return offsets
@@ -142,12 +142,12 @@ def pattern(axes: Sequence[Axis], reference: int) -> list[int]:
 class Sweep(NamedTuple):
     """Loops, the axes that fill a vector inside them, and how far along an axis they start."""
 
-    loop: Axis | None
-    lanes: tuple[Axis, ...]
+    loop: LoopAxis | None
+    lanes: tuple[LoopAxis, ...]
     start: tuple[int, ...] | None
 
 
-def sweeps(axes: Sequence[Axis], lanes: int, lead: int = 0) -> tuple[list[Axis], list[Sweep]]:
+def sweeps(axes: Sequence[LoopAxis], lanes: int, lead: int = 0) -> tuple[list[LoopAxis], list[Sweep]]:
     """The outer loops, and inside them a loop over whole vectors and then a tail.
 
     On a long axis, `lead` elements are done first so that the loop's stores are aligned.
@@ -156,7 +156,7 @@ def sweeps(axes: Sequence[Axis], lanes: int, lead: int = 0) -> tuple[list[Axis],
         *rest, last = axes
         head = Sweep(None, (last._replace(size=lead),), None)
         return rest, [head, *strips(last, lead, lanes, ())]
-    outer, inner, width = list(axes), tuple[Axis, ...](), 1
+    outer, inner, width = list(axes), tuple[LoopAxis, ...](), 1
     while outer and width * outer[-1].size <= lanes:
         inner = (outer.pop(), *inner)
         width *= inner[0].size
@@ -165,7 +165,7 @@ def sweeps(axes: Sequence[Axis], lanes: int, lead: int = 0) -> tuple[list[Axis],
     return outer[:-1], list(strips(outer[-1], 0, lanes // width, inner))
 
 
-def strips(axis: Axis, first: int, step: int, inner: tuple[Axis, ...]) -> Iterator[Sweep]:
+def strips(axis: LoopAxis, first: int, step: int, inner: tuple[LoopAxis, ...]) -> Iterator[Sweep]:
     """An axis from `first` on as a loop over strips of `step` elements, and then whatever is left."""
     loop, within = axis._replace(size=axis.size - first).split(step)
     yield Sweep(loop, (within, *inner), tuple(stride * first for stride in axis.strides))

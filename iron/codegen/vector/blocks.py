@@ -34,7 +34,7 @@ class Sizes(NamedTuple):
     across: int
 
 
-class Traffic(NamedTuple):
+class TileAccesses(NamedTuple):
     """The accesses to memory for one tile of each."""
 
     left: float
@@ -43,7 +43,7 @@ class Traffic(NamedTuple):
     result: float
 
 
-class Block(NamedTuple):
+class AccumulatorBlock(NamedTuple):
     """The multiply shapes of a product's result that are summed in accumulators at one time."""
 
     height: int
@@ -54,21 +54,23 @@ class Block(NamedTuple):
     """How many streamed blocks, down and across, go in one trip. They share the loads of a factor."""
 
 
-def largest_block(sizes: Sizes, most: tuple[int, int]) -> Block:
+def largest_block(sizes: Sizes, most: tuple[int, int]) -> AccumulatorBlock:
     """For a loop along K. The nearest to `most` is preferred."""
-    blocks = (Block(*sides) for sides in _sides(sizes, prod(most)))
+    blocks = (AccumulatorBlock(*sides) for sides in _sides(sizes, prod(most)))
     return max(blocks, key=lambda block: (block.height * block.width, -abs(block.height - most[0])))
 
 
-def fastest_block(sizes: Sizes, traffic: Traffic, looped: int, streamed: int, is_in_place: bool) -> Block:
+def fastest_block(
+    sizes: Sizes, traffic: TileAccesses, looped: int, streamed: int, is_in_place: bool
+) -> AccumulatorBlock:
     """With at most so many accumulators in a block of each kind. A sum `is_in_place` if K may be done in passes."""
-    blocks = [Block(*sides) for sides in _sides(sizes, looped)]
+    blocks = [AccumulatorBlock(*sides) for sides in _sides(sizes, looped)]
     depths = divisors(sizes.depth) if is_in_place else [sizes.depth]
     for sides, depth, together in product(_sides(sizes, streamed), depths, [(1, 1), (2, 1), (1, 2)]):
-        if _can_stream(block := Block(*sides, depth, together), sizes, traffic):
+        if _can_stream(block := AccumulatorBlock(*sides, depth, together), sizes, traffic):
             blocks.append(block)
 
-    def cost(block: Block) -> tuple[float, ...]:
+    def cost(block: AccumulatorBlock) -> tuple[float, ...]:
         """Of equals, a single row is best, since its results lie one after another; and then the tallest."""
         loads = traffic.left / block.width + traffic.right / block.height
         return _cycles(block, sizes, traffic), prod(block.together), loads, block.height > 1, -block.height
@@ -82,7 +84,7 @@ def _sides(sizes: Sizes, cells: int) -> Iterator[tuple[int, int]]:
             yield height, width
 
 
-def _can_stream(block: Block, sizes: Sizes, traffic: Traffic) -> bool:
+def _can_stream(block: AccumulatorBlock, sizes: Sizes, traffic: TileAccesses) -> bool:
     (down, across), depth = block.together, block.streamed_depth
     height, width = block.height * down, block.width * across
     shared = 0
@@ -100,7 +102,7 @@ def _can_stream(block: Block, sizes: Sizes, traffic: Traffic) -> bool:
     )
 
 
-def _cycles(block: Block, sizes: Sizes, traffic: Traffic) -> float:
+def _cycles(block: AccumulatorBlock, sizes: Sizes, traffic: TileAccesses) -> float:
     """Of the whole product. A buffer can be accessed once in a cycle."""
     height, width = block.height * block.together[0], block.width * block.together[1]
     cells, depth = height * width, block.streamed_depth or sizes.depth

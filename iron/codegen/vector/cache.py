@@ -10,12 +10,12 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iron.codegen.disk import Entry
+from iron.codegen.disk import CacheEntry
 from iron.codegen.vector.vectorise import vectorise
 from iron.ir.diagnostics import Loc
 from iron.ir.dtypes import INT32
 from iron.ir.kernel import Buffer, Role, Store, reads, variables
-from iron.ir.program import Invocation, Target, Unsupported
+from iron.ir.program import Invocation, Unsupported, VectorUnit
 
 _NOWHERE = Loc("", 0)
 _UNUSED = Buffer(Role.TEMPORARY, (), INT32, _NOWHERE)
@@ -23,7 +23,7 @@ _NUMBERS = ("scalar", "dtype", "bfloat16", "int4", "uint4")
 
 
 def vectorised(
-    store: Store, buffers: Sequence[Buffer], target: Target, trips: Mapping[str, int], compact: bool
+    store: Store, buffers: Sequence[Buffer], target: VectorUnit, trips: Mapping[str, int], compact: bool
 ) -> Invocation:
     """As `vectorise`. All that cannot matter to it is left out of the key."""
     used, named = {ref.buffer for ref in (store.dest, *reads(store))}, variables(store)
@@ -37,10 +37,10 @@ def vectorised(
 
 @lru_cache(maxsize=1024)
 def _outcome(
-    store: Store, buffers: tuple[Buffer, ...], target: Target, trips: tuple[tuple[str, int], ...], compact: bool
+    store: Store, buffers: tuple[Buffer, ...], target: VectorUnit, trips: tuple[tuple[str, int], ...], compact: bool
 ) -> Invocation | str:
     """The vector code, or the reason why there is none."""
-    entry = Entry("statements", (store, buffers, target, trips, compact))
+    entry = CacheEntry("statements", (store, buffers, target, trips, compact))
     if data := entry.read():
         with suppress(pickle.UnpicklingError):
             return cast(Invocation | str, _NodeReader(io.BytesIO(data)).load())

@@ -28,7 +28,7 @@ from iron.ir.program import (
     If,
     Instruction,
     Load,
-    Lock,
+    LockOperation,
     Loop,
     Mode,
     Multiply,
@@ -73,7 +73,7 @@ Location = tuple[Array, int]
 """A buffer of bytes, padded to whole chunks, and an offset into it."""
 
 
-class Surroundings:
+class ProgramEnvironment:
     """What a program meets outside itself. Whoever runs a main function overrides what it needs."""
 
     def __init__(self, functions: Mapping[str, Function] | None = None) -> None:
@@ -82,7 +82,7 @@ class Surroundings:
     def buffer(self, symbol: str) -> Array:
         raise NotImplementedError
 
-    def perform(self, instruction: Lock | Halt | VendorInstruction) -> None:
+    def perform(self, instruction: LockOperation | Halt | VendorInstruction) -> None:
         """A lock's count arrives as a constant. Raising an exception stops the program."""
         raise NotImplementedError
 
@@ -92,10 +92,10 @@ class Surroundings:
 
 
 def run(
-    function: Function, pointers: Sequence[Location], scalars: Sequence[Any], outside: Surroundings | None = None
+    function: Function, pointers: Sequence[Location], scalars: Sequence[Any], outside: ProgramEnvironment | None = None
 ) -> list[Any]:
     """Runs a function, and returns its results."""
-    frame = _Frame(function.mode, dict(enumerate(pointers)), outside or Surroundings())
+    frame = _Frame(function.mode, dict(enumerate(pointers)), outside or ProgramEnvironment())
     frame.assign(function.scalars, [each if isinstance(each, np.ndarray) else as_int32(each) for each in scalars])
     with np.errstate(all="ignore"):
         frame.block(function.body)
@@ -103,7 +103,7 @@ def run(
 
 
 class _Frame:
-    def __init__(self, mode: Mode | None, pointers: dict[int, Location], outside: Surroundings) -> None:
+    def __init__(self, mode: Mode | None, pointers: dict[int, Location], outside: ProgramEnvironment) -> None:
         self.mode, self.pointers, self.outside = mode, pointers, outside
         self.values: dict[str, Any] = {}
 
@@ -166,7 +166,7 @@ class _Frame:
                     values[result.name] = self.outside.cascade(None)
                 case CascadePut(value):
                     self.outside.cascade(get(value))
-                case Lock(count=units):
+                case LockOperation(count=units):
                     self.outside.perform(replace(step, count=get(units)))
                 case _:
                     self.outside.perform(step)

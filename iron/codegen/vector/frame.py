@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from iron.codegen.terms import INT16, UINT8, UINT16, Term, span_of_type
-from iron.codegen.vector.axes import Axis, pattern
+from iron.codegen.vector.axes import LoopAxis, pattern
 from iron.codegen.vector.builder import Builder
 from iron.codegen.vector.idioms import match_rescale
 from iron.codegen.vector.integers import Mask, holds
 from iron.codegen.vector.lanes import Lanes, VectorArithmetic
 from iron.codegen.vector.lifting import COUNTING
 from iron.codegen.vector.longs import Long
-from iron.codegen.vector.memory import Memory
+from iron.codegen.vector.memory import VectorMemory
 from iron.ir.affine import Affine
 from iron.ir.dtypes import BF16, BOOL, INT32, INT64, UINT32, DType, is_integer
 from iron.ir.kernel import Apply, Buffer, Const, Expr, IndexValue, Load, Ref, Role, nodes
@@ -28,9 +28,9 @@ from iron.ir.program import (
     Invocation,
     Mode,
     Pointer,
-    Target,
     Unsupported,
     Value,
+    VectorUnit,
 )
 
 Place = tuple[Affine, ...]
@@ -60,7 +60,7 @@ class Frame:
 
     def __init__(
         self,
-        target: Target,
+        target: VectorUnit,
         lanes: int,
         mode: Mode,
         refs: Sequence[Ref],
@@ -71,7 +71,7 @@ class Frame:
         """The first reference is the destination. Offsets count stored positions."""
         self.target, self.lanes, self.mode = target, lanes, mode
         self.builder = Builder()
-        self.memory = Memory(self.builder, target, allows_piecemeal)
+        self.memory = VectorMemory(self.builder, target, allows_piecemeal)
         self.arithmetic = VectorArithmetic(self.builder, target, lanes, mode, shares=compact)
         self._pointers: list[Pointer] = []
         self._scalars: dict[Expr, Value] = {}
@@ -112,7 +112,7 @@ class Frame:
         start = self._starts[reference]
         return Address(start.pointer, start.offset + place[reference] * self.dtypes[reference].itemsize)
 
-    def lead(self, axes: Sequence[Axis]) -> int:
+    def lead(self, axes: Sequence[LoopAxis]) -> int:
         """How many elements of the destination come before a chunk's start, if that is the same in every row."""
         offset, size = self.address(0, self.origin).offset, self.dtypes[0].itemsize
         steps = [*(step for _, step in offset.terms), *(axis.strides[0] * size for axis in axes[:-1])]
@@ -131,7 +131,7 @@ class Frame:
 
     def loops(
         self,
-        axes: Sequence[Axis],
+        axes: Sequence[LoopAxis],
         place: Place,
         body: Callable[[Place, Sequence[Value]], Sequence[Value]],
         carried: Sequence[Value] = (),
@@ -154,7 +154,7 @@ class Frame:
     def term(self, value: Lanes, dtype: DType) -> Term:
         return Term(self.arithmetic, value, dtype)
 
-    def load(self, reference: int, place: Place, within: Sequence[Axis], lanes: int | None = None) -> Term:
+    def load(self, reference: int, place: Place, within: Sequence[LoopAxis], lanes: int | None = None) -> Term:
         dtype, address, offsets = self.dtypes[reference], self.address(reference, place), pattern(within, reference)
         builder, lanes = self.builder, lanes or self.lanes
         if dtype.itemsize == 1 and lanes < 32:
@@ -200,7 +200,7 @@ class Frame:
         entries = builder.unzip(builder.view(words, UINT16), 0)
         return self.term(builder.view(entries, buffer.dtype), buffer.dtype)
 
-    def _neighbours(self, reference: int, place: Place, within: Sequence[Axis]) -> list[int]:
+    def _neighbours(self, reference: int, place: Place, within: Sequence[LoopAxis]) -> list[int]:
         """How many elements away from a reference the others are that step through the same memory alike."""
         own, distances = self.address(reference, place), []
         for other in range(len(self._starts)):
@@ -210,10 +210,12 @@ class Frame:
                 distances.append((address.offset.const - own.offset.const) // self.dtypes[reference].itemsize)
         return distances
 
-    def store(self, term: Term, place: Place, within: Sequence[Axis]) -> None:
+    def store(self, term: Term, place: Place, within: Sequence[LoopAxis]) -> None:
         self.store_in_turns([term], place, within)
 
-    def store_in_turns(self, terms: Sequence[Term], place: Place, within: Sequence[Axis], reference: int = 0) -> None:
+    def store_in_turns(
+        self, terms: Sequence[Term], place: Place, within: Sequence[LoopAxis], reference: int = 0
+    ) -> None:
         """The first term goes to a destination, and each of the others to the elements after the one before."""
         values = [(term.astype(UINT8) if term.dtype == BOOL else term).value for term in terms]
         address, offsets = self.address(reference, place), pattern(within, reference)

@@ -18,7 +18,7 @@ from iron.codegen.vector.longs import Long
 from iron.ir import arithmetic
 from iron.ir.dtypes import BF16, BOOL, F32, INT32, INT64, UINT32, DType, bits_of, is_float
 from iron.ir.kernel import Const
-from iron.ir.program import REGISTER, Function, Mode, Target, Unsupported, Value
+from iron.ir.program import REGISTER, Function, Mode, Unsupported, Value, VectorUnit
 
 Lanes = Value | Mask | Long
 
@@ -26,7 +26,7 @@ Lanes = Value | Mask | Long
 class VectorArithmetic:
     """The `Arithmetic` of vector code, which hands each operation to the code for its type."""
 
-    def __init__(self, builder: Builder, target: Target, lanes: int, mode: Mode, shares: bool = False) -> None:
+    def __init__(self, builder: Builder, target: VectorUnit, lanes: int, mode: Mode, shares: bool = False) -> None:
         """With `shares`, the longest operations become calls of the routines that `shared_routine` makes."""
         self.builder, self.target, self.shares = builder, target, shares
         # With no cycle, a way of writing a statement that is not chosen is freed at once.
@@ -87,7 +87,7 @@ SHARED = (
 """The operations and types for which there is a shared routine."""
 
 
-def lanes_for(op: str, dtype: DType, target: Target) -> int:
+def lanes_for(op: str, dtype: DType, target: VectorUnit) -> int:
     """How many lanes the unit has that does most of a long operation."""
     return fixed_point.LANES if op == "multiply" or fixed_point.in_fixed_point(op, dtype) else target.float_lanes
 
@@ -97,7 +97,7 @@ def shared_name(op: str, dtype: DType) -> str:
     return f"{op}_{dtype}_lanes"
 
 
-def shared_routine(op: str, dtype: DType, target: Target) -> Function:
+def shared_routine(op: str, dtype: DType, target: VectorUnit) -> Function:
     """An elementary function, or a float32 product, on one vector."""
     builder, lanes, per_register = Builder(), lanes_for(op, dtype, target), REGISTER // dtype.itemsize
     parameters = [

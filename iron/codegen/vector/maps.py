@@ -7,7 +7,7 @@ from math import prod
 
 from iron.codegen.terms import Term
 from iron.codegen.vector import shuffles
-from iron.codegen.vector.axes import Axis, pattern, strips
+from iron.codegen.vector.axes import LoopAxis, pattern, strips
 from iron.codegen.vector.folds import Fold
 from iron.codegen.vector.frame import Place, moved
 from iron.codegen.vector.idioms import Pieces, match_pieces, replaced
@@ -39,7 +39,7 @@ class _MapWriter(NestWriter):
         is_run = len(self.fold.terms) > 1 and self.fold.spacing == 1 and self.dtype not in (BOOL, INT64)
         self.pieces = match_pieces(self.fold.terms) if is_run else None
 
-    def _rows(self) -> tuple[list[Axis], Axis]:
+    def _rows(self) -> tuple[list[LoopAxis], LoopAxis]:
         """The outer axes, and the innermost."""
         if not self.kept:
             raise Unsupported("it has too few elements")
@@ -95,11 +95,11 @@ class _MapWriter(NestWriter):
 
         frame.loops(outer, frame.origin, body)
 
-    def _store_body(self, within: Sequence[Axis], place: Place, _: Sequence[Value]) -> Sequence[Value]:
+    def _store_body(self, within: Sequence[LoopAxis], place: Place, _: Sequence[Value]) -> Sequence[Value]:
         self._store_terms(place, within)
         return ()
 
-    def _store_terms(self, place: Place, within: Sequence[Axis]) -> None:
+    def _store_terms(self, place: Place, within: Sequence[LoopAxis]) -> None:
         if self.pieces:
             self._store_pieces(self.pieces, place, within)
             return
@@ -110,7 +110,7 @@ class _MapWriter(NestWriter):
         for turn, part in enumerate(parts):
             self.frame.store_in_turns([part], place, within, turn)
 
-    def _store_pieces(self, pieces: Pieces, place: Place, within: Sequence[Axis]) -> None:
+    def _store_pieces(self, pieces: Pieces, place: Place, within: Sequence[LoopAxis]) -> None:
         """The parts of a register's elements are in the order in which they are stored, so they need no shuffle."""
         frame, builder, dtype = self.frame, self.frame.builder, pieces.first.dtype
         if dtype.itemsize * frame.lanes < CHUNK:
@@ -136,7 +136,7 @@ class _MapWriter(NestWriter):
         outer.remove(rows)
         side = CHUNK // dtype.itemsize
 
-        def block(place: Place, down: Axis, along: Axis) -> None:
+        def block(place: Place, down: LoopAxis, along: LoopAxis) -> None:
             starts = [frame.address(turned, moved(place, along.strides, n)) for n in range(along.size)]
             chunks = [frame.memory.gather(start, range(down.size), dtype, side) for start in starts]
             for n, chunk in enumerate(shuffles.transpose(frame.builder, chunks)[: down.size]):

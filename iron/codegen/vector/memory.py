@@ -11,7 +11,7 @@ from iron.codegen.vector import shuffles
 from iron.codegen.vector.builder import Builder
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, as_int32
-from iron.ir.program import CHUNK, REGISTER, Address, Operand, Target, Unsupported, Value
+from iron.ir.program import CHUNK, REGISTER, Address, Operand, Unsupported, Value, VectorUnit
 from iron.ir.whole_numbers import divided_up
 
 _MOST_RUNS = 8
@@ -61,10 +61,10 @@ def _cluster(distances: Sequence[int], reach: int) -> tuple[int, int]:
     return first, last
 
 
-class Memory:
+class VectorMemory:
     """Loads and stores of any pattern of elements, made of aligned accesses and shuffles."""
 
-    def __init__(self, builder: Builder, target: Target, allows_piecemeal: bool) -> None:
+    def __init__(self, builder: Builder, target: VectorUnit, allows_piecemeal: bool) -> None:
         self.builder, self.alignment, self.flips = builder, target.alignment, target.flips
         self.ordered = False
         self._allows_piecemeal = allows_piecemeal

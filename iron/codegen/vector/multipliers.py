@@ -9,13 +9,13 @@ from itertools import product
 from typing import NamedTuple
 
 from iron.codegen.terms import UINT16, Term
-from iron.codegen.vector.axes import Axis, pattern
+from iron.codegen.vector.axes import LoopAxis, pattern
 from iron.codegen.vector.controls import TRANSPOSES
 from iron.codegen.vector.frame import Frame, Place
 from iron.ir.block_floats import BLOCK
 from iron.ir.dtypes import BF16, F32, INT64, as_int32, bits_of
 from iron.ir.kernel import MatMul
-from iron.ir.program import REGISTER, Target, Value
+from iron.ir.program import REGISTER, Value, VectorUnit
 
 DEST, A, B, ACC = range(4)
 """The order of a product's references."""
@@ -38,7 +38,7 @@ class Method(NamedTuple):
         return (m, k), (2 if self.multiplier is PairMultiplier else k, n), (m, n)
 
 
-def method_for(target: Target, matmul: MatMul) -> Method | None:
+def method_for(target: VectorUnit, matmul: MatMul) -> Method | None:
     """The fastest whose shape divides the result, if there is one."""
     a, b = matmul.a, matmul.b
     if a.dtype.itemsize != b.dtype.itemsize or matmul.wide == INT64:
@@ -66,7 +66,7 @@ def is_contiguous(offsets: Sequence[int]) -> bool:
 class Multiplier(ABC):
     """The axes within one step have the roles m, k and n."""
 
-    def __init__(self, frame: Frame, axes: Sequence[Axis], matmul: MatMul, shape: Shape) -> None:
+    def __init__(self, frame: Frame, axes: Sequence[LoopAxis], matmul: MatMul, shape: Shape) -> None:
         self.frame, self.builder, self.axes, self.shape = frame, frame.builder, axes, shape
         self.matmul, self.results = matmul, shape[0] * shape[2]
         self.sums = matmul.wide, self.results
@@ -92,7 +92,7 @@ class Multiplier(ABC):
         """The sums, from an accumulator after the last step."""
         return self.frame.term(total, self.matmul.wide)
 
-    def within(self, roles: str) -> list[Axis]:
+    def within(self, roles: str) -> list[LoopAxis]:
         return [axis for role in roles for axis in self.axes if axis.role == role]
 
     def offsets(self, reference: int, roles: str) -> list[int]:
@@ -192,7 +192,7 @@ class PairMultiplier(Multiplier):
     A register has 16 such pairs, and a pair of A is broadcast. The two sums of each result are added at the end.
     """
 
-    def __init__(self, frame: Frame, axes: Sequence[Axis], matmul: MatMul, shape: Shape) -> None:
+    def __init__(self, frame: Frame, axes: Sequence[LoopAxis], matmul: MatMul, shape: Shape) -> None:
         super().__init__(frame, axes, matmul, shape)
         self.sums = F32, 2 * self.results
 

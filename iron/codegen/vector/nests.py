@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from iron.codegen.terms import Term
-from iron.codegen.vector.axes import Axis, Sweep, merged, sweeps
+from iron.codegen.vector.axes import LoopAxis, Sweep, merged, sweeps
 from iron.codegen.vector.folds import Fold
 from iron.codegen.vector.frame import Frame, Place
 from iron.ir.dtypes import DType
@@ -20,7 +20,7 @@ class Nest(NamedTuple):
 
     frame: Frame
     fold: Fold
-    axes: Sequence[Axis]
+    axes: Sequence[LoopAxis]
     """With a stride for each of the fold's references."""
     dtype: DType
     """Of the destination."""
@@ -40,8 +40,8 @@ class NestWriter:
         self.numbers = {ref: n for n, ref in enumerate(nest.fold.refs)}
         self.kept = merged([axis for axis in nest.axes if axis.role == KEPT], by=0)
 
-    def _evaluate(self, expr: Expr, place: Place, within: Sequence[Axis]) -> Term:
+    def _evaluate(self, expr: Expr, place: Place, within: Sequence[LoopAxis]) -> Term:
         return self.frame.evaluate(expr, lambda ref: self.frame.load(self.numbers[ref], place, within))
 
-    def _kept_sweeps(self) -> tuple[list[Axis], list[Sweep]]:
+    def _kept_sweeps(self) -> tuple[list[LoopAxis], list[Sweep]]:
         return sweeps(self.kept, self.frame.lanes, self.frame.lead(self.kept) if self.kept else 0)

@@ -5,8 +5,8 @@ from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
-from iron.codegen.vector.axes import Axis
-from iron.codegen.vector.blocks import Block, Sizes, Traffic, fastest_block, largest_block
+from iron.codegen.vector.axes import LoopAxis
+from iron.codegen.vector.blocks import AccumulatorBlock, Sizes, TileAccesses, fastest_block, largest_block
 from iron.codegen.vector.frame import Frame, Place, moved
 from iron.codegen.vector.multipliers import (
     ACC,
@@ -24,7 +24,7 @@ from iron.codegen.vector.multipliers import (
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, DType, is_float
 from iron.ir.kernel import Buffer, MatMul, Ref
-from iron.ir.program import CHUNK, REGISTER, Target, Unsupported, Value
+from iron.ir.program import CHUNK, REGISTER, Unsupported, Value, VectorUnit
 
 
 class Blocking(NamedTuple):
@@ -44,7 +44,7 @@ def _position_along(ref: Ref, axis: int, buffer: Buffer, step: int) -> int | Non
     return None if extent % step else ref.offset.const // ref.strides[axis] % step
 
 
-def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -> Blocking | None:
+def choose_blocking(target: VectorUnit, matmul: MatMul, buffers: Sequence[Buffer]) -> Blocking | None:
     """None if the multiplier cannot take a product as matrices."""
     if not (method := method_for(target, matmul)):
         return None
@@ -61,7 +61,7 @@ def choose_blocking(target: Target, matmul: MatMul, buffers: Sequence[Buffer]) -
     return Blocking(method, before, after)
 
 
-def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragged: bool) -> Block:
+def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragged: bool) -> AccumulatorBlock:
     frame, target = multiplier.frame, multiplier.frame.target
     factors = (A, "mk"), (B, "kn")
     is_plain = all(is_contiguous(multiplier.offsets(*each)) or multiplier.is_turned(*each) for each in factors)
@@ -77,7 +77,7 @@ def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragge
 
     addend = accesses(ACC, "mn", matmul.acc.dtype) if matmul.acc else 0
     left, right = accesses(A, "mk", matmul.a.dtype), accesses(B, "kn", matmul.b.dtype)
-    traffic = Traffic(left, right, addend, accesses(DEST, "mn", matmul.dtype))
+    traffic = TileAccesses(left, right, addend, accesses(DEST, "mn", matmul.dtype))
     looped = prod(target.blocking)
     streamed = looped if is_float(matmul.wide) else looped // 2  # A float result takes half an accumulator anyway.
     fills_chunks = len(multiplier.offsets(A, "mk")) * matmul.a.dtype.itemsize >= CHUNK
@@ -91,16 +91,16 @@ def _choose_block(multiplier: Multiplier, matmul: MatMul, sizes: Sizes, is_ragge
     return fastest_block(sizes, traffic, looped, streamed, is_in_place)
 
 
-def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: Blocking) -> None:
+def write_product(frame: Frame, axes: Sequence[LoopAxis], matmul: MatMul, blocking: Blocking) -> None:
     """The axes of one step have the roles m, k and n, and those that go from step to step M, K and N."""
     method, before, after = blocking
     shape, multiplier = method.shape, method.multiplier(frame, axes, matmul, method.shape)
     builder, tile = frame.builder, multiplier.within("mn")
 
-    def outer(role: str) -> Axis:
+    def outer(role: str) -> LoopAxis:
         if len(found := multiplier.within(role)) > 1:
             raise Unsupported("a layout does not suit the multiply shape")
-        return found[0] if found else Axis(role, 1, (0,) * len(frame.origin))
+        return found[0] if found else LoopAxis(role, 1, (0,) * len(frame.origin))
 
     down, depth, across = outer("M"), outer("K"), outer("N")
     height, width, streamed, paired = _choose_block(
@@ -165,7 +165,11 @@ def write_product(frame: Frame, axes: Sequence[Axis], matmul: MatMul, blocking: 
 
 
 def _flat_loop(
-    frame: Frame, start: Place, slow: Axis, fast: Axis, body: Callable[[Place, Sequence[Value]], Sequence[Value]]
+    frame: Frame,
+    start: Place,
+    slow: LoopAxis,
+    fast: LoopAxis,
+    body: Callable[[Place, Sequence[Value]], Sequence[Value]],
 ) -> None:
     """One loop in place of a nest of two, so that a pipeline never drains between their trips."""
     builder = frame.builder

@@ -6,7 +6,7 @@ from math import prod
 from iron.codegen import float_bits
 from iron.codegen.terms import Term, signed
 from iron.codegen.vector import shuffles
-from iron.codegen.vector.axes import Axis, Sweep, merged, sweeps
+from iron.codegen.vector.axes import LoopAxis, Sweep, merged, sweeps
 from iron.codegen.vector.folds import Fold
 from iron.codegen.vector.frame import Place, moved
 from iron.codegen.vector.integers import Mask
@@ -15,14 +15,14 @@ from iron.codegen.vector.nests import FOLDED, Nest, NestWriter, Order
 from iron.ir.arithmetic import identity
 from iron.ir.dtypes import BOOL, F32, INT64, bits_of, is_float
 from iron.ir.kernel import Apply, Expr, Load, nodes
-from iron.ir.program import REGISTER, Target, Unsupported, Value
+from iron.ir.program import REGISTER, Unsupported, Value, VectorUnit
 from iron.ir.whole_numbers import divisors
 
 _MOST_UNROLLED = 9
 _ROWS_TOGETHER = 4
 
 
-def orders(fold: Fold, target: Target, compact: bool) -> Iterator[Order]:
+def orders(fold: Fold, target: VectorUnit, compact: bool) -> Iterator[Order]:
     """The plainest comes first."""
     terms = prod(fold.dest.shape[axis] for axis in fold.folded)
     results = prod(fold.dest.shape) // terms
@@ -73,16 +73,16 @@ class _ReductionWriter(NestWriter):
         bits = bits_of(identity(self.op, dtype), dtype)
         return self._as_total(self.frame.term(self.frame.arithmetic.constant(bits, dtype), dtype))
 
-    def _initial(self, place: Place, within: Sequence[Axis]) -> Term:
+    def _initial(self, place: Place, within: Sequence[LoopAxis]) -> Term:
         initial = self.fold.initial
         return self._as_total(self._evaluate(initial, place, within)) if initial else self._identity()
 
-    def _with_terms(self, total: Term, place: Place, within: Sequence[Axis]) -> Term:
+    def _with_terms(self, total: Term, place: Place, within: Sequence[LoopAxis]) -> Term:
         for expr in self.fold.terms:
             total = self._with_term(total, expr, place, within)
         return total
 
-    def _with_term(self, total: Term, expr: Expr, place: Place, within: Sequence[Axis]) -> Term:
+    def _with_term(self, total: Term, expr: Expr, place: Place, within: Sequence[LoopAxis]) -> Term:
         floats = self.frame.arithmetic.floats
         if self.op == "add" and expr.dtype == F32 and isinstance(expr, Apply) and expr.op == "multiply":
             a, b = (floats.as_bfloat16(self._evaluate(arg, place, within).value) for arg in expr.args)
@@ -112,7 +112,7 @@ class _ReductionWriter(NestWriter):
             outer[-1], row = outer[-1].split(copies)
             rows = [[n * stride for stride in row.strides] for n in range(copies)]
 
-        def compute(place: Place, within: Sequence[Axis]) -> list[Term]:
+        def compute(place: Place, within: Sequence[LoopAxis]) -> list[Term]:
             def step(at: Place, vectors: Sequence[Value]) -> list[Value]:
                 pairs = zip(self._totals(vectors), rows, strict=True)
                 return [v for total, row in pairs for v in _vectors(self._with_terms(total, moved(at, row), within))]

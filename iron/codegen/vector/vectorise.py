@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from iron.codegen.expansions import LONG
 from iron.codegen.fixed_point import in_fixed_point
 from iron.codegen.vector import maps, reductions
-from iron.codegen.vector.axes import Axis, in_storage_order, stays_in_blocks, whole_blocks_first
+from iron.codegen.vector.axes import LoopAxis, in_storage_order, stays_in_blocks, whole_blocks_first
 from iron.codegen.vector.estimate import estimated_cycles
 from iron.codegen.vector.folds import Fold, fold_of, unrolled_forms
 from iron.codegen.vector.frame import Frame
@@ -24,11 +24,11 @@ from iron.ir import program as ir
 from iron.ir.affine import Affine
 from iron.ir.dtypes import is_float
 from iron.ir.kernel import Apply, Buffer, Load, MatMul, Ref, Store, nodes
-from iron.ir.program import CHUNK, REGISTER, Invocation, Target, Unsupported
+from iron.ir.program import CHUNK, REGISTER, Invocation, Unsupported, VectorUnit
 
-TARGETS: Mapping[Generation, Target] = {
-    NPU1: Target(NPU1.multiply_shapes, float_lanes=16, alignment=CHUNK, blocking=(4, 2), flips=False),
-    NPU2: Target(NPU2.multiply_shapes, float_lanes=32, alignment=REGISTER, blocking=(2, 2), flips=True),
+TARGETS: Mapping[Generation, VectorUnit] = {
+    NPU1: VectorUnit(NPU1.multiply_shapes, float_lanes=16, alignment=CHUNK, blocking=(4, 2), flips=False),
+    NPU2: VectorUnit(NPU2.multiply_shapes, float_lanes=32, alignment=REGISTER, blocking=(2, 2), flips=True),
 }
 _MOST_INSTRUCTIONS = 1500
 """About half of a core's program memory."""
@@ -37,7 +37,7 @@ _MOST_INSTRUCTIONS = 1500
 def vectorise(
     store: Store,
     buffers: Sequence[Buffer],
-    target: Target,
+    target: VectorUnit,
     trips: Mapping[str, int] | None = None,
     compact: bool = False,
 ) -> Invocation:
@@ -71,7 +71,7 @@ def size(function: ir.Function) -> int:
 
 class _Statement:
     def __init__(
-        self, store: Store, buffers: Sequence[Buffer], target: Target, trips: Mapping[str, int], compact: bool
+        self, store: Store, buffers: Sequence[Buffer], target: VectorUnit, trips: Mapping[str, int], compact: bool
     ) -> None:
         self.store, self.buffers, self.target, self.trips, self.compact = store, buffers, target, trips, compact
         self.epilogue = store.value.epilogue if isinstance(store.value, MatMul) else None
@@ -112,7 +112,7 @@ class _Statement:
         sizes = rows, before + depth + after, columns
         refs = [replace(ref, offset=ref.offset - before * ref.strides[1]) for ref in refs]
         for n, role in enumerate("MKN"):
-            outer, inner = Axis(role, sizes[n], tuple(ref.strides[n] for ref in refs)).split(shape[n])
+            outer, inner = LoopAxis(role, sizes[n], tuple(ref.strides[n] for ref in refs)).split(shape[n])
             axes += [outer, inner._replace(role=role.lower())]
         held = [self.buffers[ref.buffer] for ref in refs]
         axes, offsets = in_storage_order(axes, held, [ref.offset for ref in refs], self.trips)
@@ -148,7 +148,7 @@ class _Statement:
         if not fold.op and fold.spacing == 1 and not stays_in_blocks(fold.dest, held[0], len(fold.terms)):
             raise Unsupported("a window straddles the blocks of a tiled buffer")
         axes = [
-            Axis(FOLDED if n in fold.folded else KEPT, extent, tuple(ref.strides[n] for ref in refs))
+            LoopAxis(FOLDED if n in fold.folded else KEPT, extent, tuple(ref.strides[n] for ref in refs))
             for n, extent in enumerate(fold.dest.shape)
         ]
         pieces = [

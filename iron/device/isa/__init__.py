@@ -8,10 +8,10 @@ from functools import cache
 from importlib import import_module
 
 from iron.device.isa.bundles import InstructionSet
-from iron.device.isa.opcodes import Access, Instruction, Opcode
+from iron.device.isa.opcodes import Instruction, Opcode, OperandTiming
 from iron.device.tiles import Architecture
 
-__all__ = ["Access", "Instruction", "InstructionSet", "Opcode", "instruction_set"]
+__all__ = ["Instruction", "InstructionSet", "Opcode", "OperandTiming", "instruction_set"]
 
 
 @cache

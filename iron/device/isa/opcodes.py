@@ -82,7 +82,7 @@ class Row(Struct, frozen=True, eq=False):
     """What it computes, where the mnemonic does not say it all."""
 
 
-class Field(NamedTuple):
+class OperandField(NamedTuple):
     """One operand of an opcode."""
 
     letter: str
@@ -167,13 +167,15 @@ class Opcode(Row, frozen=True, eq=False, dict=True, kw_only=True):
         return self.bits.replace(" ", "")[::-1]
 
     @cached_property
-    def fields(self) -> tuple[Field, ...]:
+    def fields(self) -> tuple[OperandField, ...]:
         """In the order of the syntax."""
         fields = []
         for _, letter, kind, _ in Formatter().parse(self.syntax):
             if letter and kind:
                 runs = tuple((run.start(), len(run[0])) for run in re.finditer(f"{letter}+", self._lowest_first))
-                fields.append(Field(letter, self.registers.classes[kind], self._lowest_first.count(letter), runs))
+                fields.append(
+                    OperandField(letter, self.registers.classes[kind], self._lowest_first.count(letter), runs)
+                )
         return tuple(fields)
 
     @cached_property
@@ -197,7 +199,7 @@ class Opcode(Row, frozen=True, eq=False, dict=True, kw_only=True):
         return name if register in self.registers.bypasses[name] or register in self.timing.also_on_bypass else None
 
 
-class Access(NamedTuple):
+class OperandTiming(NamedTuple):
     """A read or a write of a register. A write can be read a cycle later, or in its own cycle over the same bypass."""
 
     register: str
@@ -210,8 +212,8 @@ class Access(NamedTuple):
 class Effects(NamedTuple):
     """All that one instruction uses. Named operands come first, in the order of the syntax."""
 
-    reads: tuple[Access, ...]
-    writes: tuple[Access, ...]
+    reads: tuple[OperandTiming, ...]
+    writes: tuple[OperandTiming, ...]
     units: tuple[tuple[str, int], ...]
     """Besides its slot, each with its cycle. No two instructions may hold one unit in one cycle."""
 
@@ -257,21 +259,21 @@ def _word(instruction: Instruction) -> int | None:
 @lru_cache(maxsize=1 << 14)
 def _effects(instruction: Instruction) -> Effects:
     opcode, timing = instruction.opcode, instruction.opcode.timing
-    reads: list[Access] = []
-    writes: list[Access] = []
+    reads: list[OperandTiming] = []
+    writes: list[OperandTiming] = []
     for position, (spec, register) in enumerate(zip(opcode.fields, instruction.operands, strict=True)):
         if not isinstance(register, str):
             continue
         letter, bypass = spec.letter, opcode.bypass(register, spec.letter)
         if opcode.reads(letter):
-            reads.append(Access(register, timing.late.get(letter, 1), bypass, position))
+            reads.append(OperandTiming(register, timing.late.get(letter, 1), bypass, position))
         if opcode.writes(letter):
             cycle = timing.written.get(letter, 1 if letter == "p" else timing.write)
-            writes.append(Access(register, cycle, bypass, position))
+            writes.append(OperandTiming(register, cycle, bypass, position))
         if letter == "i":
-            writes += [Access(counter, 1, None, position) for counter in opcode.registers.counters(register)]
-    reads += [Access(register, cycle) for register, cycle in timing.reads.items()]
-    writes += [Access(register, cycle) for register, cycle in timing.writes.items()]
+            writes += [OperandTiming(counter, 1, None, position) for counter in opcode.registers.counters(register)]
+    reads += [OperandTiming(register, cycle) for register, cycle in timing.reads.items()]
+    writes += [OperandTiming(register, cycle) for register, cycle in timing.writes.items()]
     return Effects(tuple(reads), tuple(writes), _units(instruction))
 
 

@@ -15,8 +15,8 @@ from iron.dsl.tracer import FrameHistory, Tracer
 from iron.dsl.values import Stored, TracedValue
 from iron.dsl.watch import arrays, seeds
 from iron.dsl.watch.contents import UNSET, keeps_caches, same
-from iron.dsl.watch.reach import OutOfSight, Reach, Scope
-from iron.dsl.watch.records import Attributes, Owner, Route, State, resolved
+from iron.dsl.watch.reach import OutOfSight, Reach, VariableScope
+from iron.dsl.watch.records import AccessPath, Attributes, HeldContents, Owner, resolved
 from iron.dsl.watch.usage import usage_of, usage_of_block
 from iron.ir.diagnostics import DesignError, Loc
 
@@ -63,14 +63,14 @@ class Watch:
         if any(reach.needs_seeds_checked for reach in reaches):
             seeds.check_seeds(tracer.on_exit.enter_context(self._hooks))
 
-    def _scope(self) -> Scope:
-        return Scope(self.frame.f_locals, self.frame.f_globals, self.frame.f_builtins)
+    def _scope(self) -> VariableScope:
+        return VariableScope(self.frame.f_locals, self.frame.f_globals, self.frame.f_builtins)
 
-    def _search(self, scope: Scope, *, through_caches: bool) -> Reach:
+    def _search(self, scope: VariableScope, *, through_caches: bool) -> Reach:
         reach = Reach(through_caches=through_caches)
         inputs = [name for name in self._before if self.listing.reads_first(name, self.entry + 1, self.entry)]
         reach.add_block(self._usage, scope, inputs)
-        reach.add(self._tracer.design, Route("design", "design"), handled=False)
+        reach.add(self._tracer.design, AccessPath("design", "design"), handled=False)
         reach.search()
         return reach
 
@@ -85,9 +85,9 @@ class Watch:
         may_reshape = reach.is_reflective or not reach.usage.stored_attributes.isdisjoint(arrays.LAYOUT)
         for key, (array, route) in reach.arrays.items():
             if key not in large:
-                reach.states.append(State(array, arrays.array_state, route))
+                reach.states.append(HeldContents(array, arrays.array_state, route))
             elif may_reshape:
-                reach.states.append(State(array, arrays.array_layout, route))
+                reach.states.append(HeldContents(array, arrays.array_layout, route))
         if self._frozen:
             self._tracer.on_exit.push(self._abandon)
 
@@ -141,7 +141,7 @@ class Watch:
                 return self._changed(binding.route)
         for record in reach.attributes.values():
             if changed := record.changed_name(partial(self._matters, reach, record)):
-                return self._changed(Route(record.route.variable, changed))
+                return self._changed(AccessPath(record.route.variable, changed))
         for state in reach.states:
             if state.has_changed():
                 return self._changed(state.route)
@@ -163,7 +163,7 @@ class Watch:
         has_effects = fault is not None and isinstance(behind, Reach)
         for cache, route in caches:
             if not cache.new_results_are_intact(may_call=not has_effects, watched=fault is None):
-                raise fault or self._changed(Route(route.variable, f"a result of {route.name}"))
+                raise fault or self._changed(AccessPath(route.variable, f"a result of {route.name}"))
 
     def _is_carried(self, name: str, value: object) -> bool:
         """Whether the next trip might read the value that this one left in a variable."""
@@ -211,14 +211,14 @@ class Watch:
     def _changed_variable(self, name: str) -> DesignError:
         return self._error(f"Python variable {name!r} is changed", self._place(name, name, "STORE"), _CARRY_HINT)
 
-    def _changed(self, route: Route) -> DesignError:
+    def _changed(self, route: AccessPath) -> DesignError:
         if route.name == route.variable:
             subject = f"Python object {route.variable!r}"
         else:
             subject = f"{route.name!r}, reached through {route.variable!r},"
         return self._error(f"{subject} is changed", self._place(*route), _CARRY_HINT)
 
-    def _unseen(self, route: Route, reason: str) -> DesignError:
+    def _unseen(self, route: AccessPath, reason: str) -> DesignError:
         what, way = self._block.what, ", then ".join(map(repr, dict.fromkeys(route)))
         return DesignError(
             f"this {what}, whose body Python runs exactly once, reaches {reason}",
@@ -244,7 +244,7 @@ class Watch:
         return [*(loc for loc in named if loc in uses), *uses, *named, self._block.loc][0]
 
 
-def _value_of(name: str, scope: Scope) -> object:
+def _value_of(name: str, scope: VariableScope) -> object:
     return resolved(scope.locals[name] if name in scope.locals else scope.globals.get(name, UNSET))
 
 

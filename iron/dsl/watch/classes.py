@@ -25,7 +25,7 @@ _PROTOCOLS = frozenset(
 """What the trusted libraries ask other people's objects for by name."""
 
 
-class Family(NamedTuple):
+class Lineage(NamedTuple):
     """A class and its bases."""
 
     searched: tuple[type, ...]
@@ -62,7 +62,7 @@ def _home_of(kind: type) -> ModuleType | None:
 
 
 @for_each_type
-def family_of(kind: type) -> Family:
+def family_of(kind: type) -> Lineage:
     """Sort the bases of a class by how they are checked."""
     searched: list[type] = []
     compiled: list[type] = []
@@ -80,7 +80,7 @@ def family_of(kind: type) -> Family:
             library_methods += _methods(base)
             entries.update(name for name, _ in _methods(base) if trusted or _is_special(name))
     used = set() if keeps_caches(kind) else _attributes_used(library_methods, entries - CONSTRUCTORS - _DESCRIPTIONS)
-    return Family(tuple(searched), tuple(compiled), _PROTOCOLS | used, frozenset(outside))
+    return Lineage(tuple(searched), tuple(compiled), _PROTOCOLS | used, frozenset(outside))
 
 
 def _attributes_used(methods: list[tuple[str, FunctionType]], entries: set[str]) -> set[str]:
@@ -97,7 +97,7 @@ def _attributes_used(methods: list[tuple[str, FunctionType]], entries: set[str])
     return used
 
 
-def implied_in(base: type, family: Family) -> frozenset[str]:
+def implied_in(base: type, family: Lineage) -> frozenset[str]:
     """What library code may take from one class of a family: the user's methods, and anybody's data."""
     return family.implied if is_users_class(base) else family.implied - {name for name, _ in _methods(base)}
 
@@ -131,7 +131,7 @@ def special_methods(kind: type, *, called: bool) -> Iterator[tuple[str, object]]
     """The methods of one class that operators and built-in functions call, leaving out its constructors.
 
     Of a library's class, only those that make its objects `called` or advanced. What the rest do to the object is seen
-    through `Family.implied`.
+    through `Lineage.implied`.
     """
     users = is_users_class(kind)
     for name, member in vars(kind).items():

@@ -26,8 +26,8 @@ from iron.dsl.traced import Traced
 from iron.dsl.watch import classes, contents, seeds, trust
 from iron.dsl.watch.caches import CACHED_FUNCTION, CachedFunction
 from iron.dsl.watch.contents import SCALARS, UNSET, Unreadable
-from iron.dsl.watch.records import Attributes, Binding, Owner, Route, State, resolved
-from iron.dsl.watch.usage import Import, Usage, usage_of
+from iron.dsl.watch.records import AccessPath, Attributes, HeldContents, Owner, SharedVariable, resolved
+from iron.dsl.watch.usage import Import, Mentions, usage_of
 from iron.ir.dtypes import Array
 
 _STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
@@ -38,11 +38,11 @@ _ALL_VARIABLES = frozenset({"__globals__", "__builtins__"})
 class OutOfSight(Exception):
     """A block can reach something that cannot be shown to stay as it is."""
 
-    def __init__(self, route: Route, reason: str) -> None:
+    def __init__(self, route: AccessPath, reason: str) -> None:
         self.route, self.reason = route, reason
 
 
-class Scope(NamedTuple):
+class VariableScope(NamedTuple):
     """Where some code finds its variables."""
 
     locals: Mapping[str, object]
@@ -56,46 +56,46 @@ class Reach:
     def __init__(self, *, through_caches: bool) -> None:
         """Unless it goes `through_caches`, the search takes in what a cached function holds, but not its code."""
         self._through_caches = through_caches
-        self.states: list[State] = []
-        self.bindings: dict[tuple[int, str], Binding] = {}
+        self.states: list[HeldContents] = []
+        self.bindings: dict[tuple[int, str], SharedVariable] = {}
         self.attributes: dict[int, Attributes] = {}
-        self.arrays: dict[int, tuple[Array, Route]] = {}
-        self.caches: list[tuple[CachedFunction, Route]] = []
-        self.unloaded: dict[str, Route] = {}
+        self.arrays: dict[int, tuple[Array, AccessPath]] = {}
+        self.caches: list[tuple[CachedFunction, AccessPath]] = []
+        self.unloaded: dict[str, AccessPath] = {}
         """Packages that some code imports and that are not loaded yet."""
-        self.usage = Usage()
+        self.usage = Mentions()
         """What all the code in reach mentions. Its strings include those that are in reach as values."""
         self.words: set[str] = set()
         """The names in all strings, if the code evaluates any."""
         self.is_reflective = False
         """Whether the code may use attributes that it does not name, as with `getattr`."""
         self.needs_seeds_checked = False
-        self._calls: dict[str, Route] = {}
+        self._calls: dict[str, AccessPath] = {}
         """The trusted functions that are in reach."""
         self._exceptions: list[type[BaseException]] = []
-        self._evaluates: Route | None = None
+        self._evaluates: AccessPath | None = None
         """The way to `eval` or its like, if there is one."""
         self._constructs = False
         """Whether the code may call the class of any object, as in `type(x)()`."""
-        self._parts: dict[int, tuple[object, Route]] = {}
+        self._parts: dict[int, tuple[object, AccessPath]] = {}
         """FIFOs and other parts of a design, which need watching only if the code sets attributes."""
-        self._files: list[tuple[Any, Route]] = []
-        self._scopes: dict[tuple[int, int], Scope] = {}
-        self._classes: dict[type, Route] = {}
-        self._argument_dependent: list[tuple[str, Route]] = []
+        self._files: list[tuple[Any, AccessPath]] = []
+        self._scopes: dict[tuple[int, int], VariableScope] = {}
+        self._classes: dict[type, AccessPath] = {}
+        self._argument_dependent: list[tuple[str, AccessPath]] = []
         """Functions that are harmless or not, depending on their first argument."""
         self._has_new_module = True
         """Whether a module has turned up, or has been given a new name, since names were last followed."""
         self._seen: dict[tuple[int, bool], object] = {}
-        self._pending: list[tuple[object, Route, bool]] = []
+        self._pending: list[tuple[object, AccessPath, bool]] = []
 
-    def add_block(self, usage: Usage, scope: Scope, inputs: Iterable[str]) -> None:
+    def add_block(self, usage: Mentions, scope: VariableScope, inputs: Iterable[str]) -> None:
         """Start from a block, which reads the variables `inputs` before it writes them."""
         self._add_usage(usage, scope, None)
         for name in inputs:
-            self.add(_look_up(scope, name), Route(name, name), name in usage.handled)
+            self.add(_look_up(scope, name), AccessPath(name, name), name in usage.handled)
 
-    def add(self, value: Any, route: Route, handled: bool = True) -> None:
+    def add(self, value: Any, route: AccessPath, handled: bool = True) -> None:
         """Reach a value. Unless it is `handled`, code only asks for its attributes, and so does not call it."""
         kind = type(value)
         if _is_inert(kind) or value is UNSET:
@@ -121,7 +121,7 @@ class Reach:
             self._follow_names()
         self._refuse_by_names()
         if "register" in self.usage.attributes:
-            self._watch_state(None, contents.registered_subclasses, Route("register", "register"))
+            self._watch_state(None, contents.registered_subclasses, AccessPath("register", "register"))
 
     def may_catch(self, error: type[Exception]) -> bool:
         """Whether the code may carry on after an error of that class."""
@@ -130,7 +130,7 @@ class Reach:
 
     # Values.
 
-    def _visit(self, value: Any, route: Route, handled: bool) -> None:
+    def _visit(self, value: Any, route: AccessPath, handled: bool) -> None:
         kind = type(value)
         if kind is FunctionType:
             self._visit_function(value, route)
@@ -148,7 +148,7 @@ class Reach:
         else:
             self._visit_object(value, route, handled)
 
-    def _add_module(self, module: object, route: Route, handled: bool) -> None:
+    def _add_module(self, module: object, route: AccessPath, handled: bool) -> None:
         record = self._watch_attributes(vars(module), Owner.MODULE, route)
         alias = None if handled else route.name
         if alias not in record.aliases:
@@ -156,7 +156,7 @@ class Reach:
             self._visit_class(type(module), route)
             self._has_new_module = True
 
-    def _visit_object(self, value: Any, route: Route, handled: bool) -> None:
+    def _visit_object(self, value: Any, route: AccessPath, handled: bool) -> None:
         kind = type(value)
         if issubclass(kind, np.ndarray):
             self.arrays[id(value)] = value, route
@@ -179,19 +179,19 @@ class Reach:
         elif contents.has_attributes(kind):
             self._watch_attributes(value, Owner.OBJECT, route, classes.family_of(kind).implied)
 
-    def _watch_state(self, value: object, read: contents.Reader, route: Route) -> list[object]:
+    def _watch_state(self, value: object, read: contents.Reader, route: AccessPath) -> list[object]:
         try:
-            self.states.append(State(value, read, route))
+            self.states.append(HeldContents(value, read, route))
         except Unreadable:
             raise OutOfSight(route, f"an object of type {type(value).__name__}, whose state cannot be seen") from None
         return self.states[-1].before
 
-    def _add_all(self, items: list[object], route: Route) -> None:
+    def _add_all(self, items: list[object], route: AccessPath) -> None:
         if not SCALARS.issuperset(map(type, items)):
             for item in items:
                 self.add(item, route)
 
-    def _visit_class_itself(self, kind: type, route: Route, handled: bool) -> None:
+    def _visit_class_itself(self, kind: type, route: AccessPath, handled: bool) -> None:
         """Reach a class as a value, and not as the type of one."""
         if issubclass(kind, BaseException):
             self._exceptions.append(kind)
@@ -206,9 +206,9 @@ class Reach:
             self._watch_attributes(kind, Owner.CLASS, route)
         for base in family.searched if handled else ():
             for name in classes.CONSTRUCTORS & vars(base).keys():
-                self.add(vars(base)[name], Route(route.variable, name))
+                self.add(vars(base)[name], AccessPath(route.variable, name))
 
-    def _visit_class(self, kind: type, route: Route, *, called: bool = False) -> None:
+    def _visit_class(self, kind: type, route: AccessPath, *, called: bool = False) -> None:
         """Reach the methods of a class. `called` says that its objects may be called."""
         family = classes.family_of(kind)
         if family.searched or family.outside_methods:
@@ -216,9 +216,9 @@ class Reach:
         for base in family.searched:
             self._watch_attributes(base, Owner.CLASS, route, classes.implied_in(base, family))
             for name, method in classes.special_methods(base, called=called):
-                self.add(method, Route(route.variable, name))
+                self.add(method, AccessPath(route.variable, name))
 
-    def _visit_function(self, function: FunctionType, route: Route) -> None:
+    def _visit_function(self, function: FunctionType, route: AccessPath) -> None:
         code, module = function.__code__, function.__globals__.get("__name__")
         if self._depends_on_argument(function, route):
             return
@@ -229,20 +229,22 @@ class Reach:
             self._note_call(trust.short_name(module, code.co_name), route)
             # A decorator's result holds the user's function. That of `singledispatch` holds a cache as well.
             registry = vars(function).get("registry")
-            self._add_all([registry] if registry else [Binding(cell, route).before for cell in cells.values()], route)
+            self._add_all(
+                [registry] if registry else [SharedVariable(cell, route).before for cell in cells.values()], route
+            )
             return
         if trust.is_trusted(module, "", code.co_filename):
             raise OutOfSight(route, f"{_describe(function)}, which reads or changes something outside Python")
-        usage, scope = usage_of(code), Scope({}, function.__globals__, vars(builtins))
+        usage, scope = usage_of(code), VariableScope({}, function.__globals__, vars(builtins))
         self._add_usage(usage, scope, route)
-        self.states.append(State(function, _definition, route))
+        self.states.append(HeldContents(function, _definition, route))
         self._add_all([function.__defaults__, function.__kwdefaults__], route)
         for name, cell in cells.items():
-            self._bind(cell, Route(route.variable, name), name in usage.handled)
+            self._bind(cell, AccessPath(route.variable, name), name in usage.handled)
         for name in (name for name in usage.globals if not name.startswith("@")):
-            self._bind_global(scope, Route(route.variable, name), name in usage.handled)
+            self._bind_global(scope, AccessPath(route.variable, name), name in usage.handled)
 
-    def _visit_compiled_function(self, function: Any, route: Route) -> None:
+    def _visit_compiled_function(self, function: Any, route: AccessPath) -> None:
         owner = getattr(function, "__self__", None)
         if owner is None:
             owner = getattr(function, "__objclass__", None)
@@ -263,7 +265,7 @@ class Reach:
             self._watch_attributes(function, Owner.OBJECT, route)
         self._note_call(trust.short_name(module, function.__name__), route)
 
-    def _visit_cached_function(self, function: Any, route: Route) -> None:
+    def _visit_cached_function(self, function: Any, route: AccessPath) -> None:
         wrapped = function.__wrapped__
         self._watch_attributes(function, Owner.OBJECT, route)
         if isinstance(wrapped, FunctionType) and _is_trusted(wrapped):
@@ -274,7 +276,7 @@ class Reach:
         self.caches.append((cache, route))
         self._add_all(cache.results(), route)
 
-    def _note_call(self, name: str, route: Route) -> None:
+    def _note_call(self, name: str, route: AccessPath) -> None:
         if name in self._calls:
             return
         self._calls[name] = route
@@ -285,7 +287,7 @@ class Reach:
             self._evaluates = route
         self._constructs |= name in ("builtins.type", "dataclasses.replace", "copy.replace")
 
-    def _depends_on_argument(self, function: Any, route: Route) -> bool:
+    def _depends_on_argument(self, function: Any, route: AccessPath) -> bool:
         name = trust.short_name(getattr(function, "__module__", ""), function.__name__)
         if name in trust.SEEDED | trust.IMPORTERS:
             self._argument_dependent.append((name, route))
@@ -293,22 +295,22 @@ class Reach:
 
     # Variables.
 
-    def _add_usage(self, usage: Usage, scope: Scope, route: Route | None) -> None:
+    def _add_usage(self, usage: Mentions, scope: VariableScope, route: AccessPath | None) -> None:
         self.usage.include(usage)
         self._scopes.setdefault((id(scope.globals), len(scope.locals)), scope)
         for each in usage.imports:
-            self._import(each, scope.globals.get("__package__"), route or Route(each.module, each.module))
+            self._import(each, scope.globals.get("__package__"), route or AccessPath(each.module, each.module))
 
-    def _bind(self, home: CellType | Mapping[str, object], route: Route, handled: bool) -> None:
-        binding = self.bindings.setdefault((id(home), route.name), Binding(home, route))
+    def _bind(self, home: CellType | Mapping[str, object], route: AccessPath, handled: bool) -> None:
+        binding = self.bindings.setdefault((id(home), route.name), SharedVariable(home, route))
         self.add(binding.before, route, handled)
 
-    def _bind_global(self, scope: Scope, route: Route, handled: bool) -> None:
+    def _bind_global(self, scope: VariableScope, route: AccessPath, handled: bool) -> None:
         self._bind(scope.globals, route, handled)
         if route.name not in scope.globals:
             self._bind(scope.builtins, route, handled)
 
-    def _import(self, statement: Import, package: str | None, route: Route) -> None:
+    def _import(self, statement: Import, package: str | None, route: AccessPath) -> None:
         """Reach a module and the packages above it. One that is not loaded is loaded now, unless it may be large."""
         try:
             name = importlib.util.resolve_name("." * statement.level + statement.module, package)
@@ -326,7 +328,7 @@ class Reach:
     # Attributes.
 
     def _watch_attributes(
-        self, owner: Any, kind: Owner, route: Route, implied: frozenset[str] = frozenset()
+        self, owner: Any, kind: Owner, route: AccessPath, implied: frozenset[str] = frozenset()
     ) -> Attributes:
         if id(owner) not in self.attributes:
             self.attributes[id(owner)] = Attributes(owner, kind, route, implied)
@@ -335,7 +337,7 @@ class Reach:
     def _follow_names(self) -> None:
         """Go on into whatever the names that have turned up lead to."""
         for name in _ALL_VARIABLES & self.usage.attributes:
-            self._evaluates = self._evaluates or Route(name, name)
+            self._evaluates = self._evaluates or AccessPath(name, name)
         self.is_reflective |= bool(self._evaluates) or not self.usage.attributes.isdisjoint(_ALL_ATTRIBUTES)
         if self.usage.uses_attribute("format", "format_map", "vformat"):
             self.usage.attributes.update(*(re.findall(r"\.(\w+)(?=[^{]*})", string) for string in self.usage.strings))
@@ -362,7 +364,7 @@ class Reach:
     def _refuse_by_names(self) -> None:
         """Refuse what is harmless in itself, but not together with the names that the code uses."""
         if used := trust.LEADS_ANYWHERE & self.usage.attributes:
-            raise OutOfSight(Route(min(used), min(used)), f"{min(used)}, which may lead to anything")
+            raise OutOfSight(AccessPath(min(used), min(used)), f"{min(used)}, which may lead to anything")
         for kind, route in self._classes.items():
             if used := classes.family_of(kind).outside_methods & self.usage.attributes:
                 raise OutOfSight(route, f"{kind.__name__}.{min(used)}, which reads or changes something outside Python")
@@ -372,14 +374,14 @@ class Reach:
             raise OutOfSight(self._calls[min(readers)], f"{min(readers)}, and may write the file that it reads")
         self._require_seeds([(name, route) for name, route in self._argument_dependent if name in trust.SEEDED])
 
-    def _follow_words(self, route: Route) -> None:
+    def _follow_words(self, route: AccessPath) -> None:
         self.words.update(*(re.findall(r"[^\W\d]\w*", string) for string in self.usage.strings))
         self.usage.attributes |= self.words
         self.usage.handled |= self.words
         for scope in list(self._scopes.values()):
             self._watch_attributes(scope.globals, Owner.MODULE, route).aliases.add(None)
             for word in self.words:
-                self.add(_look_up(scope, word), Route(route.variable, word))
+                self.add(_look_up(scope, word), AccessPath(route.variable, word))
             for word in self.words & sys.stdlib_module_names if "import" in self.words else ():
                 self._import(Import(word, 0), None, route)
 
@@ -401,7 +403,7 @@ class Reach:
             handled = name in self.usage.handled or name not in self.usage.attributes
             if (name, handled) not in record.followed:
                 record.followed.add((name, handled))
-                self.add(resolved(values[name]), Route(record.route.variable, name), handled)
+                self.add(resolved(values[name]), AccessPath(record.route.variable, name), handled)
 
     def _of_module(self, record: Attributes, wanted: set[str], names: set[str]) -> set[str]:
         """Allow for what a module loads only when it is asked, and leave out the streams that are only printed to."""
@@ -409,18 +411,18 @@ class Reach:
         if module == "sys" and not self.usage.uses_attribute("getvalue", "tell"):
             return wanted.difference(_STREAMS)
         if module == "numpy" and ("random" in names or (self.is_reflective and "random" in self.usage.strings)):
-            self.add(np.random, Route(record.route.variable, "random"), "random" in self.usage.handled)
+            self.add(np.random, AccessPath(record.route.variable, "random"), "random" in self.usage.handled)
         if "__getattr__" in values and trust.is_users_file(str(values.get("__file__"))):
             return wanted | {"__getattr__"}
         return wanted
 
-    def _follow_import_call(self, route: Route) -> None:
+    def _follow_import_call(self, route: AccessPath) -> None:
         for argument in self.usage.first_arguments_of(route.name):
             if not isinstance(argument, str):
                 raise OutOfSight(route, "an import whose module is not written out")
             self._import(Import(argument, 0), None, route)
 
-    def _require_seeds(self, makers: list[tuple[str, Route]]) -> None:
+    def _require_seeds(self, makers: list[tuple[str, AccessPath]]) -> None:
         """Generators are checked as they are made. Where that cannot be done, the code must show their seeds."""
         # RandomState draws entropy even when it has a seed.
         if seeds.can_check_seeds() and all(name != "numpy.RandomState" for name, _ in makers):
@@ -438,7 +440,7 @@ def _is_inert(kind: type) -> bool:
     return kind in SCALARS or (issubclass(kind, Traced | Tensor) and not kind.__dictoffset__)
 
 
-def _look_up(scope: Scope, name: str) -> object:
+def _look_up(scope: VariableScope, name: str) -> object:
     return resolved(next((home[name] for home in scope if name in home), UNSET))
 
 

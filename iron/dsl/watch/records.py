@@ -13,23 +13,23 @@ from typing import Any, NamedTuple
 from iron.dsl.watch.caches import is_intact
 from iron.dsl.watch.contents import UNSET, Reader, Unreadable, all_same, attributes_of, same
 from iron.dsl.watch.trust import is_users_file
-from iron.dsl.watch.usage import Usage
+from iron.dsl.watch.usage import Mentions
 
 _MAKES_NAMES = frozenset({"dir", "chr", "decode", "join", "lower", "upper", "replace", "strip", "split"})
 """With these, `getattr` may be given a name that no string in reach begins."""
 
 
-class Route(NamedTuple):
+class AccessPath(NamedTuple):
     """How a block gets to something: the variable that it starts from, and the last name on the way."""
 
     variable: str
     name: str
 
 
-class State:
+class HeldContents:
     """What a container, an array or a compiled object holds."""
 
-    def __init__(self, value: object, read: Reader, route: Route) -> None:
+    def __init__(self, value: object, read: Reader, route: AccessPath) -> None:
         self._value, self._read, self.route = value, read, route
         self.before = read(value)
 
@@ -41,10 +41,10 @@ class State:
             return True
 
 
-class Binding:
+class SharedVariable:
     """A variable that a function shares with others: one of its module's, or one of an enclosing function's."""
 
-    def __init__(self, home: CellType | Mapping[str, object], route: Route) -> None:
+    def __init__(self, home: CellType | Mapping[str, object], route: AccessPath) -> None:
         self._home, self.route = home, route
         self.before = self.value()
 
@@ -69,7 +69,7 @@ class Owner(Enum):
 class Attributes:
     """The attributes of a module, a class or an object. They are followed as their names turn up in code."""
 
-    def __init__(self, owner: Any, kind: Owner, route: Route, implied: frozenset[str] = frozenset()) -> None:
+    def __init__(self, owner: Any, kind: Owner, route: AccessPath, implied: frozenset[str] = frozenset()) -> None:
         self.owner, self.kind, self.route = owner, kind, route
         self.implied = implied
         """Names that are used by code that is not searched."""
@@ -87,7 +87,7 @@ class Attributes:
             return dict(vars(self.owner), __name__=self.owner.__name__, _abc_impl=None)
         return attributes_of(self.owner) | {"__class__": type(self.owner)}
 
-    def asked_for_by_strings(self, usage: Usage) -> set[str]:
+    def asked_for_by_strings(self, usage: Mentions) -> set[str]:
         """The attributes that `getattr` may be given: all data, and code that some string begins to name."""
         pieces = {piece for string in usage.strings for piece in string.split(".") if piece.isidentifier()}
         names = {name for name in self.before if isinstance(name, str)}

@@ -20,7 +20,7 @@ class Import(NamedTuple):
     """How many dots a relative import starts with."""
 
 
-class Usage(Struct):
+class Mentions(Struct):
     """What some instructions mention, together with the functions and classes that they define."""
 
     variables: dict[str, None] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Usage(Struct):
     catches_all: bool = False
     """Whether that `try` has an `except` without a class."""
 
-    def include(self, other: "Usage") -> None:
+    def include(self, other: "Mentions") -> None:
         """Add what other code mentions, but for its own variables."""
         self.globals |= other.globals
         self.attributes |= other.attributes
@@ -68,21 +68,21 @@ class Usage(Struct):
 
 
 @lru_cache(maxsize=1024)
-def usage_of(code: CodeType) -> Usage:
+def usage_of(code: CodeType) -> Mentions:
     """The usage of a whole function."""
     listing = listing_of(code)
     return _usage(listing, range(len(listing.ops)))
 
 
 @lru_cache(maxsize=512)
-def usage_of_block(listing: Listing, entry: int) -> tuple[frozenset[int], Usage]:
+def usage_of_block(listing: Listing, entry: int) -> tuple[frozenset[int], Mentions]:
     """The instructions of the block that starts at a position, and their usage."""
     body = listing.body_of(entry)
     return body, _usage(listing, sorted(body))
 
 
-def _usage(listing: Listing, positions: Iterable[int]) -> Usage:
-    usage = Usage()
+def _usage(listing: Listing, positions: Iterable[int]) -> Mentions:
+    usage = Mentions()
     for position in positions:
         op, accesses = listing.ops[position], listing.accesses[position]
         usage.catches |= listing.catches(position)
@@ -118,7 +118,7 @@ def _is_super_init(listing: Listing, position: int) -> bool:
     return any(op.argval == "super" for op in listing.ops[max(position - 3, 0) : position])
 
 
-def _note_load(usage: Usage, name: str, listing: Listing, position: int | None) -> None:
+def _note_load(usage: Mentions, name: str, listing: Listing, position: int | None) -> None:
     """Note what happens to a value next. Without a position, the same instruction goes on to load another."""
     following = [] if position is None else listing.ops[position + 1 : position + 6]
     following = [op for op in following if op.opname not in (*FILLERS, "PUSH_NULL")]
@@ -130,7 +130,7 @@ def _note_load(usage: Usage, name: str, listing: Listing, position: int | None) 
     usage.first_arguments.add((name, argument if isinstance(argument, int | str) else None))
 
 
-def _note_constant(usage: Usage, constant: object) -> None:
+def _note_constant(usage: Mentions, constant: object) -> None:
     if isinstance(constant, str):
         usage.strings.add(constant)
     elif isinstance(constant, tuple | frozenset):

@@ -196,14 +196,13 @@ class _Writer:
         return fields.encode(SHIM, self.graph.device.generation)
 
     def _start(self, push: Push) -> None:
-        tile, direction, number = channel = push.shim.channel
-        bank = direction.name.lower()
+        channel = push.shim.channel
         if push.token and channel not in self._reporting:
             self._reporting.add(channel)
             self.add(reporting_tokens(channel))
         value = QUEUE.word(token=push.token, repeat=push.task.repeat, bd=push.bds[0])
-        verb = "fill" if direction is Direction.MM2S else "drain"
-        self.add(txn.Write(register_address(tile, f"{bank}_queue", number), value), f"{verb} {listed(push.shim.fifos)}")
+        verb = "fill" if channel.direction is Direction.MM2S else "drain"
+        self.add(txn.Write(channel_register(channel, "queue"), value), f"{verb} {listed(push.shim.fifos)}")
 
     def _index_slot(self, element: IndexElement, loc: Loc | None) -> int:
         if element not in self._index_slots:

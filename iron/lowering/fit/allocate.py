@@ -9,7 +9,7 @@ from iron.ir.connection import Terminal
 from iron.ir.diagnostics import FitError
 from iron.ir.graph import End
 from iron.ir.kernel import own_buffers
-from iron.ir.physical import Binding, CoreImage, CoreSignature, DmaProgram, Lock, PhysicalDesign, Step, Storage
+from iron.ir.physical import Binding, CoreImage, CoreSignature, DmaProgram, DmaStep, Lock, PhysicalDesign, Storage
 from iron.lowering.fit.banks import meeting_cycles
 from iron.lowering.fit.budget import aligned
 from iron.lowering.fit.channels import Assignment
@@ -17,7 +17,7 @@ from iron.lowering.fit.loads import lock_rounds
 from iron.lowering.fit.locks import Locks
 from iron.lowering.fit.netlist import Placed
 from iron.lowering.fit.route import token_hop
-from iron.lowering.fit.storage import BufferMeeting, Memory, Private, Slot, plan_memory
+from iron.lowering.fit.storage import BufferMeeting, BufferSlot, Memory, Private, plan_memory
 from iron.lowering.fit.wiring import Wired
 from iron.lowering.stages import CorePrograms
 
@@ -78,10 +78,10 @@ class _Binder:
             padded = any(axis.padded for axis in load.axes)
             if padded:
                 pad_words.add(graph.links[end.owner].pad_word)
-            step = Step(
+            step = DmaStep(
                 id=assignment.first_bd + i,
                 next=assignment.first_bd + (i + 1) % len(assignment.visits),
-                storage=self.memory[Slot(end.ring, visit.slot, load.segment)],
+                storage=self.memory[BufferSlot(end.ring, visit.slot, load.segment)],
                 offset=load.offset,
                 length=load.length,
                 dims=tuple((axis.size, axis.stride) for axis in load.axes),
@@ -144,4 +144,4 @@ class _Binder:
         return Binding(end.fifo, slots, acquire, release, ring.first)
 
     def _slots(self, end: End) -> tuple[Storage, ...]:
-        return tuple(self.memory[Slot(end.ring, slot)] for slot in range(self.graph.depths[end.ring].count))
+        return tuple(self.memory[BufferSlot(end.ring, slot)] for slot in range(self.graph.depths[end.ring].count))

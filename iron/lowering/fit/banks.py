@@ -11,7 +11,7 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 from iron.codegen.machine.core import MAIN, CoreCode
-from iron.codegen.machine.cycles import Called, Region, Run, Step, Wait, walk
+from iron.codegen.machine.cycles import BlockingOperation, Called, Region, Step, StraightLine, walk
 from iron.codegen.main_function import symbols
 from iron.device.tiles import CORE
 from iron.ir.physical import CoreImage, Storage
@@ -21,7 +21,7 @@ _Buffers = tuple[str, ...]
 """The symbols of the buffers among which a pointer rotates."""
 
 
-class Span(NamedTuple):
+class RequestBytes(NamedTuple):
     """Some bytes of one of a tile's requests for memory."""
 
     request: int | None
@@ -33,8 +33,8 @@ class Span(NamedTuple):
 class Rivalry(NamedTuple):
     """Two pieces of a tile's memory that are better kept in different banks."""
 
-    first: Span
-    second: Span
+    first: RequestBytes
+    second: RequestBytes
     cycles: float
     """In which the code accesses both."""
 
@@ -60,7 +60,7 @@ def meeting_cycles(code: CoreCode, core: CoreImage) -> Iterator[tuple[Storage | 
     main = code.routines[MAIN].timeline
     releases: Counter[object] = Counter()
     for step, times in walk(main):
-        if isinstance(step, Wait) and step.action == "release" and step.lock:
+        if isinstance(step, BlockingOperation) and step.action == "release" and step.lock:
             releases[named[step.lock]] += times
     turns: dict[Storage | None, int] = {slot: releases[port.release] for port in core.ports for slot in port.slots}
     for symbol_pair, count in _all_meetings(code).items():
@@ -91,7 +91,7 @@ def _meetings(
         return pointers[region] if isinstance(region, int) else region
 
     for step, times in walk(timeline):
-        if isinstance(step, Run):
+        if isinstance(step, StraightLine):
             for meeting in step.meetings:
                 for ours, theirs in combinations(map(resolved, meeting.regions), 2):
                     yield ours, theirs, times * meeting.count

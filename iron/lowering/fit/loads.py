@@ -18,7 +18,7 @@ from iron.device.descriptor import LIMITS
 from iron.device.tiles import LOCK_MAX, MEM, WORD
 from iron.ir import pattern
 from iron.ir.access import Access, Axis
-from iron.ir.graph import End, Graph, Span
+from iron.ir.graph import End, Graph, PartSpan
 from iron.ir.units import Words, per_word
 from iron.ir.whole_numbers import divisors
 
@@ -35,7 +35,7 @@ MEMORY_REACH = 3
 """The memory tiles that a DMA reaches: its own, and one on each side."""
 
 
-class Load(Struct, frozen=True):
+class DescriptorRun(Struct, frozen=True):
     """One run of a descriptor, in words.
 
     A descriptor takes one lock and gives one. A load that has no part to take or to give uses the end's relay, a
@@ -57,7 +57,7 @@ class Load(Struct, frozen=True):
 class Loads(NamedTuple):
     """All the loads of one buffer."""
 
-    loads: tuple[Load, ...]
+    loads: tuple[DescriptorRun, ...]
     rounds: int = 1
     """How often they take and give the buffer's lock. The other side of the link counts that much at once."""
 
@@ -105,7 +105,7 @@ def loads_of(graph: Graph, end: End) -> Loads | Obstacle:
     """The loads with which an on-chip end moves one buffer."""
     fifo = graph.fifos[end.fifo]
     if end.kind is not MEM:
-        return Loads((Load(0, Words(0), fifo.words, (), takes=0, gives=0),))
+        return Loads((DescriptorRun(0, Words(0), fifo.words, (), takes=0, gives=0),))
     link, access, spans = graph.links[end.owner], graph.access(end), tuple(graph.spans(end))
     if len(link.contents) == 1 and (once := access.without_repeat()[1]).length % fifo.size == 0:
         # It is sent again and again in any case.
@@ -157,9 +157,9 @@ def moves_by_object(graph: Graph, end: End) -> bool:
     return isinstance(loads, Loads) and by_object(loads.loads, graph.fifos[end.fifo].words) is not None
 
 
-def by_object(loads: Sequence[Load], object_words: int) -> tuple[tuple[Load, ...], ...] | None:
+def by_object(loads: Sequence[DescriptorRun], object_words: int) -> tuple[tuple[DescriptorRun, ...], ...] | None:
     """The loads of each object. None if a load moves parts of two."""
-    objects: list[tuple[Load, ...]] = []
+    objects: list[tuple[DescriptorRun, ...]] = []
     first, moved = 0, 0
     for index, load in enumerate(loads):
         moved += load.length
@@ -171,17 +171,17 @@ def by_object(loads: Sequence[Load], object_words: int) -> tuple[tuple[Load, ...
     return tuple(objects)
 
 
-def _apart_at_multiples(spans: Sequence[Span], words: int) -> bool:
+def _apart_at_multiples(spans: Sequence[PartSpan], words: int) -> bool:
     return all(before.stop == after.start and after.start % words == 0 for before, after in pairwise(spans))
 
 
 @lru_cache(maxsize=1024)
-def _loads_of_parts(access: Access, spans: tuple[Span, ...], segments: tuple[range, ...]) -> Loads | Obstacle:
+def _loads_of_parts(access: Access, spans: tuple[PartSpan, ...], segments: tuple[range, ...]) -> Loads | Obstacle:
     """The whole side of a split or a join takes each part before its first word, and gives it after its last."""
     starting, stopping = {span.start: span.part for span in spans}, {span.stop: span.part for span in spans}
-    loads: list[Load] = []
+    loads: list[DescriptorRun] = []
     for start, stop in pairwise(sorted(starting.keys() | stopping.keys())):
-        run: list[Load] = []
+        run: list[DescriptorRun] = []
         for offset, dims in pattern.cut(access.dims, start, stop - start):
             steps = _steps(Access.of(offset, (Axis(*dim) for dim in dims)), segments)
             if isinstance(steps, Obstacle):
@@ -199,19 +199,19 @@ def _loads_of_one_part(access: Access, part: int, most_rounds: int, segments: tu
         return steps
     rounds = max(divisors(len(steps), most_rounds))
     group = len(steps) // rounds
-    loads: list[Load] = []
+    loads: list[DescriptorRun] = []
     for first in range(0, len(steps), group):
         loads += _with_locks([load for step in steps[first : first + group] for load in step], part, part)
     return Loads(tuple(loads), rounds)
 
 
-def _with_locks(run: list[Load], takes: int | None, gives: int | None) -> list[Load]:
+def _with_locks(run: list[DescriptorRun], takes: int | None, gives: int | None) -> list[DescriptorRun]:
     run[0] = replace(run[0], takes=takes)
     run[-1] = replace(run[-1], gives=gives)
     return run
 
 
-def _steps(access: Access, segments: Sequence[range]) -> list[list[Load]] | Obstacle:
+def _steps(access: Access, segments: Sequence[range]) -> list[list[DescriptorRun]] | Obstacle:
     """For each step of the axes that a descriptor cannot walk, the loads of those that it can."""
     outer, inner = _divide_axes(access.axes)
     # A column of a matrix that spans tiles takes a load in each, so the columns are steps of their own.
@@ -274,7 +274,7 @@ def _padding_obstacle(outer: Sequence[Axis], inner: Sequence[Axis]) -> Obstacle 
     return None
 
 
-def _pieces(offset: int, axes: tuple[Axis, ...], segments: Sequence[range]) -> Iterator[Load]:
+def _pieces(offset: int, axes: tuple[Axis, ...], segments: Sequence[range]) -> Iterator[DescriptorRun]:
     """Cut a walk along its outermost axis, into loads that stay in one segment and within a descriptor's limits."""
     (size, stride, before, after), *inner = axes or (Axis(1, 1),)
     one_step = Access(0, tuple(inner))
@@ -288,7 +288,9 @@ def _pieces(offset: int, axes: tuple[Axis, ...], segments: Sequence[range]) -> I
         if count > 0:
             piece = Access(0, (Axis(count, stride, before, after), *inner))
             walked = () if _is_linear(piece.axes) else piece.axes
-            yield Load(number, Words(offset - segment.start), Words(piece.length), walked, takes=None, gives=None)
+            yield DescriptorRun(
+                number, Words(offset - segment.start), Words(piece.length), walked, takes=None, gives=None
+            )
         else:
             count = 1
             yield from _pieces(offset, tuple(inner), segments)

@@ -19,7 +19,7 @@ from iron.ir.graph import End, Graph
 from iron.ir.repetition import whole_periods
 from iron.ir.units import Bytes, Words, words_of
 from iron.lowering.fit.budget import aligned
-from iron.lowering.fit.loads import Load, Obstacle, by_object, loads_of, segments
+from iron.lowering.fit.loads import DescriptorRun, Obstacle, by_object, loads_of, segments
 
 
 class Visit(NamedTuple):
@@ -28,7 +28,7 @@ class Visit(NamedTuple):
     end: int
     """Which of the terminal's ends."""
     slot: int
-    load: Load
+    load: DescriptorRun
     iteration: Iteration = Iteration()
     crosses_slots: bool = False
     """Whether it moves on into other buffers of the ring, which must then lie one after another."""
@@ -47,7 +47,7 @@ class _Ring(NamedTuple):
     depth: int
     first: int
     """The slot to start with."""
-    runs: tuple[tuple[Load, ...], ...]
+    runs: tuple[tuple[DescriptorRun, ...], ...]
     """The loads of one buffer, in the runs between which another end may use the channel."""
     slot_words: Words | None
     """From one buffer to the next, if they can lie together."""

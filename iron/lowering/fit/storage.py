@@ -17,7 +17,7 @@ from iron.ir.layout import Tiled
 from iron.ir.physical import Storage
 from iron.ir.units import Bytes, Words, bytes_in
 from iron.ir.whole_numbers import rounded_up
-from iron.lowering.fit.banks import Rivalry, Span
+from iron.lowering.fit.banks import RequestBytes, Rivalry
 from iron.lowering.fit.budget import aligned, core_memory_error, over_budget
 from iron.lowering.fit.loads import segments
 from iron.lowering.fit.memory import Request, choose_addresses, choose_tiles
@@ -25,7 +25,7 @@ from iron.lowering.fit.netlist import Placed
 from iron.lowering.fit.rings import slot_bytes
 
 
-class Slot(NamedTuple):
+class BufferSlot(NamedTuple):
     """One buffer of a ring, or one segment of it."""
 
     ring: RingId
@@ -40,19 +40,19 @@ class Private(NamedTuple):
     buffer: int
 
 
-Memory = Mapping[Slot | Private, Storage]
+Memory = Mapping[BufferSlot | Private, Storage]
 
 
 class BufferMeeting(NamedTuple):
     """Two buffers that a core accesses together in so many cycles. A tile stands for its stack."""
 
-    first: Slot | Private | Coord
-    second: Slot | Private | Coord
+    first: BufferSlot | Private | Coord
+    second: BufferSlot | Private | Coord
     cycles: float
 
 
 class _Buffer(NamedTuple):
-    key: Slot | Private
+    key: BufferSlot | Private
     name: str
     nbytes: int
     dtype: DType
@@ -70,7 +70,7 @@ class MemoryPlan(Struct, frozen=True):
     def spilled(self) -> set[str]:
         """The links that have a buffer in another memory tile than their own."""
         moved = [request for request, tile in self.tiles.items() if tile.kind is MEM and tile != request.tiles[0]]
-        return {key.ring[0] for request in moved if isinstance(key := self.buffers[request][0].key, Slot)}
+        return {key.ring[0] for request in moved if isinstance(key := self.buffers[request][0].key, BufferSlot)}
 
     def with_addresses(self, meetings: Iterable[BufferMeeting] = ()) -> Memory:
         tenants = defaultdict(list)
@@ -88,7 +88,7 @@ class MemoryPlan(Struct, frozen=True):
             for request, start in zip(requests, chosen[problem], strict=True):
                 spacing = request.nbytes // len(self.buffers[request])
                 for i, (key, name, nbytes, dtype, init) in enumerate(self.buffers[request]):
-                    link = key.ring[0] if isinstance(key, Slot) and tile.kind is MEM else None
+                    link = key.ring[0] if isinstance(key, BufferSlot) and tile.kind is MEM else None
                     memory[key] = Storage(name, tile, start + i * spacing, nbytes, dtype, init, link)
         return memory
 
@@ -96,14 +96,14 @@ class MemoryPlan(Struct, frozen=True):
         self, tenants: Mapping[Coord, list[Request]], meetings: Iterable[BufferMeeting]
     ) -> dict[Coord, list[Rivalry]]:
         """The meetings within each tile, in terms of its requests."""
-        spans: dict[Slot | Private | Coord, tuple[Coord, Span]] = {}
+        spans: dict[BufferSlot | Private | Coord, tuple[Coord, RequestBytes]] = {}
         for tile, requests in tenants.items():
             for number, request in enumerate(requests):
                 spacing = request.nbytes // len(self.buffers[request])
                 for i, buffer in enumerate(self.buffers[request]):
-                    spans[buffer.key] = tile, Span(number, i * spacing, buffer.nbytes)
+                    spans[buffer.key] = tile, RequestBytes(number, i * spacing, buffer.nbytes)
         for tile, nbytes in self.stacks.items():
-            spans[tile] = tile, Span(None, 0, nbytes)
+            spans[tile] = tile, RequestBytes(None, 0, nbytes)
         rivalries = defaultdict(list)
         for first, second, cycles in meetings:
             (tile, ours), (other_tile, theirs) = spans[first], spans[second]
@@ -159,7 +159,7 @@ def _port_buffers(placed: Placed, end: End) -> list[_Buffer]:
         init = None
         if slot < len(fifo.init) and not end.produces:
             init = in_storage_order(fifo.init[slot], fifo.dtype, fifo.shape, fifo.layout).ljust(nbytes, b"\0")
-        buffers.append(_Buffer(Slot(end.ring, slot), f"{end.owner}.{fifo.name}.{slot}", nbytes, fifo.dtype, init))
+        buffers.append(_Buffer(BufferSlot(end.ring, slot), f"{end.owner}.{fifo.name}.{slot}", nbytes, fifo.dtype, init))
     return buffers
 
 
@@ -171,7 +171,7 @@ def _link_buffers(placed: Placed, end: End) -> list[_Buffer]:
             name = f"{end.owner}.{slot}" if len(pieces) == 1 else f"{end.owner}.{slot}-{number}"
             start, stop = bytes_in(Words(words.start)), bytes_in(Words(words.stop))
             init = contents[start:stop] if contents else None
-            buffers.append(_Buffer(Slot(end.ring, slot, number), name, stop - start, INT32, init))
+            buffers.append(_Buffer(BufferSlot(end.ring, slot, number), name, stop - start, INT32, init))
     return buffers
 
 

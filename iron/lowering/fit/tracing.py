@@ -20,7 +20,7 @@ from iron.ir.diagnostics import FitError
 from iron.ir.dtypes import UINT32
 from iron.ir.graph import TensorDecl
 from iron.ir.physical import PhysicalDesign
-from iron.ir.trace import TRACE, Collector, Merge, Probe, TracePlan, TraceUnit
+from iron.ir.trace import TRACE, Collector, PacketMerge, Probe, TracePlan, TraceUnit
 from iron.ir.whole_numbers import rounded_up
 from iron.lowering.fit.route import token_hop
 
@@ -146,9 +146,9 @@ class _Network:
         for hop in {*design.hops, *map(token_hop, self._device.tiles(SHIM))}:
             if hop.arbiter is not None:
                 self._arbiters[hop.tile].remove(hop.arbiter)
-        self._merges: dict[Master, Merge] = {}
+        self._merges: dict[Master, PacketMerge] = {}
 
-    def merges(self) -> tuple[Merge, ...]:
+    def merges(self) -> tuple[PacketMerge, ...]:
         return tuple(sorted(self._merges.values()))
 
     def ways_to(self, channel: Channel, tiles: Sequence[Coord]) -> dict[Coord, Way]:
@@ -195,6 +195,6 @@ class _Network:
         if any(new.count(tile) > len(self._arbiters[tile]) for tile in new):
             return False
         for tile, slave, master in way:
-            merge = self._merges.get((tile, master)) or Merge(tile, (), master, self._arbiters[tile].pop(0))
+            merge = self._merges.get((tile, master)) or PacketMerge(tile, (), master, self._arbiters[tile].pop(0))
             self._merges[tile, master] = merge._replace(slaves=tuple(sorted({*merge.slaves, slave})))
         return True

@@ -15,7 +15,7 @@ from iron.check.transfers import shaping_variables
 from iron.ir.affine import PARAMETER, Affine
 from iron.ir.diagnostics import Loc
 from iron.ir.graph import Graph, ParameterDecl, unique
-from iron.ir.sequence import HostStmt, Transfer, map_host, transfers_in
+from iron.ir.sequence import HostStmt, HostTransfer, map_host, transfers_in
 
 
 def name_formulas(graph: Graph) -> Graph:
@@ -75,7 +75,7 @@ def _range_of(graph: Graph, variable: str) -> tuple[Affine, Affine]:
 
 def _rewritten(body: Sequence[HostStmt], replacements: Mapping[Affine, Affine]) -> tuple[HostStmt, ...]:
     def rewrite(stmt: HostStmt) -> HostStmt:
-        if isinstance(stmt, Transfer):
+        if isinstance(stmt, HostTransfer):
             formula, factor = _formula_in(stmt.offset)
             if formula in replacements:
                 return replace(stmt, offset=stmt.offset + (replacements[formula] - formula) * factor)

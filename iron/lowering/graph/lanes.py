@@ -17,7 +17,7 @@ from iron.ir.affine import PARAMETER, Affine, Ranges
 from iron.ir.connection import connections
 from iron.ir.graph import HOST, Depth, End, Fifo, Graph, Link, unique
 from iron.ir.repetition import whole_periods
-from iron.ir.sequence import HostLoop, HostStmt, Transfer, Wait, map_host
+from iron.ir.sequence import HostLoop, HostStmt, HostTransfer, Wait, map_host
 from iron.lowering.graph.links import link_name, stage
 
 _MANY_TURNS = 64
@@ -77,7 +77,7 @@ def _blocks(graph: Graph, body: Sequence[HostStmt], placeholder: int) -> Iterato
                 if is_break and isinstance(stmt, HostLoop):
                     inner = ranges | {stmt.variable: (Affine(), stmt.trips - 1)}
                     yield from visit(stmt.body, inner, times * stmt.trips.bounds(ranges)[1])
-                elif isinstance(stmt, Transfer) and stmt.placeholder == placeholder:
+                elif isinstance(stmt, HostTransfer) and stmt.placeholder == placeholder:
                     elements = prod(0 if size.terms else size.const for size in stmt.sizes)
                     turns.append((stmt.tensor, elements * graph.tensors[stmt.tensor].dtype.itemsize))
             if turns:
@@ -137,7 +137,7 @@ def _with_lanes(graph: Graph, end: End, turns: Round) -> Graph:
 
 def _dealt(body: Sequence[HostStmt], placeholder: int, lanes: Iterator[int]) -> tuple[HostStmt, ...]:
     def deal(stmt: HostStmt) -> HostStmt:
-        if isinstance(stmt, Transfer) and stmt.placeholder == placeholder:
+        if isinstance(stmt, HostTransfer) and stmt.placeholder == placeholder:
             return replace(stmt, placeholder=next(lanes))
         return stmt
 

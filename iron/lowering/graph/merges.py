@@ -37,7 +37,7 @@ class Use(Struct, eq=False, dict=True):
         return tuple(sorted({end.owner for terminal in self.far for end in terminal.ends}))
 
 
-class Merge(NamedTuple):
+class Pairing(NamedTuple):
     """A way to put two uses on one channel, which still needs an order for their objects."""
 
     uses: tuple[Use, Use]
@@ -68,7 +68,7 @@ class Merges:
     def _group(self, terminal: Terminal) -> Group:
         return self.groups[terminal.order[0].owner]
 
-    def of(self, a: Use, b: Use) -> Merge | None:
+    def of(self, a: Use, b: Use) -> Pairing | None:
         """The simplest merge of two uses of one kind of channel, if there is any."""
         both = a.connection, b.connection
         if a.terminal.fifos == b.terminal.fifos or any(end.channel is not None for c in both for end in c.ends):
@@ -78,7 +78,7 @@ class Merges:
             if any(names <= together for names in self.apart):
                 return None
         if self.host_packets and a.terminal.kind is SHIM and self._host_can_pace(a, b):
-            return Merge((a, b), links=0, packets=True, staged=(), touches=frozenset(both), paced_by_host=True)
+            return Pairing((a, b), links=0, packets=True, staged=(), touches=frozenset(both), paced_by_host=True)
         if _one_place(a.connection.source, b.connection.source) and all(map(self._moves_by_object, both)):
             if not any(connection.bundle.packets for connection in both) and _same_sinks(*both):
                 return self._plan(a, b, staged=[], packets=False)
@@ -101,7 +101,7 @@ class Merges:
             and all(self.graph.objects_per_buffer(end) == 1 for end in ends)
         )
 
-    def _plan(self, a: Use, b: Use, staged: Sequence[Use], packets: bool) -> Merge | None:
+    def _plan(self, a: Use, b: Use, staged: Sequence[Use], packets: bool) -> Pairing | None:
         """The merge, if the links that it ties together can fit a memory tile."""
         direct = [use.connection for use in (a, b) if use not in staged]
         if not all(map(self._moves_by_object, direct)):
@@ -122,7 +122,7 @@ class Merges:
             links += sum(map(len, groups)) + sum(len(use.terminal.ends) for use in added)
             touches |= groups
         ends = tuple(end for use in staged for end in use.terminal.ends)
-        return Merge((a, b), links, packets, ends, frozenset(touches))
+        return Pairing((a, b), links, packets, ends, frozenset(touches))
 
     def _moves_by_object(self, connection: Connection) -> bool:
         """A link that moves several objects with one descriptor cannot stop between them for another FIFO."""

@@ -31,7 +31,7 @@ from iron.ir.kernel import (
     walk,
 )
 from iron.ir.runs import Cursor
-from iron.ir.sequence import HostStmt, Transfer, Wait, map_host, walk_host
+from iron.ir.sequence import HostStmt, HostTransfer, Wait, map_host, walk_host
 from iron.lowering.graph.multiplexed_kernels import KernelMultiplexer
 from iron.lowering.graph.sharing import Crowd
 
@@ -83,7 +83,7 @@ def _side(graph: Graph, end: End) -> Side:
 def _fixed_placeholders(graph: Graph, ordered: Set[int]) -> set[int]:
     stmts = [stmt for sequence in graph.sequences for stmt in walk_host(sequence.body)]
     awaited = {stmt.transfer for stmt in stmts if isinstance(stmt, Wait)}
-    transfers = [stmt for stmt in stmts if isinstance(stmt, Transfer)]
+    transfers = [stmt for stmt in stmts if isinstance(stmt, HostTransfer)]
     fills = {end.port for end in graph.ends if end.kind is SHIM and end.produces}
     read = {transfer.tensor for transfer in transfers if transfer.placeholder in fills}
     fixed = set(ordered) - fills
@@ -219,7 +219,7 @@ def _count_bursts(script: Script, port: int) -> int:
     return count
 
 
-def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Transfer]:
+def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[HostTransfer]:
     """The members' objects in the order that the core exchanges them, all through the first one's placeholder."""
     cursors = {end.port: Cursor(launch.streams.get(_placeholder(graph, end), ())) for end in ends}
     words = {end.port: graph.fifos[end.fifo].words for end in ends}
@@ -231,14 +231,14 @@ def _transfers(graph: Graph, launch: Launch, ends: Sequence[End]) -> Iterator[Tr
             sizes = (*(Affine(size) for size, _ in run.dims), Affine(per_word))
             strides = (*(Affine(step * per_word) for _, step in run.dims), Affine(1))
             offset = (run.shift + run.offset * WORD) // itemsize
-            yield Transfer(-1, placeholder, run.tensor, offset, sizes, strides, run.loc or graph.loc)
+            yield HostTransfer(-1, placeholder, run.tensor, offset, sizes, strides, run.loc or graph.loc)
 
 
 def _redirected(body: Sequence[HostStmt], placeholders: Collection[int], to: int | None) -> tuple[HostStmt, ...]:
     """The transfers of some placeholders go to another, or with None are left out."""
 
     def redirect(stmt: HostStmt) -> HostStmt | None:
-        if not (isinstance(stmt, Transfer) and stmt.placeholder in placeholders):
+        if not (isinstance(stmt, HostTransfer) and stmt.placeholder in placeholders):
             return stmt
         return None if to is None else replace(stmt, placeholder=to)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from iron.check.launch import shaping_parameters
 from iron.device.tiles import SCRATCHPAD_SLOTS, WORD
 from iron.ir.affine import PARAMETER, Affine
-from iron.ir.control import ParameterPlan, Slot
+from iron.ir.control import ParameterPlan, ParameterSlot
 from iron.ir.diagnostics import DesignError
 from iron.ir.dtypes import UINT32, DType
 from iron.ir.graph import SEQUENCE_NUMBER, Graph, ParameterDecl
@@ -24,7 +24,7 @@ from iron.ir.kernel import (
     Role,
     reinterpret,
 )
-from iron.ir.sequence import Transfer, transfers_in, walk_host
+from iron.ir.sequence import HostTransfer, transfers_in, walk_host
 from iron.ir.whole_numbers import rounded_up
 
 WORDS_PER_UPDATE = 2
@@ -40,7 +40,7 @@ def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
     read = {p.name.removeprefix(PARAMETER) for core in graph.cores.values() for p in core.kernel.parameters}
     steps = _address_steps(graph)
     granules = {name: WORD // gcd(WORD, *moves) for name, moves in steps.items()}
-    slots: list[Slot] = []
+    slots: list[ParameterSlot] = []
     for name, decl in graph.parameters.items():
         if name in read and name != SEQUENCE_NUMBER:
             slots += _core_slots(decl, scratchpad)
@@ -60,7 +60,7 @@ def plan_parameters(graph: Graph, scratchpad: bool) -> ParameterPlan:
 
 def _refuse_gathers(graph: Graph) -> None:
     for stmt in (stmt for sequence in graph.sequences for stmt in walk_host(sequence.body)):
-        if isinstance(stmt, Transfer) and stmt.lookups:
+        if isinstance(stmt, HostTransfer) and stmt.lookups:
             raise DesignError(
                 f"indexing by tensor {graph.tensors[stmt.lookups[0].tensor].name!r} patches the control code, "
                 "which the ELF flow does not allow",
@@ -82,22 +82,24 @@ def _address_steps(graph: Graph) -> dict[str, set[int]]:
     return steps
 
 
-def _core_slots(decl: ParameterDecl, scratchpad: bool) -> list[Slot]:
+def _core_slots(decl: ParameterDecl, scratchpad: bool) -> list[ParameterSlot]:
     if not scratchpad:
-        return [Slot(decl.name, decl, "core")]
+        return [ParameterSlot(decl.name, decl, "core")]
     if decl.dtype.itemsize < WORD or (decl.bounds and decl.bounds[0] >= 0 and decl.bounds[1] < 1 << _KEPT_BITS):
-        return [Slot(decl.name, decl, "core", bits=_KEPT_BITS, up=_LOST_BITS)]
-    return [Slot(f"{decl.name}.{half}", decl, "core", low, 16, _LOST_BITS) for half, low in (("lo", 0), ("hi", 16))]
+        return [ParameterSlot(decl.name, decl, "core", bits=_KEPT_BITS, up=_LOST_BITS)]
+    return [
+        ParameterSlot(f"{decl.name}.{half}", decl, "core", low, 16, _LOST_BITS) for half, low in (("lo", 0), ("hi", 16))
+    ]
 
 
-def _address_slots(decl: ParameterDecl, steps: set[int], granule: int, also_read: bool) -> Iterator[Slot]:
+def _address_slots(decl: ParameterDecl, steps: set[int], granule: int, also_read: bool) -> Iterator[ParameterSlot]:
     """Firmware is only known to add, so each slot counts from the bound that gives the lowest address."""
     assert decl.bounds
     low, high = rounded_up(decl.bounds[0], granule), decl.bounds[1] // granule * granule
     if max(steps) > 0:
-        yield Slot(f"{decl.name}.offset" if also_read or low else decl.name, decl, "addr", origin=low)
+        yield ParameterSlot(f"{decl.name}.offset" if also_read or low else decl.name, decl, "addr", origin=low)
     if min(steps) < 0:
-        yield Slot(f"{decl.name}.back", decl, "addr", origin=high, sign=-1)
+        yield ParameterSlot(f"{decl.name}.back", decl, "addr", origin=high, sign=-1)
 
 
 def read_parameters(kernel: Kernel, plan: ParameterPlan, declarations: Mapping[str, ParameterDecl]) -> Kernel:
@@ -106,14 +108,14 @@ def read_parameters(kernel: Kernel, plan: ParameterPlan, declarations: Mapping[s
     for scalar in kernel.parameters:
         decl = declarations[scalar.name.removeprefix(PARAMETER)]
         slots = [slot for slot in plan.slots if slot.parameter is decl and slot.use == "core"]
-        value = _assemble(len(buffers), slots or [Slot(decl.name, decl, "core")], decl.dtype)
+        value = _assemble(len(buffers), slots or [ParameterSlot(decl.name, decl, "core")], decl.dtype)
         shape = (WORDS_PER_UPDATE * max(1, len(slots)),)
         buffers.append(Buffer(Role.PARAMETER, shape, UINT32, decl.loc, parameter=decl.name))
         loads.append(Let(scalar.name, value, decl.loc))
     return replace(kernel, buffers=tuple(buffers), body=(*loads, *kernel.body)) if loads else kernel
 
 
-def _assemble(buffer: int, slots: Sequence[Slot], dtype: DType) -> Expr:
+def _assemble(buffer: int, slots: Sequence[ParameterSlot], dtype: DType) -> Expr:
     parts = []
     for i, slot in enumerate(slots):
         part: Expr = Load(Ref(buffer, Affine(i * WORDS_PER_UPDATE), (), ()), UINT32)

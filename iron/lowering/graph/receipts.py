@@ -11,7 +11,7 @@ from iron.ir.diagnostics import Loc
 from iron.ir.dtypes import INT32
 from iron.ir.graph import HOST, Depth, End, Fifo, Graph, TensorDecl, unique
 from iron.ir.kernel import Acquire, Apply, Buffer, Const, Expr, Kernel, Load, Ref, Release, Role, Stmt, Store
-from iron.ir.sequence import Transfer
+from iron.ir.sequence import HostTransfer
 
 
 def confirm_parameters(graph: Graph, cores: Sequence[str]) -> Graph:
@@ -74,7 +74,7 @@ def _add_receipt(graph: Graph, name: str, rewrite: Callable[[Kernel, Loc], Kerne
     fifo = Fifo(unique(f"{name}.receipt", graph.fifos), (1,), INT32, core.loc)
     port, placeholder = len(core.kernel.produces), graph.ends_of(HOST)[-1].port + 1
     ends = End(fifo.name, True, CORE, name, port, core.loc), End(fifo.name, False, SHIM, HOST, placeholder, core.loc)
-    drain = Transfer(-1, placeholder, len(declared), Affine(word), (), (), core.loc)
+    drain = HostTransfer(-1, placeholder, len(declared), Affine(word), (), (), core.loc)
     return replace(
         graph,
         tensors=(*declared, TensorDecl(RECEIPTS, "output", (word + 1,), INT32, graph.loc, is_added=True)),

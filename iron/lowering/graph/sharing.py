@@ -16,12 +16,12 @@ from iron.device.switch import STEPS, neighbour, wires
 from iron.device.tiles import CORE, MEM, SHIM, Coord, TileKind
 from iron.ir.connection import Connection, may_share_memory, shareable_fifos
 from iron.ir.diagnostics import FitError, Loc, listed, plural
-from iron.ir.graph import Bundle, Fifo, Graph, RingId
+from iron.ir.graph import Fifo, FifoBundle, Graph, RingId
 from iron.lowering.effort import Effort
 from iron.lowering.fit.budget import LOCKS_PER_RING, Claim, over_budget
 from iron.lowering.graph.interleaving import LONGEST_ORDER, CoreOrders, Interleaver
 from iron.lowering.graph.links import stage
-from iron.lowering.graph.merges import Merge, Merges, Use
+from iron.lowering.graph.merges import Merges, Pairing, Use
 
 _NEAREST = 8
 """How many other connections each is tried with."""
@@ -80,7 +80,7 @@ def _channel_pool(who: str, side: str, loc: Loc, uses: list[Use], capacity: int)
 
 
 class _Ordered(NamedTuple):
-    merge: Merge
+    merge: Pairing
     order: tuple[str, ...]
     length: int
     """The turns of a period, or of a whole launch if the host paces them."""
@@ -272,7 +272,7 @@ def _cheapest(
 ) -> list[_Ordered]:
     """Those that tie fewest links together, then avoid packets, then have the shortest order, then add fewest links."""
 
-    def ties(merge: Merge) -> tuple[int, bool]:
+    def ties(merge: Pairing) -> tuple[int, bool]:
         return merge.links, merge.packets
 
     def length(ordered: _Ordered) -> tuple[int, int]:
@@ -302,6 +302,6 @@ def _apply(graph: Graph, interleaver: Interleaver, ordered: _Ordered) -> Graph:
         graph, renamed[end.fifo] = stage(graph, end)
         interleaver.counts[renamed[end.fifo]] = interleaver.counts[end.fifo]
     order = tuple(renamed.get(name, name) for name in ordered.order)
-    bundle = Bundle(order, ordered.merge.packets, ordered.merge.paced_by_host)
+    bundle = FifoBundle(order, ordered.merge.packets, ordered.merge.paced_by_host)
     kept = [other for other in graph.bundles if set(other.order).isdisjoint(bundle.order)]
     return replace(graph, bundles=(*kept, bundle))

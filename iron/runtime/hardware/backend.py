@@ -14,11 +14,11 @@ from iron.runtime.backend import Job, Loadable
 from iron.runtime.hardware import open_npu
 from iron.runtime.hardware.interface import (
     WATCHDOG_SECONDS,
-    Buffer,
+    CommandState,
     Context,
     DeviceError,
     Outcome,
-    State,
+    SharedBuffer,
     generation_of,
 )
 from iron.runtime.hardware.status import explain
@@ -49,7 +49,7 @@ class HardwareBackend:
     def __init__(self, program: Loadable, backend: str) -> None:
         self._program, self._timeout = program, _timeout_seconds()
         self._context: Context | None = None
-        self._arguments: list[Buffer] = []
+        self._arguments: list[SharedBuffer] = []
         self.buffers: list[Array] = []
         self._npu = open_npu(backend)
         try:
@@ -97,7 +97,7 @@ class HardwareBackend:
                 self._arguments[number].upload()
             start = time.monotonic()
             outcome = context.run(job, self._timeout)
-            if outcome.state is not State.COMPLETED:
+            if outcome.state is not CommandState.COMPLETED:
                 raise self._failure(job, outcome, time.monotonic() - start)
             for number in job.downloads:
                 self._arguments[number].download()
@@ -107,7 +107,9 @@ class HardwareBackend:
 
     def _failure(self, job: Job, outcome: Outcome, seconds: float) -> IronError:
         # Older drivers mark a launch that their watchdog stopped as aborted.
-        if outcome.state is not State.TIMEOUT and not (outcome.state is State.ABORT and seconds >= WATCHDOG_SECONDS):
+        if outcome.state is not CommandState.TIMEOUT and not (
+            outcome.state is CommandState.ABORT and seconds >= WATCHDOG_SECONDS
+        ):
             message = f"the launch ended in state {outcome.state.name} on the NPU"
             return DeviceError(message, here(), hint="`sudo dmesg` may have the driver's reason")
         if seconds >= self._timeout:

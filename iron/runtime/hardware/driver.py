@@ -29,14 +29,14 @@ from iron.runtime.hardware.amdxdna import COMMAND_HEADER, HEAP_BYTES, BufferType
 from iron.runtime.hardware.interface import (
     RUN_TRANSACTION,
     WATCHDOG_SECONDS,
-    Buffer,
     CodeBuffers,
+    CommandState,
     DeviceError,
     Outcome,
-    State,
+    SharedBuffer,
     TileStatus,
 )
-from iron.runtime.hardware.node import KERNEL_LOG, Node
+from iron.runtime.hardware.node import KERNEL_LOG, DeviceNode
 from iron.runtime.hardware.status import parse_columns
 
 _MAP_FIXED = 0x10
@@ -59,7 +59,7 @@ def _reporting(what: str, hint: str = KERNEL_LOG) -> Iterator[None]:
 class _Buffer:
     """A buffer object, mapped into this process."""
 
-    def __init__(self, node: Node, kind: BufferType, nbytes: int, heap: _Buffer | None = None) -> None:
+    def __init__(self, node: DeviceNode, kind: BufferType, nbytes: int, heap: _Buffer | None = None) -> None:
         """One of kind DEV is cut from `heap`."""
         self._node = node
         self.handle: int = node.call(amdxdna.CreateBo(size=nbytes, type=kind)).handle
@@ -111,7 +111,7 @@ class DriverNpu:
     """The open device. Its heap is made when a program is first loaded."""
 
     def __init__(self) -> None:
-        self.node = Node()
+        self.node = DeviceNode()
         self.name = self.node.name
         self._heap: _Buffer | None = None
         with _reporting("describe the device"):
@@ -138,7 +138,7 @@ class DriverNpu:
         with _reporting(f"allocate {nbytes} bytes for {what}", hint):
             return _Buffer(self.node, BufferType.DEV, nbytes, self._heap)
 
-    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> _Context:
+    def load(self, program: Loadable, arguments: Sequence[SharedBuffer]) -> _Context:
         columns = program.design.graph.device.columns
         if columns > self.metadata.cols:
             raise LaunchError(
@@ -216,8 +216,8 @@ class _Context:
             if not self._wait(point, start + min(seconds, _PATIENCE)):
                 tiles = self._tiles()
                 if not self._wait(point, start + seconds):
-                    return Outcome(State.TIMEOUT, self._tiles())
-        state = State(COMMAND_HEADER["state"].decode(struct.unpack_from("<I", command.memory.data)[0]))
+                    return Outcome(CommandState.TIMEOUT, self._tiles())
+        state = CommandState(COMMAND_HEADER["state"].decode(struct.unpack_from("<I", command.memory.data)[0]))
         *version, operation = struct.unpack_from("<3I", command.memory.data, WORD)
         return Outcome(state, tiles, operation if tuple(version) == amdxdna.HEALTH_REPORT else None)
 
@@ -230,7 +230,7 @@ class _Context:
             f"<I2QI{TRANSLATED_ARGUMENTS}Q", first_compute_unit, RUN_TRANSACTION, code_address, code_bytes, *addresses
         )
         header = COMMAND_HEADER.word(
-            state=State.NEW, count=len(payload) // WORD, opcode=amdxdna.START_CU, type=amdxdna.CU_COMMAND
+            state=CommandState.NEW, count=len(payload) // WORD, opcode=amdxdna.START_CU, type=amdxdna.CU_COMMAND
         )
         self._command.memory.data[: WORD + len(payload)] = struct.pack("<I", header) + payload
 

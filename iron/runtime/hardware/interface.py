@@ -40,7 +40,7 @@ def generation_of(name: str) -> Generation | None:
     return next((generation for generation, pattern in _NAMES if re.fullmatch(pattern, name)), None)
 
 
-class State(IntEnum):
+class CommandState(IntEnum):
     """The state of a command, as the driver and XRT number it."""
 
     NEW = 1
@@ -66,14 +66,14 @@ class TileStatus(NamedTuple):
 class Outcome(NamedTuple):
     """How a launch ended, and whatever is known of why."""
 
-    state: State
+    state: CommandState
     tiles: Mapping[Coord, TileStatus] | None = None
     """The design's tiles while the launch was stuck."""
     operation: int | None = None
     """The index of the operation of the control code that the firmware had reached."""
 
 
-class Buffer(Protocol):
+class SharedBuffer(Protocol):
     """Host memory that the device can reach. The device does not see the host's caches."""
 
     @property
@@ -109,10 +109,10 @@ class Npu(Protocol):
     def require_flow(self, program: Loadable) -> None:
         """Refuse a program whose flow cannot be launched this way."""
 
-    def allocate(self, nbytes: int, what: str) -> Buffer:
+    def allocate(self, nbytes: int, what: str) -> SharedBuffer:
         """A buffer for a tensor. `what` names it in an error."""
 
-    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> Context:
+    def load(self, program: Loadable, arguments: Sequence[SharedBuffer]) -> Context:
         """The arguments are buffers that `allocate` gave."""
 
     def close(self) -> None: ...
@@ -121,12 +121,12 @@ class Npu(Protocol):
 class CodeBuffers:
     """The control codes that were launched last, on the device. A launch rewrites only the words that it patches."""
 
-    def __init__(self, allocate: Callable[[int], Buffer]) -> None:
+    def __init__(self, allocate: Callable[[int], SharedBuffer]) -> None:
         self._allocate = allocate
-        self._held: dict[ControlCode, tuple[Buffer, Sequence[int] | None]] = {}
+        self._held: dict[ControlCode, tuple[SharedBuffer, Sequence[int] | None]] = {}
         """Each with the slots that it is patched for. The one that was used last comes last."""
 
-    def holding(self, job: Job) -> Buffer:
+    def holding(self, job: Job) -> SharedBuffer:
         buffer, slots = self._held.pop(job.code) if job.code in self._held else (self._new_copy(job.code.data), None)
         self._held[job.code] = buffer, None
         if slots != job.slots:
@@ -135,7 +135,7 @@ class CodeBuffers:
         self._held[job.code] = buffer, job.slots
         return buffer
 
-    def _new_copy(self, code: bytes) -> Buffer:
+    def _new_copy(self, code: bytes) -> SharedBuffer:
         while self._held and (len(self._held) == _KEPT_CODES or self._held_bytes() + len(code) > _KEPT_BYTES):
             self._free_oldest()
         buffer = self._allocate(len(code))

@@ -27,7 +27,7 @@ def firmware_version() -> str:
     return files[0].read_text().strip() if files else "unknown"
 
 
-class Node:
+class DeviceNode:
     """The open device. Everything made through it is released once it is closed and its memory is unmapped."""
 
     def __init__(self) -> None:

@@ -20,7 +20,15 @@ from iron.ir.dtypes import UINT32, Array
 from iron.lowering.control.flows import state_at_risk
 from iron.runtime.backend import Job, Loadable
 from iron.runtime.hardware import node
-from iron.runtime.hardware.interface import RUN_TRANSACTION, Buffer, CodeBuffers, Context, DeviceError, Outcome, State
+from iron.runtime.hardware.interface import (
+    RUN_TRANSACTION,
+    CodeBuffers,
+    CommandState,
+    Context,
+    DeviceError,
+    Outcome,
+    SharedBuffer,
+)
 from iron.toolchain import tools
 
 _CODE_ARGUMENT = 1
@@ -103,7 +111,7 @@ class XrtNpu:
         with _reporting(f"allocate {nbytes} bytes for {what}"):
             return _Buffer(self.xrt, self.xrt.bo(self.device, nbytes, self.xrt.bo.host_only, 0))
 
-    def load(self, program: Loadable, arguments: Sequence[Buffer]) -> Context:
+    def load(self, program: Loadable, arguments: Sequence[SharedBuffer]) -> Context:
         flow = _ElfContext if program.lowered.plan.scratchpad else _XclbinContext
         with _reporting(f"load design {program.name!r}"):
             return flow(self, program, [cast(_Buffer, buffer).bo for buffer in arguments])
@@ -127,7 +135,7 @@ def _by_way_of_a_file(read: Callable[[str], Any], data: bytes) -> Any:
 
 def _wait(run: Any, seconds: float) -> Outcome:
     state = run.wait(math.ceil(seconds * 1000))
-    return Outcome(State.__members__.get(state.name.removeprefix("ERT_CMD_STATE_"), State.ERROR))
+    return Outcome(CommandState.__members__.get(state.name.removeprefix("ERT_CMD_STATE_"), CommandState.ERROR))
 
 
 class _XclbinContext:

@@ -17,7 +17,16 @@ from iron.check.outline import Control, Item, ScriptWriter, TooIrregular
 from iron.check.static import Scalars
 from iron.codegen.cores import CompiledCore
 from iron.codegen.machine.core import MAIN
-from iron.codegen.machine.cycles import Called, Conditional, Region, Repeated, Run, Step, Wait, walk
+from iron.codegen.machine.cycles import (
+    BlockingOperation,
+    Called,
+    Conditional,
+    Region,
+    Repeated,
+    Step,
+    StraightLine,
+    walk,
+)
 from iron.codegen.vector.lifting import as_one_statement
 from iron.dataflow.script import Activity, Script, Spend
 from iron.device.tiles import CASCADE_BYTES
@@ -110,11 +119,11 @@ class IssuedCode:
         items: list[Item] = []
         for step in timeline:
             match step:
-                case Run():
+                case StraightLine():
                     items.append(self._straight([step], ()))
                 case Called():
                     items.append(self._call(step, loops))
-                case Wait():
+                case BlockingOperation():
                     items += self._wait(step)
                 case Repeated() | Conditional():
                     items += self._control(step, loops)
@@ -122,7 +131,7 @@ class IssuedCode:
                     assert_never(step)
         return _with_neighbours_joined(items)
 
-    def _source(self, step: Wait | Called | Repeated | Conditional) -> Stmt | None:
+    def _source(self, step: BlockingOperation | Called | Repeated | Conditional) -> Stmt | None:
         return None if step.source is None else self._statements[step.source]
 
     def _straight(self, timeline: Sequence[Step], pointers: Sequence[Region]) -> Issue:
@@ -133,7 +142,7 @@ class IssuedCode:
 
         pieces = []
         for step, times in walk(timeline):
-            if isinstance(step, Run):
+            if isinstance(step, StraightLine):
                 meetings = tuple((tuple(map(resolved, each.regions)), each.count) for each in step.meetings)
                 pieces.append(Issue(step.cycles, COMPUTE, meetings).times(times))
             elif isinstance(step, Called):
@@ -181,7 +190,7 @@ class IssuedCode:
         scalar: np.generic = expr.dtype.type(value)
         return scalar
 
-    def _wait(self, step: Wait) -> list[Item]:
+    def _wait(self, step: BlockingOperation) -> list[Item]:
         if step.action in ("get", "put"):
             return self._cascade(step.action == "put", words=1)
         stmt = self._source(step)
@@ -205,7 +214,7 @@ class IssuedCode:
         if isinstance(step, Conditional):
             # The compiler's own branches: an index check is passed, and the guard of a loop or an acquire is taken.
             return [] if _halts(step.body) else self._outline(step.body, loops)
-        moves = [times for inner, times in walk([step]) if isinstance(inner, Wait)]
+        moves = [times for inner, times in walk([step]) if isinstance(inner, BlockingOperation)]
         handshake = self._cascade(isinstance(stmt, Release), sum(moves)) if moves else []
         return [*handshake, self._straight([step], ())]
 

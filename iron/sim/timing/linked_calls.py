@@ -16,7 +16,7 @@ from iron.emit.machine_code import symbol_values
 from iron.ir.dtypes import Array
 from iron.ir.kernel import Call, Operand
 from iron.ir.physical import CoreImage
-from iron.sim.vliw.core import CALLER, Core
+from iron.sim.vliw.core import CALLER, VliwCore
 from iron.sim.vliw.errors import Fault
 
 _MOST_CYCLES = 100_000_000
@@ -26,7 +26,7 @@ def cycles_of_call(compiled: CompiledCore, image: CoreImage, call: Call, scalars
     """`scalars` are the arguments that are no pointers. None if the kernel faults, or does not return."""
     code = compiled.code
     isa = instruction_set(code.routines[MAIN].architecture)
-    core, memory = Core(isa, code.link(symbol_values(image)), strict=False), _memory(image)
+    core, memory = VliwCore(isa, code.link(symbol_values(image)), strict=False), _memory(image)
     for number, window in enumerate(memory.reshape(-1, CORE.memory)):
         core.attach(CORE_DATA_BASE + number * CORE.memory, window)
     stack_pointer = core_address(image.tile, image.tile, code.routines[MAIN].frame)

@@ -12,7 +12,7 @@ from iron.device.tiles import SHIM, WORD, Channel, Direction
 from iron.ir.connection import Connection, connections, turns_of
 from iron.ir.diagnostics import listed
 from iron.ir.graph import Graph
-from iron.ir.physical import PhysicalDesign, Route, Step
+from iron.ir.physical import DmaStep, PhysicalDesign, Route
 from iron.sim.timing.costs import Costs
 from iron.sim.timing.parts import TimedPart
 
@@ -28,7 +28,7 @@ class TimedRoute(NamedTuple):
 class _Descriptors:
     """Where a channel stands in its ring of descriptors."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[DmaStep]) -> None:
         self.words = sum(step.length for step in steps)
         self.following = cycle(steps)
         self.step = steps[0]

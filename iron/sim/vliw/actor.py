@@ -12,7 +12,7 @@ from iron.ir import pattern
 from iron.sim.array import ArrayState
 from iron.sim.core_ports import CoreInput, CoreOutput
 from iron.sim.scheduler import Actor, LockState
-from iron.sim.vliw.core import TURN, Core
+from iron.sim.vliw.core import TURN, VliwCore
 from iron.sim.vliw.errors import CoreFault, Fault
 from iron.sim.vliw.surroundings import Surroundings
 
@@ -41,7 +41,7 @@ class CoreActor(Actor, Surroundings):
     ) -> None:
         """`ran` is told the cycles of each of its turns."""
         self.array, self.tile, self.links, self._ran = array, tile, links, ran
-        self.core = Core(isa, bytes(array.tile(tile).program), self, strict)
+        self.core = VliwCore(isa, bytes(array.tile(tile).program), self, strict)
         self.enabled = True
         self.obstacle: object = None
         """What it last waited for."""

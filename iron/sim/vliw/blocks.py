@@ -20,7 +20,7 @@ from iron.device.isa import Instruction, InstructionSet
 from iron.device.isa.bundles import DELAY_SLOTS, WIDEST, DecodeError
 from iron.device.tiles import PROGRAM_BYTES
 from iron.sim.vliw import sequencing
-from iron.sim.vliw.bundles import PHASES, Bundle, Translation
+from iron.sim.vliw.bundles import PHASES, IssuedBundle, Translation
 from iron.sim.vliw.claims import BRANCH, Reservations
 from iron.sim.vliw.errors import Fault
 from iron.sim.vliw.native.jit import compile_waiting
@@ -34,7 +34,7 @@ _MOST_BUNDLES = 100_000
 class InFlight(NamedTuple):
     """A bundle that has issued, and whose effects are not all over."""
 
-    bundle: Bundle
+    bundle: IssuedBundle
     address: int
     issue: int
     """Its cycle of issue, counted from the start of the block."""
@@ -43,7 +43,7 @@ class InFlight(NamedTuple):
 Pipeline = tuple[InFlight, ...]
 
 
-class Block:
+class TranslatedBlock:
     """Its micro-operations, and the addresses of its first and last bundles."""
 
     def __init__(self, code: bytes, first: int, last: int, issued: list[InFlight], cycles: int, ending: array[int]):
@@ -72,14 +72,14 @@ class Translator:
         self._numbers: dict[Pipeline, int] = {(): 0}
         self._sizes: dict[int, int] = {}
         self._instructions: dict[tuple[Instruction, int], Translation] = {}
-        self._bundles: dict[tuple[bytes, int], Bundle] = {}
-        self._blocks: dict[tuple[int, int], list[Block]] = {}
+        self._bundles: dict[tuple[bytes, int], IssuedBundle] = {}
+        self._blocks: dict[tuple[int, int], list[TranslatedBlock]] = {}
 
     @property
     def is_full(self) -> bool:
         return len(self._bundles) + len(self.pipelines) > _MOST_BUNDLES
 
-    def block(self, code: bytes, pc: int, pipeline: int, loop_end: int) -> Block:
+    def block(self, code: bytes, pc: int, pipeline: int, loop_end: int) -> TranslatedBlock:
         """The block that starts at `pc`, and does not run past the end of the loop."""
         known = self._blocks.setdefault((pc, pipeline), [])
         for block in known:
@@ -89,13 +89,13 @@ class Translator:
         del known[32:]
         return known[0]
 
-    def drain(self, pipeline: int) -> Block:
+    def drain(self, pipeline: int) -> TranslatedBlock:
         """What is left to do of the instructions in flight, when no more issue."""
         issued = list(self.pipelines[pipeline])
         cycles = max((issue + bundle.span for bundle, _, issue in issued), default=0)
-        return Block(b"", 0, 0, issued, cycles, sequencing.stopping(Stop.DRAINED))
+        return TranslatedBlock(b"", 0, 0, issued, cycles, sequencing.stopping(Stop.DRAINED))
 
-    def bundle(self, code: bytes, address: int) -> Bundle:
+    def bundle(self, code: bytes, address: int) -> IssuedBundle:
         data = code[address : address + self._size(code, address)]
         bundle = self._bundles.get((data, 0)) or self._decode(code, address, data, 0)
         if bundle.calls:
@@ -103,7 +103,7 @@ class Translator:
             return self._bundles.get((data, back)) or self._decode(code, address, data, back)
         return bundle
 
-    def _translate(self, code: bytes, first: int, pipeline: Pipeline, loop_end: int) -> Block:
+    def _translate(self, code: bytes, first: int, pipeline: Pipeline, loop_end: int) -> TranslatedBlock:
         """A bundle that is at fault starts a block of its own, since the core may never get there."""
         issued, reservations = list(pipeline), Reservations()
         for entry in pipeline:
@@ -138,7 +138,7 @@ class Translator:
         ending = sequencing.leaving(
             self.isa, self.strict, cycles, last.address, address, self._number(left), may_end_loop
         )
-        return Block(code[first : max(address, needed)], first, last.address, issued, cycles, ending)
+        return TranslatedBlock(code[first : max(address, needed)], first, last.address, issued, cycles, ending)
 
     def _number(self, pipeline: Pipeline) -> int:
         if pipeline not in self._numbers:
@@ -162,7 +162,7 @@ class Translator:
             address += self._size(code, address)
         return address
 
-    def _decode(self, code: bytes, address: int, data: bytes, return_address: int) -> Bundle:
+    def _decode(self, code: bytes, address: int, data: bytes, return_address: int) -> IssuedBundle:
         try:
             instructions = self.isa.bundle_at(code, address).instructions
         except DecodeError as error:
@@ -174,7 +174,7 @@ class Translator:
                 if key not in self._instructions:
                     self._instructions[key] = Translation(self.isa, instruction, self.strict, return_address)
                 translations.append(self._instructions[key])
-        bundle = self._bundles[data, return_address] = Bundle(len(data), translations)
+        bundle = self._bundles[data, return_address] = IssuedBundle(len(data), translations)
         return bundle
 
 
@@ -185,7 +185,7 @@ def _may_end_loop(entry: InFlight) -> bool:
     return entry.bundle.size == WIDEST and entry.address % WIDEST == 0 and not stores_part
 
 
-class Program:
+class ProgramMemory:
     """The bytes of a program memory, and a table from each address to the blocks that have started there."""
 
     def __init__(self, translator: Translator, code: bytes) -> None:
@@ -193,9 +193,9 @@ class Program:
         self._missing = sequencing.stopping(Stop.TRANSLATE)
         self._table = np.full(PROGRAM_BYTES // 2 + 1, self._missing.buffer_info()[0], np.int64)
         self.table_address = self._table.ctypes.data
-        self._kept: list[tuple[Block, array[int]]] = []
+        self._kept: list[tuple[TranslatedBlock, array[int]]] = []
 
-    def link(self, pc: int, pipeline: int, loop_end: int) -> Block:
+    def link(self, pc: int, pipeline: int, loop_end: int) -> TranslatedBlock:
         """Find or translate a block, and let native code find it from now on."""
         block = self.translator.block(self.code, pc, pipeline, loop_end)
         link = sequencing.linking(
@@ -207,10 +207,10 @@ class Program:
 
 
 _TRANSLATORS: dict[tuple[InstructionSet, bool], Translator] = {}
-_program = lru_cache(maxsize=64)(Program)
+_program = lru_cache(maxsize=64)(ProgramMemory)
 
 
-def program_of(isa: InstructionSet, code: bytes, strict: bool) -> Program:
+def program_of(isa: InstructionSet, code: bytes, strict: bool) -> ProgramMemory:
     """Some machine code, ready to run. Programs of one instruction set share their translations."""
     if (isa, strict) not in _TRANSLATORS or _TRANSLATORS[isa, strict].is_full:
         _TRANSLATORS[isa, strict] = Translator(isa, strict)

@@ -38,7 +38,7 @@ class Translation:
         self.claims = claims_of(isa, instruction, strict)
 
 
-class Bundle:
+class IssuedBundle:
     """The instructions that issue together, without fillers."""
 
     __slots__ = ("calls", "claims", "ends_block", "size", "span", "stages", "translations")

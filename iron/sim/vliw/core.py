@@ -15,7 +15,7 @@ import numpy as np
 from iron.device.isa import InstructionSet
 from iron.device.tiles import PROGRAM_BYTES
 from iron.ir.dtypes import Array
-from iron.sim.vliw.blocks import Block, program_of
+from iron.sim.vliw.blocks import TranslatedBlock, program_of
 from iron.sim.vliw.errors import Fault, NotModelled
 from iron.sim.vliw.forms import SPECIALISATIONS
 from iron.sim.vliw.native.jit import driver
@@ -32,7 +32,7 @@ _ONE_AT_A_TIME = threading.RLock()
 """All the cores of a process share their translations and their compiler."""
 
 
-class Core:
+class VliwCore:
     """Runs a program from address 0. Read and set its registers by name, as in `core["r0"]`."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Core:
         self._registers[:] = registers_at_reset(isa, rubbish=strict)
         self._mail = memoryview(state.mailbox).cast("B")
         self._words = self._mail.cast("i")
-        self._kept: list[Array | Block] = []
+        self._kept: list[Array | TranslatedBlock] = []
         state.links, state.jump, state.stop = self._program.table_address, NO_JUMP, Stop.TRANSLATE
         state.access_cycle = -1
 
@@ -236,13 +236,13 @@ def call(
     entry: int = 0,
     registers: Mapping[str, int | bytes] | None = None,
     most_cycles: int = 1 << 30,
-) -> Core:
+) -> VliwCore:
     """Run one function strictly, by Peano's calling convention, and give the core as the function leaves it.
 
     Pointer n is the start of memory n, which is changed in place. Each memory has a window of addresses to itself, so
     an access past its end is a fault. The rounding and saturation modes start as rubbish, unless `registers` sets them.
     """
-    core = Core(isa, code)
+    core = VliwCore(isa, code)
     for number, memory in enumerate([*memories, np.full(stack, 0xA5, np.uint8)], start=1):
         core.attach(number * WINDOW, memory)
     start: dict[str, int | bytes] = {"sp": (len(memories) + 1) * WINDOW, "lr": CALLER, "crsat": 3, "crrnd": 13}

@@ -9,37 +9,37 @@ from typing import NamedTuple
 
 from iron.device.isa import Instruction, InstructionSet
 from iron.sim.vliw.meanings import trace
-from iron.sim.vliw.native.jit import Function, declare
+from iron.sim.vliw.native.jit import NativeFunction, declare
 from iron.sim.vliw.native.specialising import Specialisation
 from iron.sim.vliw.native.stages import Moment
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 from iron.sim.vliw.registers import LOOP_REGISTERS, layout_of
 
 
-class Form(NamedTuple):
+class TranslatedForm(NamedTuple):
     """One form of an instruction, as native code for each stage of the pipeline."""
 
-    stages: list[tuple[Moment, Function]]
+    stages: list[tuple[Moment, NativeFunction]]
     """When each micro-operation runs, and its code."""
     tables: list[int]
     """The addresses that follow an instruction's own operand words."""
     ends_block: int | None
 
 
-_FORMS: dict[Hashable, Form] = {}
+_FORMS: dict[Hashable, TranslatedForm] = {}
 SPECIALISATIONS: dict[int, Specialisation] = {}
 """By the address of their tables."""
 
 
-def form_of(isa: InstructionSet, instruction: Instruction, strict: bool) -> Form:
+def form_of(isa: InstructionSet, instruction: Instruction, strict: bool) -> TranslatedForm:
     """Raises `NotModelled` if the instruction has no meaning."""
     key = (instruction.opcode, strict, *_operand_shapes(isa, instruction))
     if key not in _FORMS:
-        operation = Operation(isa, instruction, strict)
+        operation = TracedInstruction(isa, instruction, strict)
         trace(operation)
         stages = [(stage.moment, declare(stage.text())) for stage in operation.module.stages()]
         SPECIALISATIONS.update((each.address, each) for each in operation.specialisations)
-        _FORMS[key] = Form(stages, [each.address for each in operation.specialisations], operation.ends_block)
+        _FORMS[key] = TranslatedForm(stages, [each.address for each in operation.specialisations], operation.ends_block)
     return _FORMS[key]
 
 

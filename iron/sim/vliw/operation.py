@@ -1,4 +1,4 @@
-"""`Operation`, through which a meaning reads, writes and waits. It puts each of these into the cycle of the table."""
+"""How a meaning reads, writes and waits. `TracedInstruction` puts each of these into the cycle of the table."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from iron.device.isa import Access, Instruction, InstructionSet
+from iron.device.isa import Instruction, InstructionSet, OperandTiming
 from iron.device.isa.bundles import DELAY_SLOTS, WIDEST
 from iron.sim.vliw import memory
 from iron.sim.vliw.errors import NotModelled
@@ -15,11 +15,11 @@ from iron.sim.vliw.native.lanes import Lanes, concatenate, from_scalar, get_oper
 from iron.sim.vliw.native.specialising import Specialisation
 from iron.sim.vliw.native.stages import ISSUE, Module, Moment, Phase, Stage
 from iron.sim.vliw.native.state import REPLY_BYTES, Stop
-from iron.sim.vliw.registers import LOOP_REGISTERS, Layout, layout_of
+from iron.sim.vliw.registers import LOOP_REGISTERS, RegisterStorage, layout_of
 
 NO_JUMP = -1
 HALTED = 0xFFFE0
-"""Where `done` goes. Like the address that `Core.call` returns to, it is past program memory."""
+"""Where `done` goes. Like the address that `VliwCore.call` returns to, it is past program memory."""
 
 _BYPASS_PHASES = {
     "mov": (Phase.MOVE_BYPASS_WRITE, Phase.MOVE_BYPASS_READ),
@@ -27,7 +27,7 @@ _BYPASS_PHASES = {
 }
 
 
-class Operation:
+class TracedInstruction:
     """An instruction while its meaning is traced.
 
     What is traced serves all instructions of the same form, whichever registers and immediates they name. It finds
@@ -224,7 +224,7 @@ class Operation:
     def _register(self, operand: str) -> str:
         return str(self._instruction.operand(operand)) if operand in self._letters else operand
 
-    def _access(self, operand: str, accesses: Sequence[Access]) -> Access:
+    def _access(self, operand: str, accesses: Sequence[OperandTiming]) -> OperandTiming:
         position = self._letters.index(operand) if operand in self._letters else None
         for access in accesses:
             if (access.register, access.operand) == (self._register(operand), position):
@@ -243,7 +243,7 @@ class Operation:
         return stage.offset(registers, self._layout.runs[operand][run].offset)
 
 
-def operand_words(instruction: Instruction, layout: Layout) -> list[int]:
+def operand_words(instruction: Instruction, layout: RegisterStorage) -> list[int]:
     """Each immediate, and the offset of each run of each register."""
     words: list[int] = []
     for operand in instruction.operands:

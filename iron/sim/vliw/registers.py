@@ -11,7 +11,7 @@ LOOP_REGISTERS = ("ls", "le", "lc")
 _SET_AT_RESET = ("crmcden", "crscden")
 
 
-class Run(NamedTuple):
+class ByteRun(NamedTuple):
     """Adjacent bytes of a register. Where it has fewer bits than they hold, the others are zero."""
 
     offset: int
@@ -19,26 +19,26 @@ class Run(NamedTuple):
     bits: int
 
 
-class Layout:
+class RegisterStorage:
     """The files lie one after another. A part takes at least a word, so that every scalar reads as 32 bits."""
 
     def __init__(self, isa: InstructionSet) -> None:
-        self._parts: dict[str, Run] = {}
+        self._parts: dict[str, ByteRun] = {}
         end = 0
         for file in sorted(isa.registers.files.values(), key=lambda file: -file.part_bits):
             for part in file.parts:
-                self._parts[part] = Run(end, max(4, file.part_bytes), file.part_bits)
+                self._parts[part] = ByteRun(end, max(4, file.part_bytes), file.part_bits)
                 end += self._parts[part].nbytes
         assert end <= REGISTER_BYTES
         self.runs = {name: self._joined(parts) for name, parts in isa.registers.parts.items()}
         """Each register's pieces, lowest first."""
 
-    def _joined(self, parts: tuple[str, ...]) -> tuple[Run, ...]:
-        runs: list[Run] = []
+    def _joined(self, parts: tuple[str, ...]) -> tuple[ByteRun, ...]:
+        runs: list[ByteRun] = []
         for run in (self._parts[part] for part in parts):
             if runs and runs[-1].offset + runs[-1].nbytes == run.offset and runs[-1].bits == 8 * runs[-1].nbytes:
                 last = runs.pop()
-                run = Run(last.offset, last.nbytes + run.nbytes, last.bits + run.bits)
+                run = ByteRun(last.offset, last.nbytes + run.nbytes, last.bits + run.bits)
             runs.append(run)
         return tuple(runs)
 
@@ -56,7 +56,7 @@ class Layout:
         return bytes(data)
 
 
-layout_of = cache(Layout)
+layout_of = cache(RegisterStorage)
 
 
 @cache

@@ -31,7 +31,7 @@ from iron.device.isa import Instruction, instruction_set
 from iron.ir import program as ir
 from iron.ir.affine import Affine
 from iron.ir.dtypes import INT32, INT64
-from iron.sim.vliw.core import Core
+from iron.sim.vliw.core import VliwCore
 
 SEEDS = int(os.environ.get("IRON_CORE_SEEDS", "12"))
 
@@ -62,11 +62,11 @@ def issued(code, decisions):
         nonlocal total
         for step in timeline:
             match step:
-                case cycles.Run():
+                case cycles.StraightLine():
                     total += step.cycles
                 case cycles.Called():
                     follow(code.routines[step.function].timeline)
-                case cycles.Wait(action="halt"):
+                case cycles.BlockingOperation(action="halt"):
                     raise StopIteration
                 case cycles.Repeated(trips="forever"):
                     follow(step.body)
@@ -95,14 +95,14 @@ def rotating_forever():
     main = Writer()
     first, index, counter, total = main.op("constant", 0), main.value(), main.value(), main.value()
     with main.nested() as body:
-        main.body.append(ir.Lock("acquire", "lock0", 1, source=7))
+        main.body.append(ir.LockOperation("acquire", "lock0", 1, source=7))
         main.point(0, *BUFFERS[:3], index=index)
         main.point(1, BUFFERS[3])
         with main.nested() as inner:
             following = main.op("add", total, main.load(0, Affine.of(counter.name) * 4))
             main.store(following, 1, Affine.of(counter.name), size=1)
         main.body.append(ir.Loop(counter, 32, (ir.Carry(total, index, following, main.value()),), tuple(inner)))
-        main.body.append(ir.Lock("release", "lock1", 1, source=8))
+        main.body.append(ir.LockOperation("release", "lock1", 1, source=8))
         turned = main.op("choose", main.op("is_equal", index, 2), 0, main.op("add", index, 1))
     main.body.append(ir.Forever((ir.Carry(index, first, turned, main.value()),), tuple(body)))
     return ir.CoreProgram(main.function(), {})
@@ -177,7 +177,7 @@ def test_a_cpp_function_gets_its_arguments_as_peano_passes_them(generation):
     main.body.append(ir.ExternalCall("kernel", arguments, source=3))
     code = compile_core(ir.CoreProgram(main.function(), {}), generation, FAST)
     linked = code.link(SYMBOLS | {"kernel": code.size}) + assemble(["done", *RETURN], generation.architecture)
-    core, stack = Core(instruction_set(generation.architecture), linked), np.zeros(code.stack, np.uint8)
+    core, stack = VliwCore(instruction_set(generation.architecture), linked), np.zeros(code.stack, np.uint8)
     core.attach(OWN, stack)
     core.finish()
     assert [core[f"p{n}"] for n in range(6)] == [NEIGHBOUR + 256 * n for n in range(6)]

@@ -5,7 +5,7 @@ import pytest
 from assembling import RETURN, assemble, gap, run
 
 from iron.device.isa import instruction_set
-from iron.sim.vliw.core import CALLER, Core
+from iron.sim.vliw.core import CALLER, VliwCore
 from iron.sim.vliw.errors import Fault
 
 
@@ -141,7 +141,7 @@ def test_programs_that_differ_in_an_immediate_do_not_share_it():
 
 def test_registers_start_as_rubbish_only_for_our_own_code():
     isa, code = instruction_set("aie2"), assemble(["done"])
-    strict, lenient = Core(isa, code), Core(isa, code, strict=False)
+    strict, lenient = VliwCore(isa, code), VliwCore(isa, code, strict=False)
     assert strict["r5"] and strict["x3"] and not lenient["r5"]
     assert strict["lc"] == strict["crsat"] == strict["crrnd"] == 0
 
@@ -150,7 +150,7 @@ def test_other_compilers_code_goes_on_where_hardware_would():
     memory = np.arange(64, dtype=np.uint8)
     misaligned, past_the_end = "vlda wl0, [p0, #0]", "vldb wl1, [p0, #64]"
     code = assemble(["movxm p0, #65571", f"{past_the_end}; {misaligned}", "", "", "vsrs.s8.s32 wl2, cm0, s0", "done"])
-    core = Core(instruction_set("aie2"), code, strict=False)
+    core = VliwCore(instruction_set("aie2"), code, strict=False)
     core.attach(0x10000, memory)
     core.finish()
     assert (core.bytes_of("wl0"), core["wl1"]) == (memory[32:].tobytes(), 0)

@@ -14,7 +14,7 @@ from iron.device.isa import Instruction, instruction_set
 from iron.device.isa.registers import RegisterClass
 from iron.sim.vliw.errors import NotModelled
 from iron.sim.vliw.meanings import trace
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 both = pytest.mark.parametrize("architecture", ["aie2", "aie2p"])
 WORDS = st.integers(-(2**31), 2**31 - 1) | st.sampled_from([0, 1, -1, 2**31 - 1, -(2**31)])
@@ -35,7 +35,7 @@ def test_every_instruction_has_a_meaning(architecture):
     for opcode in {(each.operation, len(each.fields)): each for each in isa.opcodes}.values():
         operands = (list(f.kind.codes)[-1] if isinstance(f.kind, RegisterClass) else 0 for f in opcode.fields)
         try:
-            trace(Operation(isa, Instruction(opcode, tuple(operands)), strict=True))
+            trace(TracedInstruction(isa, Instruction(opcode, tuple(operands)), strict=True))
         except NotModelled:
             missing.add(opcode.operation)
     assert not {name for name in missing if not any(part in name for part in WITHOUT_A_SOURCE)}

@@ -6,7 +6,7 @@ from iron.codegen.machine.code import Register
 from iron.codegen.machine.target import Target
 
 
-class Demand:
+class LiveRange:
     """What a register needs. Sets of times are the bits of an integer."""
 
     __slots__ = ("register", "times", "values", "zeros")
@@ -40,14 +40,14 @@ class Colouring:
         self.values = [0 if start in self.preserved else calls for start in range(target.capacity(file))]
         self.zeros = [0] * len(self.values)
 
-    def put(self, demand: Demand, start: int) -> None:
+    def put(self, demand: LiveRange, start: int) -> None:
         self.places[demand.register] = start
         for part, times in enumerate(demand.values, start):
             self.values[part] |= times
         for part, times in enumerate(demand.zeros, start):
             self.zeros[part] |= times
 
-    def remove(self, demand: Demand, others: Iterable[Demand]) -> None:
+    def remove(self, demand: LiveRange, others: Iterable[LiveRange]) -> None:
         start = self.places.pop(demand.register)
         for part, times in enumerate(demand.values, start):
             self.values[part] &= ~times
@@ -57,7 +57,7 @@ class Colouring:
             if other.zeros and other.register in self.places:
                 self.put(other, self.places[other.register])
 
-    def fits(self, demand: Demand, start: int) -> bool:
+    def fits(self, demand: LiveRange, start: int) -> bool:
         for part, times in enumerate(demand.values, start):
             if times & self.values[part] or times & self.zeros[part]:
                 return False
@@ -66,14 +66,14 @@ class Colouring:
                 return False
         return True
 
-    def place(self, demand: Demand, spread: bool) -> bool:
+    def place(self, demand: LiveRange, spread: bool) -> bool:
         """In the first free place; or, to leave the scheduler more freedom, in the one that has been free longest."""
         start = self._best_start(demand, spread)
         if start is not None:
             self.put(demand, start)
         return start is not None
 
-    def _best_start(self, demand: Demand, spread: bool) -> int | None:
+    def _best_start(self, demand: LiveRange, spread: bool) -> int | None:
         register = demand.register
         starts = self.target.starts(register)
         for other in self.hints.get(register, ()):
@@ -99,10 +99,10 @@ class Colouring:
         return best
 
 
-def hardest_first(demands: Iterable[Demand], lasting: int = 0) -> list[Demand]:
+def hardest_first(demands: Iterable[LiveRange], lasting: int = 0) -> list[LiveRange]:
     """Those live at the times in `lasting` go early too, so that they are packed together."""
 
-    def ease(demand: Demand) -> tuple[float, ...]:
+    def ease(demand: LiveRange) -> tuple[float, ...]:
         register = demand.register
         room = len(register.starts) if register.starts else float("inf")
         return room, not demand.times & lasting, not register.zero_top, -register.size, demand.begins

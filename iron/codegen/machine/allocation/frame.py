@@ -37,7 +37,7 @@ def stack_access(target: Target, family: str, register: Slice | str, slot: Stack
     return target.code(family, register, "sp", StackOffset(slot, offset))
 
 
-class Frame:
+class StackFrame:
     """Laid out in two steps: spills before the loops are pipelined, and the rest once all registers are final."""
 
     def __init__(self, items: list[Item], target: Target) -> None:

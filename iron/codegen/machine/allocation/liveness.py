@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from iron.codegen.machine.code import Code, Item, Part, Register, Repeat, codes
+from iron.codegen.machine.code import Code, Item, Register, RegisterPart, Repeat, codes
 from iron.codegen.machine.cycles import Called
 
 _LOOP_WEIGHT = 8
@@ -18,7 +18,7 @@ class Liveness:
     """Points are numbered in program order: there is one after each instruction, and one at the head of each loop."""
 
     def __init__(self, items: Sequence[Item]) -> None:
-        self.masks: dict[Part, int] = defaultdict(int)
+        self.masks: dict[RegisterPart, int] = defaultdict(int)
         self.heads: dict[Repeat, int] = {}
         """The first point of each pipelined loop."""
         self.bodies: dict[Repeat, int] = {}
@@ -34,7 +34,7 @@ class Liveness:
         # A part that nothing writes is padding: reading it keeps nothing alive.
         self._written = {part: s.register for code in codes(items) for s in code.writes for part in s.parts}
         self._point = _count_points(items)
-        self._live: dict[Part, int] = {}
+        self._live: dict[RegisterPart, int] = {}
         """Each live part, and the point at which it no longer is."""
         self._walk(items, None, 1)
 
@@ -46,7 +46,7 @@ class Liveness:
         """Whether it holds no value outside the body of a pipelined loop."""
         return not any(points & ~self.bodies[loop] for points in self.of(register))
 
-    def _keep(self, parts: Iterable[Part], stop: int) -> None:
+    def _keep(self, parts: Iterable[RegisterPart], stop: int) -> None:
         for part in parts:
             if part in self._written:
                 self._live.setdefault(part, stop)
@@ -98,9 +98,9 @@ def _count_points(items: Sequence[Item]) -> int:
     return total
 
 
-def _read_before_written(loop: Repeat) -> list[Part]:
+def _read_before_written(loop: Repeat) -> list[RegisterPart]:
     """What a trip takes from before it. A value that outlives a conditional is always written before it too."""
-    written: set[Part] = set()
+    written: set[RegisterPart] = set()
     found = []
     for code in codes(loop.body):
         for piece in code.reads:

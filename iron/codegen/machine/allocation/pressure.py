@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from iron.codegen.machine.allocation.colouring import Demand
+from iron.codegen.machine.allocation.colouring import LiveRange
 from iron.codegen.machine.code import Register
 
 _HALF_REGISTERS = range(3, 9)
@@ -15,20 +15,20 @@ _Levels = list[int]
 """Entry n has the points at which more than n parts of a file are taken."""
 
 
-def worth(demand: Demand, cost: Cost) -> float:
+def worth(demand: LiveRange, cost: Cost) -> float:
     """What is gained by keeping a value in a register, for each point that it takes up there."""
     if not demand.register.spillable:
         return float("inf")
     return cost(demand.register) / max(demand.times.bit_count(), 1)
 
 
-def excess(demands: Sequence[Demand], capacity: int, preserved: int, calls: int, cost: Cost) -> list[Register]:
+def excess(demands: Sequence[LiveRange], capacity: int, preserved: int, calls: int, cost: Cost) -> list[Register]:
     """The least valuable registers of one file at the points where more are live than it can hold."""
     levels = [calls] * (capacity - preserved) + [0] * preserved
     halves_by_loop, others = defaultdict(list), []
     for demand in sorted(demands, key=lambda demand: worth(demand, cost), reverse=True):
         if demand.zeros:
-            halves_by_loop[demand.zeros[1]].append(Demand(demand.register, demand.values[:1]))
+            halves_by_loop[demand.zeros[1]].append(LiveRange(demand.register, demand.values[:1]))
         else:
             others.append(demand)
     victims = []
@@ -40,7 +40,9 @@ def excess(demands: Sequence[Demand], capacity: int, preserved: int, calls: int,
     return victims + _admit(others, levels)
 
 
-def _half_registers(halves: Sequence[Demand], others: Sequence[Demand], loop: int, capacity: int, cost: Cost) -> int:
+def _half_registers(
+    halves: Sequence[LiveRange], others: Sequence[LiveRange], loop: int, capacity: int, cost: Cost
+) -> int:
     """How many registers to give to a loop's values with `zero_top`. No other value can be in one all through it."""
     levels = [0] * (capacity // 2)
     _admit(halves, levels)
@@ -55,7 +57,7 @@ def _half_registers(halves: Sequence[Demand], others: Sequence[Demand], loop: in
     return min((count for count in _HALF_REGISTERS if count <= needed), key=loss)
 
 
-def _admit(demands: Sequence[Demand], levels: _Levels) -> list[Register]:
+def _admit(demands: Sequence[LiveRange], levels: _Levels) -> list[Register]:
     """Take room for each in turn, and give those for which there is none."""
     refused = []
     for demand in demands:

@@ -6,7 +6,7 @@ Every function gets an allocation here. The pipeliner may then do better for the
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
+from iron.codegen.machine.allocation.colouring import Colouring, LiveRange, hardest_first
 from iron.codegen.machine.allocation.liveness import Liveness
 from iron.codegen.machine.allocation.pressure import Cost, excess, worth
 from iron.codegen.machine.allocation.spilling import recipe, spill, writers_of
@@ -60,11 +60,11 @@ def _colour(items: list[Item], live: Liveness, target: Target) -> tuple[dict[Reg
     return places, victims
 
 
-def _demand(register: Register, live: Liveness) -> Demand:
+def _demand(register: Register, live: Liveness) -> LiveRange:
     if loop := live.loop_of.get(register):
         # The zeros are made by filling the whole register just before the loop.
-        return Demand(register, live.of(register), (live.heads[loop], live.bodies[loop]))
-    return Demand(register, live.of(register))
+        return LiveRange(register, live.of(register), (live.heads[loop], live.bodies[loop]))
+    return LiveRange(register, live.of(register))
 
 
 def _copy_partners(items: list[Item]) -> dict[Register, list[Register]]:
@@ -77,9 +77,9 @@ def _copy_partners(items: list[Item]) -> dict[Register, list[Register]]:
     return partners
 
 
-def _pack(demands: Sequence[Demand], colouring: Colouring, cost: Cost) -> list[Register]:
+def _pack(demands: Sequence[LiveRange], colouring: Colouring, cost: Cost) -> list[Register]:
     """Place all that can be, and give those that must go. Each is the least valuable of those in the way."""
-    placed: dict[Register, Demand] = {}
+    placed: dict[Register, LiveRange] = {}
     victims: list[Register] = []
     for demand in demands:
         register = demand.register
@@ -108,7 +108,7 @@ def _pack(demands: Sequence[Demand], colouring: Colouring, cost: Cost) -> list[R
     return victims
 
 
-def _occupied(demand: Demand) -> int:
+def _occupied(demand: LiveRange) -> int:
     return demand.times | demand.zeros[1] if demand.zeros else demand.times
 
 

@@ -16,7 +16,7 @@ from iron.codegen.machine.code import (
     blocks,
     codes,
 )
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 from iron.ir.program import CHUNK
 
@@ -40,7 +40,7 @@ def recipe(register: Register, writers: Sequence[Code]) -> Code | None:
 def _is_cheap(code: Code) -> bool:
     family, result = code.family.name, code.writes[0]
     if family == "mov":  # A shift register cannot be loaded, but is only ever a copy of a scalar.
-        return result.register.file == "s" or isinstance(code.operands[1], int | Symbol)
+        return result.register.file == "s" or isinstance(code.operands[1], int | LinkValue)
     return family.startswith(("vbcst", "vclr")) and result.is_whole
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from iron.codegen.machine.routine import Routine
-from iron.codegen.machine.symbols import Relocation, Symbol
+from iron.codegen.machine.symbols import Fixup, LinkValue
 from iron.codegen.scalar.c_runtime import C_RUNTIME
 from iron.device.isa import Instruction, instruction_set
 from iron.device.isa.bundles import WIDEST, DecodeError
@@ -49,7 +49,7 @@ class LinkedObjects(Struct, frozen=True, eq=False):
     functions: tuple[elf_file.Symbol, ...]
     """Every function in that code, at its offset."""
     data: bytes
-    data_relocations: tuple[Relocation, ...]
+    data_relocations: tuple[Fixup, ...]
     has_variables: bool
     """Whether some of the data may change from one call to the next."""
     runtime: tuple[str, ...]
@@ -110,8 +110,8 @@ class _Linker:
             if not self._section(piece := _Piece(number, entry.section)).executable:
                 raise NotLinkable(kernel, "its function lies in a section that holds no code")
             self.labels[kernel.name] = self._place_within(piece, entry.value)
-        in_code: list[Relocation] = []
-        in_data: list[Relocation] = []
+        in_code: list[Fixup] = []
+        in_data: list[Fixup] = []
         while self.pending:
             piece = self.pending.pop(0)
             (in_code if self._section(piece).executable else in_data).extend(self._relocations(piece))
@@ -173,7 +173,7 @@ class _Linker:
                 if symbol.is_function and (piece := _Piece(number, symbol.section)) in self.offsets:
                     yield symbol._replace(value=self.offsets[piece] + symbol.value)
 
-    def _relocations(self, piece: _Piece) -> Iterator[Relocation]:
+    def _relocations(self, piece: _Piece) -> Iterator[Fixup]:
         section, start, owner = self._section(piece), self.offsets[piece], self.owners[piece.file]
         kinds_in_data = _IN_DATA[self.architecture]
         tables = (table for table in self.files[piece.file].sections if table.info == piece.section)
@@ -181,13 +181,13 @@ class _Linker:
             target = self._target(piece.file, symbol, addend)
             if section.executable and kind in _IN_INSTRUCTIONS[self.architecture]:
                 size, slot, runs = self._long_operand(section.data, offset, owner)
-                yield Relocation(target, start + offset, size, slot, runs)
+                yield Fixup(target, start + offset, size, slot, runs)
             elif kind in kinds_in_data and offset + WORD <= section.size:
-                yield Relocation(target, start + offset, WORD, "", ((0, kinds_in_data[kind]),))
+                yield Fixup(target, start + offset, WORD, "", ((0, kinds_in_data[kind]),))
             else:
                 raise NotLinkable(owner, f"its section {section.name} has a relocation of kind {kind} at {offset:#x}")
 
-    def _target(self, file: int, symbol: elf_file.Symbol, addend: int) -> Symbol:
+    def _target(self, file: int, symbol: elf_file.Symbol, addend: int) -> LinkValue:
         """An object's own definition comes first, so that two builds of one source do not mix."""
         candidates = [(file, symbol if symbol.section else None)]
         candidates += [(number, definition(other, symbol.name)) for number, other in enumerate(self.files)]
@@ -196,13 +196,13 @@ class _Linker:
                 piece = _Piece(number, found.section)
                 offset = self._place_within(piece, found.value + addend)
                 if not self._section(piece).executable:
-                    return Symbol("buffer", STATICS, offset)
+                    return LinkValue("buffer", STATICS, offset)
                 self.labels[f"{offset:#x}"] = offset
-                return Symbol("label", f"{offset:#x}")
+                return LinkValue("label", f"{offset:#x}")
         if symbol.name not in C_RUNTIME or addend:
             raise NotLinkable(self.owners[file], f"it uses {symbol.name}, which is in none of the core's objects")
         self.runtime[symbol.name] = None
-        return Symbol("function", symbol.name)
+        return LinkValue("function", symbol.name)
 
     def _long_operand(self, code: bytes, offset: int, owner: External) -> tuple[int, str, tuple[tuple[int, int], ...]]:
         """The size of a bundle, and the slot and the bits of its one operand that is wide enough for an address."""

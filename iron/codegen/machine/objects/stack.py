@@ -9,7 +9,7 @@ from iron.device.isa.bundles import DecodeError
 from iron.formats import core_elf, elf_file
 
 
-class Function(NamedTuple):
+class FunctionFrame(NamedTuple):
     """What one function's machine code does with the stack."""
 
     name: str
@@ -24,7 +24,7 @@ class Function(NamedTuple):
 class StackUse(NamedTuple):
     """The chain of calls that needs the most stack, outermost first."""
 
-    chain: tuple[Function, ...]
+    chain: tuple[FunctionFrame, ...]
     doubt: str | None = None
 
     @property
@@ -50,7 +50,7 @@ def stack_uses(
     return deepest
 
 
-def _deepest(function: Function, callees: Mapping[int, StackUse]) -> StackUse:
+def _deepest(function: FunctionFrame, callees: Mapping[int, StackUse]) -> StackUse:
     unnamed = StackUse((), f"{function.name} goes to code that has no name")
     called = [callees.get(address, unnamed) for address in sorted(function.calls)]
     uses = [
@@ -62,14 +62,14 @@ def _deepest(function: Function, callees: Mapping[int, StackUse]) -> StackUse:
     return StackUse(max(uses, key=lambda use: use.nbytes).chain, doubt)
 
 
-def _read_function(isa: InstructionSet, text: core_elf.Text, symbol: elf_file.Symbol) -> Function:
+def _read_function(isa: InstructionSet, text: core_elf.Text, symbol: elf_file.Symbol) -> FunctionFrame:
     start = symbol.value - text.address
     try:
         instructions = [
             each for bundle in isa.decode(text.code[start : start + symbol.size]) for each in bundle.instructions
         ]
     except DecodeError:
-        return Function(symbol.name, 0, frozenset(), frozenset(), f"{symbol.name} has an unknown instruction")
+        return FunctionFrame(symbol.name, 0, frozenset(), frozenset(), f"{symbol.name} has an unknown instruction")
     frame, calls, jumps, doubt = 0, set(), set(), None
     for instruction in instructions:
         control = instruction.opcode.control
@@ -86,4 +86,4 @@ def _read_function(isa: InstructionSet, text: core_elf.Text, symbol: elf_file.Sy
             calls.add(number)
         elif control == "jump" and number is not None and not 0 <= number - symbol.value < symbol.size:
             jumps.add(number)
-    return Function(symbol.name, frame, frozenset(calls), frozenset(jumps), doubt)
+    return FunctionFrame(symbol.name, frame, frozenset(calls), frozenset(jumps), doubt)

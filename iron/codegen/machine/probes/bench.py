@@ -6,24 +6,24 @@ from zlib import crc32
 
 import numpy as np
 
-from iron.codegen.machine.code import WIDE_FILES, Code, Family
+from iron.codegen.machine.code import WIDE_FILES, Code, OpcodeFamily
 from iron.codegen.machine.layout import Cycle, bundle_addresses, encode
 from iron.codegen.machine.scheduling.blocks import close_block
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 from iron.device.isa import Instruction, Opcode
 from iron.device.isa.bundles import DELAY_SLOTS
 from iron.device.tiles import WORD
 
-Operand = Symbol | str | int
+Operand = LinkValue | str | int
 
 SLOT = 64
 """The first so many bytes of a buffer hold scalars. After them, each piece of a vector has a slot of this size."""
 INPUT_BYTES, OUTPUT_BYTES = 20 * SLOT, 6 * SLOT
 HEADER_BYTES = 4 * WORD
 """The input starts with the address at which each core is to go on."""
-INPUT, OUTPUT = Symbol("buffer", "input"), Symbol("buffer", "output")
-FINISH = Symbol("function", "finish")
+INPUT, OUTPUT = LinkValue("buffer", "input"), LinkValue("buffer", "output")
+FINISH = LinkValue("function", "finish")
 """Where the loop that runs the probes takes over again."""
 
 SCALARS_IN, VECTORS_IN, SCALARS_OUT, VECTORS_OUT = "p4", "p5", "p6", "p7"
@@ -33,12 +33,12 @@ _GO_BETWEEN = "r15"
 RESERVED = frozenset((SCALARS_IN, VECTORS_IN, SCALARS_OUT, VECTORS_OUT, _GO_BETWEEN))
 
 
-def at(buffer: Symbol, offset: int) -> Symbol:
+def at(buffer: LinkValue, offset: int) -> LinkValue:
     """The address of a byte of a buffer."""
-    return Symbol(buffer.kind, buffer.name, buffer.offset + offset)
+    return LinkValue(buffer.kind, buffer.name, buffer.offset + offset)
 
 
-class Trial(NamedTuple):
+class ProbeRun(NamedTuple):
     """One run of a probe."""
 
     data: bytes
@@ -53,7 +53,7 @@ class Probe(NamedTuple):
     name: str
     """What it is about, in words for the user."""
     cycles: Sequence[Cycle]
-    trials: Sequence[Trial]
+    trials: Sequence[ProbeRun]
     sender: Sequence[Cycle] = ()
     """What the core before it on the cascade runs meanwhile."""
     subject: Opcode | None = None
@@ -101,7 +101,7 @@ class Bench:
         if isinstance(family, str):
             self._block.append(self.target.code(family, *operands))
         else:
-            self._block.append(Code(Family(family.family, [family], (), ()), operands))
+            self._block.append(Code(OpcodeFamily(family.family, [family], (), ()), operands))
 
     def bundle(self, *instructions: tuple[str, *tuple[Operand, ...]], slots: Sequence[str] = ()) -> None:
         """Each instruction is its family and its operands. It takes its entry in `slots`, or else a free slot."""
@@ -117,11 +117,11 @@ class Bench:
     def idle(self, cycles: int) -> None:
         self._grow(cycles)
 
-    def label(self, name: str) -> Symbol:
+    def label(self, name: str) -> LinkValue:
         """For the next cycle."""
         self.settle()
         self._labels.append(name)
-        return Symbol("label", name)
+        return LinkValue("label", name)
 
     def settle(self) -> None:
         """Schedule what has been added, and wait for all its results."""
@@ -134,7 +134,7 @@ class Bench:
         for code, place in zip(block, places, strict=True):
             _put(cycles[place.cycle], code, self.target.form(code, {}, place.choice))
 
-    def jump(self, to: Symbol) -> None:
+    def jump(self, to: LinkValue) -> None:
         self.bundle(("j", to))
         self.idle(DELAY_SLOTS)
 
@@ -167,12 +167,12 @@ class Bench:
             self.add("store+", source, pointer, step)
             self._results.append(self._take(pointer, step, self._nbytes(piece)))
 
-    def input_memory(self, name: str, nbytes: int) -> Symbol:
+    def input_memory(self, name: str, nbytes: int) -> LinkValue:
         """The address of the last slot of the input. A trial gives its contents under that name."""
         self._inputs[name] = [range(INPUT_BYTES - SLOT, INPUT_BYTES - SLOT + nbytes)]
         return at(INPUT, INPUT_BYTES - SLOT)
 
-    def output_memory(self, nbytes: int) -> Symbol:
+    def output_memory(self, nbytes: int) -> LinkValue:
         """The address of the last slot of the output, of which so many bytes count as a result."""
         self._results.append(range(OUTPUT_BYTES - SLOT, OUTPUT_BYTES - SLOT + nbytes))
         return at(OUTPUT, OUTPUT_BYTES - SLOT)
@@ -208,7 +208,7 @@ class Bench:
 
     # The outcome.
 
-    def trial(self, values: Mapping[str, bytes | int], defined_bytes: int | None = None) -> Trial:
+    def trial(self, values: Mapping[str, bytes | int], defined_bytes: int | None = None) -> ProbeRun:
         """All else in the input is noise. Of the results, only the first `defined_bytes` count."""
         data = bytearray(self.random.bytes(INPUT_BYTES))
         for name, value in values.items():
@@ -216,7 +216,7 @@ class Bench:
             for place in self._inputs[name]:
                 data[place.start : place.stop], contents = contents[: len(place)], contents[len(place) :]
         assert len(data) == INPUT_BYTES, "each value fills its register"
-        return Trial(bytes(data), list(_first_bytes(self._results, defined_bytes or OUTPUT_BYTES)))
+        return ProbeRun(bytes(data), list(_first_bytes(self._results, defined_bytes or OUTPUT_BYTES)))
 
     def finish(self) -> list[Cycle]:
         """The code, which ends by handing back to the loop that runs the probes."""
@@ -230,7 +230,7 @@ class Bench:
 def _put(cycle: Cycle, code: Code, instruction: Instruction) -> None:
     cycle.instructions.append(instruction)
     for position, operand in enumerate(code.operands):
-        if isinstance(operand, Symbol):
+        if isinstance(operand, LinkValue):
             cycle.symbols.append((instruction.opcode.slot, position, operand))
 
 

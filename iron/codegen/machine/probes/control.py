@@ -6,7 +6,7 @@ from functools import partial
 from iron.codegen.machine.forms import all_forms, form_name
 from iron.codegen.machine.layout import Cycle
 from iron.codegen.machine.probes.bench import INPUT, SLOT, Bench, Probe, at
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 from iron.device.isa import Opcode
 from iron.device.isa.bundles import DELAY_SLOTS
@@ -48,7 +48,7 @@ def control_probes(target: Target) -> Iterator[Probe]:
 
 
 def _branch(bench: Bench, family: str) -> None:
-    label = Symbol("label", "target")
+    label = LinkValue("label", "target")
     bench.bundle((family, label) if family == "j" else (family, _TRIPS, label))
     _count(bench, DELAY_SLOTS + 2)
     bench.label("target")
@@ -56,11 +56,11 @@ def _branch(bench: Bench, family: str) -> None:
 
 
 def _call(bench: Bench) -> None:
-    bench.bundle(("jl", Symbol("label", "callee")))
+    bench.bundle(("jl", LinkValue("label", "callee")))
     _count(bench, DELAY_SLOTS)
     bench.label("return")
     _count(bench, 1)
-    bench.jump(Symbol("label", "end"))
+    bench.jump(LinkValue("label", "end"))
     bench.label("callee")
     bench.bundle(("ret", "lr"))
     _count(bench, DELAY_SLOTS + 1)
@@ -115,7 +115,7 @@ def hardware_loop_probes(target: Target) -> Iterator[Probe]:
 
 
 def _hardware_loop(bench: Bench, body: Body, name: str = "loop") -> None:
-    start, end = Symbol("label", name), Symbol("label", f"{name}_end")
+    start, end = LinkValue("label", name), LinkValue("label", f"{name}_end")
     bench.bundle(("mov", "ls", start))
     bench.bundle(("mov", "le", end))
     bench.bundle(("add", "lc", _TRIPS, 0))

@@ -10,12 +10,12 @@ import numpy as np
 
 from iron.codegen.machine.code import WIDE_FILES
 from iron.codegen.machine.forms import all_forms, form_name
-from iron.codegen.machine.probes.bench import INPUT, RESERVED, SLOT, Bench, Operand, Probe, Trial, at
+from iron.codegen.machine.probes.bench import INPUT, RESERVED, SLOT, Bench, Operand, Probe, ProbeRun, at
 from iron.codegen.machine.probes.values import defined_bytes, mode_choices, scalar_choices, vector_data
 from iron.codegen.machine.target import Target
 from iron.device.isa import Opcode
 from iron.device.isa.bundles import WIDEST
-from iron.device.isa.opcodes import Field
+from iron.device.isa.opcodes import OperandField
 from iron.device.isa.registers import Immediate
 from iron.device.tiles import WORD, Generation
 
@@ -56,7 +56,7 @@ class _FormProbe:
             if isinstance(name, str) and opcode.reads(letter) and letter != "p"
         }
 
-    def _operand(self, field: Field) -> str | int:
+    def _operand(self, field: OperandField) -> str | int:
         random = self.bench.random
         if isinstance(field.kind, Immediate):
             if field.kind.sign == "unsigned":  # The number of a lane or of a mode.
@@ -74,7 +74,7 @@ class _FormProbe:
                 return names[random.integers(len(names))]
         return "crrnd" if "crrnd" in free else free[0]
 
-    def _only_register(self, field: Field) -> tuple[str, ...]:
+    def _only_register(self, field: OperandField) -> tuple[str, ...]:
         assert not isinstance(field.kind, Immediate)
         return self.registers.parts[next(iter(field.kind.codes))]
 
@@ -138,7 +138,7 @@ class _FormProbe:
                 choices[register] = values
         return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
-    def _trial(self, setting: Mapping[str, int]) -> Trial:
+    def _trial(self, setting: Mapping[str, int]) -> ProbeRun:
         opcode, random = self.opcode, self.bench.random
         values: dict[str, bytes | int] = dict(setting)
         for register in self.sources.values():

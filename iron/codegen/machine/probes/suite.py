@@ -22,7 +22,7 @@ from iron.codegen.machine.probes.bench import (
     VECTORS_OUT,
     Bench,
     Probe,
-    Trial,
+    ProbeRun,
     at,
     labels_of,
     link,
@@ -30,7 +30,7 @@ from iron.codegen.machine.probes.bench import (
 from iron.codegen.machine.probes.control import control_probes, hardware_loop_probes
 from iron.codegen.machine.probes.instructions import format_probes, instruction_probes
 from iron.codegen.machine.rules import DONE_TO_BRANCH, LOAD_TO_LOCK
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target, target_of
 from iron.device.isa import Opcode
 from iron.device.isa.bundles import DELAY_SLOTS
@@ -40,7 +40,7 @@ CORES = HEADER_BYTES // WORD
 SENDER, RECEIVER = 0, 1
 """The cores that a cascade must join."""
 TAKE_INPUT, GIVE_INPUT, TAKE_OUTPUT, GIVE_OUTPUT = (
-    Symbol("lock", f"{action} {buffer.name}") for buffer in (INPUT, OUTPUT) for action in ("take", "give")
+    LinkValue("lock", f"{action} {buffer.name}") for buffer in (INPUT, OUTPUT) for action in ("take", "give")
 )
 
 
@@ -54,7 +54,7 @@ class PlacedProbe(NamedTuple):
     core: int
     code: range
     """Its bytes in that core's program memory."""
-    trials: Sequence[Trial]
+    trials: Sequence[ProbeRun]
     """With their headers."""
     has_hardware_loop: bool
 
@@ -127,7 +127,7 @@ def _main_loop(target: Target, core: int) -> list[Cycle]:
     return bench.cycles
 
 
-def _change_locks(bench: Bench, family: str, amount: int, *locks: Symbol) -> None:
+def _change_locks(bench: Bench, family: str, amount: int, *locks: LinkValue) -> None:
     bench.add("mov", "r0", amount)
     for lock in locks:
         bench.add(family, lock, "r0")

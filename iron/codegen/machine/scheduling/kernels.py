@@ -60,7 +60,7 @@ class Renaming(Protocol[Registers]):
     def versions(self, ii: int) -> Iterator[Version[Registers]]: ...
 
 
-class Kernel(NamedTuple):
+class ModuloKernel(NamedTuple):
     """The modulo schedule of a loop, in which a trip starts every `ii` cycles."""
 
     ii: int
@@ -75,20 +75,22 @@ class Kernel(NamedTuple):
         return max(1, divided_up(span(self.rotations[0]), self.ii))
 
 
-def serial_kernel(body: Body, bound: Bound, limit: str) -> Kernel:
+def serial_kernel(body: Body, bound: Bound, limit: str) -> ModuloKernel:
     """A kernel in which each trip is over before the next starts."""
     places, length = schedule_block(body.ops, body.inside)
-    return Kernel(max(length, 1), [places], bound, limit)
+    return ModuloKernel(max(length, 1), [places], bound, limit)
 
 
-def find_kernel(body: Body, trips: int, renaming: Renaming[Registers] | None = None) -> tuple[Kernel, Registers | None]:
+def find_kernel(
+    body: Body, trips: int, renaming: Renaming[Registers] | None = None
+) -> tuple[ModuloKernel, Registers | None]:
     """For a body with fixed registers that runs at least `trips` times. Gives the new registers too, if it took any."""
     finder = _Finder(body, trips, renaming)
     found = finder.lower_by_search(finder.climb()) if finder.is_short else finder.stride()
     limit = finder.bound.reason
     if found.ii > finder.bound.ii:
         limit = finder.obstacles.get(max((ii for ii in finder.obstacles if ii < found.ii), default=0), _GAPS)
-    return Kernel(found.ii, found.rotations, finder.bound, limit), found.registers
+    return ModuloKernel(found.ii, found.rotations, finder.bound, limit), found.registers
 
 
 class _Found(NamedTuple, Generic[Registers]):

@@ -9,11 +9,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from iron.codegen.machine.allocation.colouring import Colouring, Demand, hardest_first
+from iron.codegen.machine.allocation.colouring import Colouring, LiveRange, hardest_first
 from iron.codegen.machine.allocation.liveness import Liveness, bits
-from iron.codegen.machine.code import Code, Operand, Part, Register, Repeat, Slice, codes
+from iron.codegen.machine.code import Code, Operand, Register, RegisterPart, Repeat, Slice, codes
 from iron.codegen.machine.dependences import Operation, Place
-from iron.codegen.machine.scheduling.kernels import Kernel, Version, find_kernel, serial_kernel
+from iron.codegen.machine.scheduling.kernels import ModuloKernel, Version, find_kernel, serial_kernel
 from iron.codegen.machine.scheduling.modulo import Body, Bound
 from iron.codegen.machine.style import Style
 from iron.codegen.machine.target import Target
@@ -25,7 +25,9 @@ _LONGEST_LIFE, _USABLE_LIFE = 0.8, 0.7
 """Of the interval: the life from which a value gets relays, and that of each relay. The scheduler adds its delays."""
 
 
-def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], target: Target, style: Style) -> Kernel:
+def pipeline_loop(
+    loop: Repeat, live: Liveness, places: dict[Register, int], target: Target, style: Style
+) -> ModuloKernel:
     """Find the loop's kernel, and change its code and the places of its registers to suit.
 
     `places` is right for the body in program order, and is kept for whatever lives beyond one trip.
@@ -55,7 +57,7 @@ def pipeline_loop(loop: Repeat, live: Liveness, places: dict[Register, int], tar
     return kernel
 
 
-def _finish_setup(loop: Repeat, kernel: Kernel, places: dict[Register, int], target: Target) -> None:
+def _finish_setup(loop: Repeat, kernel: ModuloKernel, places: dict[Register, int], target: Target) -> None:
     """Take the trips of the prologue off the count, and make the zeros that the body relies on."""
     assert loop.count
     # A loop's own branch looks at the counter in some stage of a trip, and the hardware at the end of the last.
@@ -109,7 +111,7 @@ class _Renaming:
     def ages(self) -> dict[tuple[int, Slice], int]:
         """For each read of a local value, how many cycles at least have passed since it was written."""
         paths, ops = self.plain.alone, self.plain.ops
-        writers: dict[Part, int] = {}
+        writers: dict[RegisterPart, int] = {}
         ages = {}
         for j, code in enumerate(self.body):
             for read in code.reads:
@@ -164,7 +166,7 @@ class _Renaming:
         for register in dict.fromkeys(piece.register for code in body for piece in code.writes):
             if register not in self.outer:
                 values = [arcs.get(part, 0) for part in register.parts]
-                by_file[register.file].append(Demand(register, values, (0, always) if register.zero_top else ()))
+                by_file[register.file].append(LiveRange(register, values, (0, always) if register.zero_top else ()))
         places: dict[Register, int] = {}
         for file, demands in by_file.items():
             found = self._colour(file, demands, always)
@@ -173,14 +175,14 @@ class _Renaming:
             places |= found
         return _Renamed(body, places)
 
-    def _colour(self, file: str, demands: Sequence[Demand], always: int) -> dict[Register, int] | None:
+    def _colour(self, file: str, demands: Sequence[LiveRange], always: int) -> dict[Register, int] | None:
         """Whatever finds no place goes first the next time."""
         order = hardest_first(demands, lasting=1)
         for _ in range(_RECOLOURINGS):
             colouring = Colouring(self.target, file)
             for register, start in self.outer.items():
                 if register.file == file:
-                    colouring.put(Demand(register, [always] * register.size), start)
+                    colouring.put(LiveRange(register, [always] * register.size), start)
             stuck = next((demand for demand in order if not colouring.place(demand, spread=False)), None)
             if stuck is None:
                 return colouring.places

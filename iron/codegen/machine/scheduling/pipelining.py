@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from iron.codegen.machine.dependences import Operation, Place, between, within
 from iron.codegen.machine.scheduling.blocks import Booked, bookings, close_block, list_schedule, shifted
-from iron.codegen.machine.scheduling.kernels import Kernel
+from iron.codegen.machine.scheduling.kernels import ModuloKernel
 from iron.codegen.machine.scheduling.modulo import span
 from iron.ir.whole_numbers import divided_up
 
@@ -20,7 +20,7 @@ _SLACK = 4
 """No distance from an operation, not even that to a lock, exceeds its `settles` by more."""
 
 
-class Loop(Struct, frozen=True):
+class LoopBlocks(Struct, frozen=True):
     """The body of a loop, with the straight code before and after it."""
 
     preheader: Sequence[Operation]
@@ -39,7 +39,7 @@ class Loop(Struct, frozen=True):
         return [setup if any(a.register in LOOP_REGISTERS for a in op.writes) else -1 for op in self.preheader]
 
 
-class Entry(Struct, frozen=True):
+class LoopEntry(Struct, frozen=True):
     """Everything up to the end of the kernel."""
 
     ii: int
@@ -61,7 +61,7 @@ class Entry(Struct, frozen=True):
 class Schedule(Struct, frozen=True):
     """Where the code before and after a pipelined loop goes."""
 
-    entry: Entry
+    entry: LoopEntry
     exit: Sequence[Place]
     exit_cycles: int
 
@@ -69,7 +69,7 @@ class Schedule(Struct, frozen=True):
         return self.entry.cycles + (trips - self.entry.stages + 1) * self.entry.ii + self.exit_cycles
 
 
-def join(loop: Loop, kernel: Kernel, interleave: bool) -> Schedule:
+def join(loop: LoopBlocks, kernel: ModuloKernel, interleave: bool) -> Schedule:
     """The shortest way into the kernel and out of it. Without `interleave`, prologue and epilogue stand alone."""
     joiner = _Joiner(loop, kernel)
     # Greedy merging could lose by a cycle, so the plain schedule stays in the running.
@@ -87,7 +87,7 @@ def _reach(ops: Sequence[Operation]) -> int:
 
 
 class _Joiner:
-    def __init__(self, loop: Loop, kernel: Kernel) -> None:
+    def __init__(self, loop: LoopBlocks, kernel: ModuloKernel) -> None:
         self.loop, self.ii = loop, kernel.ii
         self.in_preheader = within(loop.preheader)
         # The middle of a long kernel is too far from both neighbours to concern them.
@@ -112,7 +112,7 @@ class _Joiner:
             booked |= bookings(placed, start)
         return booked
 
-    def entry(self, body: Sequence[Place], interleave: bool) -> Entry:
+    def entry(self, body: Sequence[Place], interleave: bool) -> LoopEntry:
         """Pin the prologue, and fill its gaps with the pre-header from the bottom up."""
         loop, ii = self.loop, self.ii
         stages = max(1, divided_up(span(body), ii))
@@ -124,9 +124,9 @@ class _Joiner:
         booked = self._iterations(body, range(origin, self.reach, ii), range(origin, self.reach))
         places = list_schedule(loop.preheader, self.in_preheader, limits, booked, -1)
         cycles = -min([top, *(at.cycle - op.opening for op, at in zip(loop.preheader, places, strict=True))])
-        return Entry(ii, stages, cycles, shifted(places, cycles), body)
+        return LoopEntry(ii, stages, cycles, shifted(places, cycles), body)
 
-    def exit(self, entry: Entry, interleave: bool) -> Schedule:
+    def exit(self, entry: LoopEntry, interleave: bool) -> Schedule:
         """Pin the epilogue, and fill its gaps with the exit block from the top down.
 
         The distances hold even after one pass of the kernel, when the end of the pre-header may still be in flight.

@@ -9,8 +9,8 @@ from msgspec import Struct, field
 
 from iron.codegen.machine.code import Code, Extent, Slice
 from iron.codegen.machine.cycles import Region
-from iron.codegen.machine.selection.builder import Builder, Scalar
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.selection.builder import CodeBuilder, Scalar
+from iron.codegen.machine.symbols import LinkValue
 from iron.ir.program import Address
 
 Terms = tuple[tuple[str, int], ...]
@@ -21,7 +21,7 @@ _MOST_STREAMS = 6
 """Outside pipelined loops. Each holds one of the eight pointer registers."""
 
 
-class Pointer(NamedTuple):
+class BufferStart(NamedTuple):
     """The start of a buffer that a function accesses."""
 
     start: Scalar
@@ -43,7 +43,7 @@ class _Stream(Struct):
 
 class _Counter(Struct):
     name: str
-    body: Builder
+    body: CodeBuilder
     most_sums: int
     sums: dict[tuple[Scalar, Terms], tuple[Slice, int]] = field(default_factory=dict)
     """Each running sum, with its step."""
@@ -54,7 +54,7 @@ class Addressing:
 
     def __init__(self, scalars: Mapping[str, Scalar], ordered: bool) -> None:
         self.scalars, self.ordered = scalars, ordered
-        self.pointers: dict[int, Pointer] = {}
+        self.pointers: dict[int, BufferStart] = {}
         self._counters: list[_Counter] = []
         self._streams: dict[tuple[Scalar, Terms, bool], _Stream] = {}
 
@@ -62,7 +62,7 @@ class Addressing:
         """Give up the pointer registers, since control flow follows."""
         self._streams = {}
 
-    def enter(self, counter: str, body: Builder, calls: bool) -> None:
+    def enter(self, counter: str, body: CodeBuilder, calls: bool) -> None:
         """Start a loop. Few registers outlast a call, so a loop with `calls` keeps no sum but its counter."""
         self.forget()
         self._counters.append(_Counter(counter, body, 0 if calls else _MOST_RUNNING_SUMS))
@@ -77,20 +77,20 @@ class Addressing:
             counter.body.emit("add", register, register, counter.body.addend(step))
         self.forget()
 
-    def value(self, builder: Builder, name: str) -> Scalar:
+    def value(self, builder: CodeBuilder, name: str) -> Scalar:
         """Of a scalar or a counter."""
         if name in self.scalars:
             return self.scalars[name]
         counter = next(counter for counter in reversed(self._counters) if counter.name == name)
         return self._running_sum(counter, 0, ((name, 1),))
 
-    def address(self, builder: Builder, address: Address) -> Scalar:
+    def address(self, builder: CodeBuilder, address: Address) -> Scalar:
         start, terms = self.pointers[address.pointer].start, _terms(address)
-        if isinstance(start, Symbol):
+        if isinstance(start, LinkValue):
             return self._sum(builder, builder.add(start, address.offset.const), terms)
         return builder.add(self._sum(builder, start, terms), address.offset.const)
 
-    def access(self, builder: Builder, family: str, value: Slice, address: Address, size: int) -> None:
+    def access(self, builder: CodeBuilder, family: str, value: Slice, address: Address, size: int) -> None:
         """Add a load or a store of `size` bytes."""
         pointer, terms, offset = self.pointers[address.pointer], _terms(address), address.offset.const
         # Loads and stores have pointers of their own, so that they can be any number of stages apart.
@@ -111,7 +111,7 @@ class Addressing:
         """Whether, but for that counter, nothing in the sum changes inside its loop."""
         return not counter.body.varies([start, *(self.scalars[name] for name, _ in terms if name in self.scalars)])
 
-    def _sum(self, builder: Builder, start: Scalar, terms: Terms) -> Scalar:
+    def _sum(self, builder: CodeBuilder, start: Scalar, terms: Terms) -> Scalar:
         if not terms:
             return start
         factors = dict(terms)
@@ -139,14 +139,14 @@ class Addressing:
             counter.sums[start, terms] = register, dict(terms)[counter.name]
         return counter.sums[start, terms][0]
 
-    def _open(self, builder: Builder, start: Scalar, terms: Terms, offset: int) -> _Stream:
+    def _open(self, builder: CodeBuilder, start: Scalar, terms: Terms, offset: int) -> _Stream:
         register, stride, position = builder.register("p"), None, 0
         steps = builder.pipelined
         register.register.carried = True
         if builder.setup and builder.pipelined and self._is_fixed(start, terms, self._counters[-1]):
             counter = self._counters[-1].name
             builder, stride, terms = builder.setup, dict(terms).get(counter, 0), _without(terms, counter)
-        if isinstance(start, Symbol):
+        if isinstance(start, LinkValue):
             start, position = builder.add(start, offset), offset
         builder.move(register, self._sum(builder, start, terms))
         stream = _Stream(register, position, offset, stride)
@@ -155,7 +155,7 @@ class Addressing:
         return stream
 
 
-def _step(builder: Builder, stream: _Stream, position: int) -> None:
+def _step(builder: CodeBuilder, stream: _Stream, position: int) -> None:
     """Have the stream's last access leave the pointer at `position`."""
     if stream.last and position != stream.position:
         target, code = builder.target, stream.last
@@ -168,7 +168,7 @@ def _step(builder: Builder, stream: _Stream, position: int) -> None:
     stream.position = position
 
 
-def _advance(builder: Builder, stream: _Stream, position: int) -> None:
+def _advance(builder: CodeBuilder, stream: _Stream, position: int) -> None:
     if step := position - stream.position:
         fits = builder.target.slots("padd+", stream.register, step)
         builder.emit("padd+", stream.register, step if fits else builder.scalar(step, "m"))

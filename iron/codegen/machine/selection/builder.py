@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple
 
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Code, Item, Operand, Register, Repeat, Slice
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 from iron.ir.dtypes import as_int32
 
-Scalar = Slice | Symbol | int
+Scalar = Slice | LinkValue | int
 _SHORT_ADDENDS = range(-64, 64)
 
 
@@ -41,21 +41,21 @@ def pieces(chunks: Chunks, size: int) -> Iterator[Chunks]:
     return (chunks[start : start + size] for start in range(0, len(chunks), size))
 
 
-class Builder:
+class CodeBuilder:
     """Adds code to one list: a function's top level, a loop's set-up, or the body of a loop or a conditional."""
 
     def __init__(
-        self, target: Target, items: list[Item], parent: Builder | None = None, loop: Repeat | None = None
+        self, target: Target, items: list[Item], parent: CodeBuilder | None = None, loop: Repeat | None = None
     ) -> None:
         self.target, self.items = target, items
         self.pipelined = loop is not None and loop.pipelined
         self.depth: int = parent.depth if parent else 0
         """The number of loops around the code."""
-        self.makers: dict[Register, Builder] = parent.makers if parent else {}
-        self.setup: Builder | None = None
+        self.makers: dict[Register, CodeBuilder] = parent.makers if parent else {}
+        self.setup: CodeBuilder | None = None
         if loop:
             self.depth += 1
-            self.setup = Builder(target, loop.setup, parent)
+            self.setup = CodeBuilder(target, loop.setup, parent)
         self.known: dict[Hashable, Slice] = {}
         """What has been made since the last loop or call, and need not be made again."""
 
@@ -98,7 +98,7 @@ class Builder:
                 return True
         return False
 
-    def once(self, key: Hashable, inputs: Iterable[Chunk | Scalar], make: Callable[[Builder], Slice]) -> Slice:
+    def once(self, key: Hashable, inputs: Iterable[Chunk | Scalar], make: Callable[[CodeBuilder], Slice]) -> Slice:
         """Made before a pipelined loop if its inputs allow, and only the first time that it is asked for."""
         builder = self
         if self.setup and self.pipelined and not self.varies(inputs):
@@ -116,7 +116,7 @@ class Builder:
             if register.size == size and set(self.target.starts(register)) <= set(starts):
                 return register.whole
 
-        def make(builder: Builder) -> Slice:
+        def make(builder: CodeBuilder) -> Slice:
             result = builder.register(file, size, starts)
             builder.move(result.part(0), value)
             return result
@@ -126,7 +126,7 @@ class Builder:
     def arithmetic(self, family: str, *operands: Scalar) -> Slice:
         """The result of a scalar instruction that reads its operands from registers."""
 
-        def make(builder: Builder) -> Slice:
+        def make(builder: CodeBuilder) -> Slice:
             return builder.make(family, "r", 1, *map(builder.scalar, operands))
 
         return self.once((family, operands), operands, make)
@@ -138,10 +138,10 @@ class Builder:
             return a
         if isinstance(a, int) and isinstance(b, int):
             return as_int32(a + b)
-        if isinstance(a, Symbol) and isinstance(b, int):
-            return Symbol(a.kind, a.name, a.offset + b)
+        if isinstance(a, LinkValue) and isinstance(b, int):
+            return LinkValue(a.kind, a.name, a.offset + b)
 
-        def make(builder: Builder) -> Slice:
+        def make(builder: CodeBuilder) -> Slice:
             return builder.make("add", "r", 1, builder.scalar(a), builder.addend(b))
 
         return self.once(("add", a, b), [a, b], make)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from iron.codegen.machine.allocation.frame import stack_access
 from iron.codegen.machine.code import DEFINE, USE, Code, Slice, StackSlot
 from iron.codegen.machine.cycles import Called
-from iron.codegen.machine.selection.addressing import Pointer
-from iron.codegen.machine.selection.builder import Builder, Scalar, chunks_of
+from iron.codegen.machine.selection.addressing import BufferStart
+from iron.codegen.machine.selection.builder import CodeBuilder, Scalar, chunks_of
 from iron.codegen.machine.selection.convention import Kind, argument_places, kinds_of, result_places
 from iron.codegen.machine.selection.scope import Scope
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.ir import program as ir
 
 
@@ -24,7 +24,7 @@ def receive_arguments(scope: Scope) -> None:
     places = argument_places(convention, kinds_of(function.pointers, function.scalars), results, "incoming")
     registers = _receive(scope.builder, places)
     for number, start in enumerate(registers[: function.pointers]):
-        scope.addressing.pointers[number] = Pointer(start, f"pointer {number}", number)
+        scope.addressing.pointers[number] = BufferStart(start, f"pointer {number}", number)
     _name(scope, function.scalars, registers[function.pointers :])
 
 
@@ -68,7 +68,7 @@ def _jump(
     builder, convention = scope.builder, scope.builder.target.convention
     returned_in = result_places(convention, kinds_of(0, results))
     _pass(builder, values, argument_places(convention, kinds, returned_in, "outgoing"))
-    builder.emit("jl", Symbol("external" if callee.external else "function", callee.function)).step = callee
+    builder.emit("jl", LinkValue("external" if callee.external else "function", callee.function)).step = callee
     builder.known.clear()
     scope.addressing.forget()
     _name(scope, results, _receive(builder, returned_in))
@@ -88,7 +88,7 @@ def _name(scope: Scope, values: Sequence[ir.Value], registers: Sequence[Slice]) 
             scope.vectors[value.name] = chunks_of(register)[: value.nbytes // ir.CHUNK]
 
 
-def _receive(builder: Builder, places: Sequence[str | StackSlot]) -> list[Slice]:
+def _receive(builder: CodeBuilder, places: Sequence[str | StackSlot]) -> list[Slice]:
     """Take values from where the convention has them, into registers that can go anywhere."""
     pinned = {place: builder.pinned(place) for place in places if isinstance(place, str)}
     builder.items.append(Code(DEFINE, list(pinned.values())))
@@ -103,7 +103,7 @@ def _receive(builder: Builder, places: Sequence[str | StackSlot]) -> list[Slice]
     return [received[place] for place in places]
 
 
-def _pass(builder: Builder, values: Sequence[Scalar], places: Sequence[str | StackSlot]) -> None:
+def _pass(builder: CodeBuilder, values: Sequence[Scalar], places: Sequence[str | StackSlot]) -> None:
     for value, place in zip(values, places, strict=True):
         if isinstance(place, StackSlot):
             builder.items.append(stack_access(builder.target, "store", builder.scalar(value), place))

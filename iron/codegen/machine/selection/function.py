@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from itertools import count
 
 from iron.codegen.machine.code import USE, WORD, Code, Item, Repeat, Skippable, Slice, codes, resolve_merges
-from iron.codegen.machine.cycles import Wait
+from iron.codegen.machine.cycles import BlockingOperation
 from iron.codegen.machine.selection import calls
-from iron.codegen.machine.selection.addressing import Pointer
+from iron.codegen.machine.selection.addressing import BufferStart
 from iron.codegen.machine.selection.aie2 import Aie2Selector
 from iron.codegen.machine.selection.aie2p import Aie2pSelector
-from iron.codegen.machine.selection.builder import Builder, Scalar, chunks_of
+from iron.codegen.machine.selection.builder import CodeBuilder, Scalar, chunks_of
 from iron.codegen.machine.selection.modes import set_modes
 from iron.codegen.machine.selection.peephole import fuse_conversions, remove_dead_code
 from iron.codegen.machine.selection.scalars import negated, pick, select_scalar
 from iron.codegen.machine.selection.scope import Scope
 from iron.codegen.machine.selection.vectors import VectorSelector
 from iron.codegen.machine.style import Style
-from iron.codegen.machine.symbols import Symbol
+from iron.codegen.machine.symbols import LinkValue
 from iron.codegen.machine.target import Target
 from iron.device.tiles import Architecture
 from iron.ir import program as ir
@@ -63,14 +63,14 @@ def _relies_on_zeros(loop: Repeat) -> bool:
 class _Selector:
     def __init__(self, function: ir.Function, target: Target, style: Style) -> None:
         self.function, self.target, self.style = function, target, style
-        self.scope = Scope(function, Builder(target, []))
+        self.scope = Scope(function, CodeBuilder(target, []))
         self.addressing = self.scope.addressing
         self.vectors = SELECTORS[target.architecture](self.scope)
         self.objects = _objects(function)
         self.numbers = count()
 
     @property
-    def builder(self) -> Builder:
+    def builder(self) -> CodeBuilder:
         return self.scope.builder
 
     def select(self, is_main: bool) -> list[Item]:
@@ -117,14 +117,14 @@ class _Selector:
                     calls.call_external(scope, step)
                 case ir.Point():
                     self._point(step)
-                case ir.Lock():
+                case ir.LockOperation():
                     self._lock(step)
                 case ir.CascadeGet(result):
                     scope.vectors[result.name] = self.vectors.cascade_get()
-                    self._last_code().step = Wait("get")
+                    self._last_code().step = BlockingOperation("get")
                 case ir.CascadePut(value):
                     self.vectors.cascade_put(value)
-                    self._last_code().step = Wait("put")
+                    self._last_code().step = BlockingOperation("put")
                 case ir.Halt(source):
                     self._stop(source)
                 case _:
@@ -147,29 +147,29 @@ class _Selector:
         return select_scalar(self.builder, op.name, [self.scope.scalar(arg) for arg in op.args])
 
     def _point(self, step: ir.Point) -> None:
-        addresses = [Symbol("buffer", buffer) for buffer in step.buffers]
+        addresses = [LinkValue("buffer", buffer) for buffer in step.buffers]
         start = pick(self.builder, self.scope.scalar(step.index), addresses)
-        region = (start.name,) if isinstance(start, Symbol) else step.buffers
-        self.addressing.pointers[step.pointer] = Pointer(start, self.objects[step.buffers[0]], region)
+        region = (start.name,) if isinstance(start, LinkValue) else step.buffers
+        self.addressing.pointers[step.pointer] = BufferStart(start, self.objects[step.buffers[0]], region)
 
-    def _lock(self, step: ir.Lock) -> None:
+    def _lock(self, step: ir.LockOperation) -> None:
         """An acquire with a negative count waits until the lock has at least so much."""
         family, change = "rel", self.scope.scalar(step.count)
         if step.action == "acquire":
             family, change = "acq", negated(self.builder, change)
-        code = self.builder.emit(family, Symbol("lock", step.lock), self.builder.scalar(change))
-        code.step = Wait(step.action, step.lock, step.source)
+        code = self.builder.emit(family, LinkValue("lock", step.lock), self.builder.scalar(change))
+        code.step = BlockingOperation(step.action, step.lock, step.source)
 
     def _stop(self, source: int | None) -> None:
         """A core that is enabled again without a reset stops again."""
         loop = Repeat(f"stop{next(self.numbers)}", "forever", source=source)
-        with self._inside(Builder(self.target, loop.body, self.builder, loop)):
-            self.builder.emit("done").step = Wait("halt", source=source)
-            self.builder.emit("j", Symbol("label", loop.label))
+        with self._inside(CodeBuilder(self.target, loop.body, self.builder, loop)):
+            self.builder.emit("done").step = BlockingOperation("halt", source=source)
+            self.builder.emit("j", LinkValue("label", loop.label))
         self.builder.items.append(loop)
 
     @contextmanager
-    def _inside(self, builder: Builder) -> Iterator[None]:
+    def _inside(self, builder: CodeBuilder) -> Iterator[None]:
         """Add code to a nested list. Its pointers end with it, and no register is kept around it for convenience."""
         outer, pointers = self.builder, self.addressing.pointers
         self.scope.builder, self.addressing.pointers = builder, dict(pointers)
@@ -186,8 +186,8 @@ class _Selector:
             home.register.carried = True
             outer.move(home, scope.scalar(merge.skipped))
         skippable = Skippable(f"skip{next(self.numbers)}", step.source)
-        outer.emit("jz", scope.in_scalar(step.condition), Symbol("label", skippable.label))
-        with self._inside(Builder(self.target, skippable.body, outer)):
+        outer.emit("jz", scope.in_scalar(step.condition), LinkValue("label", skippable.label))
+        with self._inside(CodeBuilder(self.target, skippable.body, outer)):
             self._body(step.body)
             for home, merge in zip(homes, step.merges, strict=True):
                 self.builder.move(home, scope.scalar(merge.taken))
@@ -197,7 +197,7 @@ class _Selector:
     def _forever(self, step: ir.Forever) -> None:
         loop = Repeat(f"loop{next(self.numbers)}", "forever")
         body = self._repeat(loop, step, "")
-        body.emit("j", Symbol("label", loop.label))
+        body.emit("j", LinkValue("label", loop.label))
 
     def _loop(self, step: ir.Loop) -> None:
         straight: tuple[type, ...] = (ir.Op, ir.Multiply, ir.Load, ir.Store, ir.Point)
@@ -212,8 +212,8 @@ class _Selector:
         assert setup
         if loop.hardware:
             loop.count = setup.emit("add", "lc", setup.scalar(trips), 0)
-            setup.emit("mov", "ls", Symbol("label", loop.label))
-            setup.emit("mov", "le", Symbol("label", f"{loop.label}_end"))
+            setup.emit("mov", "ls", LinkValue("label", loop.label))
+            setup.emit("mov", "le", LinkValue("label", f"{loop.label}_end"))
         else:
             left = body.register("r")
             left.register.carried = True
@@ -222,14 +222,14 @@ class _Selector:
             else:
                 setup.move(left, trips)
             body.emit("add", left, left, -1)
-            body.emit("jnz", left, Symbol("label", loop.label))
+            body.emit("jnz", left, LinkValue("label", loop.label))
         if pipelined and _relies_on_zeros(loop):
             loop.zero = Code(USE, [setup.make("mov", "r", 1, 0)])
             loop.setup.append(loop.zero)
 
-    def _repeat(self, loop: Repeat, step: ir.Loop | ir.Forever, counter: str) -> Builder:
+    def _repeat(self, loop: Repeat, step: ir.Loop | ir.Forever, counter: str) -> CodeBuilder:
         """Add a loop with its carries, and give the builder of its body, which still lacks its branch."""
-        body = Builder(self.target, loop.body, self.builder, loop)
+        body = CodeBuilder(self.target, loop.body, self.builder, loop)
         assert body.setup
         with self._inside(body.setup):
             homes = [self._copies(carry, carry.first, body) for carry in step.carries]
@@ -254,7 +254,7 @@ class _Selector:
         self.builder.items.append(loop)
         return body
 
-    def _copies(self, carry: ir.Carry, value: ir.Value, owner: Builder) -> list[Slice]:
+    def _copies(self, carry: ir.Carry, value: ir.Value, owner: CodeBuilder) -> list[Slice]:
         """One of a carry's values in new registers, which count as made by `owner`."""
         if value.lanes == 1:
             copy = owner.register("r")

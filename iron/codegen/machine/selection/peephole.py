@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from iron.codegen.machine.code import Code, Item, Part, Slice, blocks, codes, remove
+from iron.codegen.machine.code import Code, Item, RegisterPart, Slice, blocks, codes, remove
 from iron.codegen.machine.target import Target
 
 _WIDENING, _NARROWING = ("vups", "vconv.fp32"), ("vsrs", "vconv.bf16")
 """How the families' names start. Their loads and stores are named vlda.ups, vst.srs and so on."""
 
-_Users = dict[Part, list[Code]]
+_Users = dict[RegisterPart, list[Code]]
 
 
 def _users(program: list[Code], writing: bool) -> _Users:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from iron.codegen.machine.code import Slice
-from iron.codegen.machine.selection.builder import Builder, Scalar
+from iron.codegen.machine.selection.builder import CodeBuilder, Scalar
 from iron.ir.dtypes import as_int32
 
 _FAMILIES = {
@@ -25,7 +25,7 @@ _RIGHT_SHIFTS = {"shift_right": "ashl", "shift_right_logical": "lshl"}
 _CONDITION = "r27"
 
 
-def select_scalar(builder: Builder, name: str, args: Sequence[Scalar]) -> Scalar:
+def select_scalar(builder: CodeBuilder, name: str, args: Sequence[Scalar]) -> Scalar:
     """The result of the operation that `iron.ir.program.OpName` calls `name`."""
     if name == "constant":
         return args[0]
@@ -42,17 +42,17 @@ def select_scalar(builder: Builder, name: str, args: Sequence[Scalar]) -> Scalar
     return builder.arithmetic(_FAMILIES[name], *args)
 
 
-def negated(builder: Builder, value: Scalar) -> Scalar:
+def negated(builder: CodeBuilder, value: Scalar) -> Scalar:
     """The negative of a scalar, which for a constant takes no instruction."""
     return as_int32(-value) if isinstance(value, int) else builder.arithmetic("sub", 0, value)
 
 
-def choose(builder: Builder, condition: Scalar, if_set: Scalar, if_zero: Scalar) -> Scalar:
+def choose(builder: CodeBuilder, condition: Scalar, if_set: Scalar, if_zero: Scalar) -> Scalar:
     """One of two scalars, by whether a condition is zero."""
     if isinstance(condition, int):
         return if_set if condition else if_zero
 
-    def make(builder: Builder) -> Slice:
+    def make(builder: CodeBuilder) -> Slice:
         options = builder.scalar(if_set), builder.scalar(if_zero)
         flag = builder.pinned(_CONDITION)
         builder.move(flag, condition)
@@ -62,7 +62,7 @@ def choose(builder: Builder, condition: Scalar, if_set: Scalar, if_zero: Scalar)
     return builder.once(("choose", inputs), inputs, make)
 
 
-def pick(builder: Builder, index: Scalar, options: Sequence[Scalar]) -> Scalar:
+def pick(builder: CodeBuilder, index: Scalar, options: Sequence[Scalar]) -> Scalar:
     """`options[index]`."""
     if isinstance(index, int):
         return options[index]

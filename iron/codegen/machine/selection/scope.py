@@ -2,14 +2,14 @@
 
 from iron.codegen.machine.code import VECTOR, Slice
 from iron.codegen.machine.selection.addressing import Addressing
-from iron.codegen.machine.selection.builder import Builder, Chunks, Scalar
+from iron.codegen.machine.selection.builder import Chunks, CodeBuilder, Scalar
 from iron.ir import program as ir
 
 
 class Scope:
     """Where each of the function's values is, and where code is being added."""
 
-    def __init__(self, function: ir.Function, builder: Builder) -> None:
+    def __init__(self, function: ir.Function, builder: CodeBuilder) -> None:
         self.function, self.builder = function, builder
         self.scalars: dict[str, Scalar] = {}
         self.vectors: dict[str, Chunks] = {}
@@ -26,7 +26,7 @@ class Scope:
         return self.vectors[operand.name]
 
     def in_scalar(self, operand: ir.Operand, file: str = "r", starts: range | None = None) -> Slice:
-        """A scalar operand in a register, as `Builder.scalar` has it."""
+        """A scalar operand in a register, as `CodeBuilder.scalar` has it."""
         return self.builder.scalar(self.scalar(operand), file, starts)
 
     def in_vector(self, operand: ir.Operand) -> Slice:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from iron.codegen.machine.code import ACCUMULATOR, VECTOR, Extent, Operand, Slice
-from iron.codegen.machine.selection.builder import ZERO, Builder, Chunks, Splat, chunks_of, pieces, side_by_side
+from iron.codegen.machine.selection.builder import ZERO, Chunks, CodeBuilder, Splat, chunks_of, pieces, side_by_side
 from iron.codegen.machine.selection.scope import Scope
 from iron.codegen.vector.controls import FLIPS, ROUNDING_CODES, TRANSPOSES, shuffle_mode
 from iron.ir import program as ir
@@ -73,7 +73,7 @@ class VectorSelector(ABC):
         """A product, with its sum."""
 
     @property
-    def builder(self) -> Builder:
+    def builder(self) -> CodeBuilder:
         return self.scope.builder
 
     @property

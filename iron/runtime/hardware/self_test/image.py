@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from iron.codegen.machine.probes import suite
-from iron.codegen.machine.probes.bench import INPUT, INPUT_BYTES, OUTPUT, OUTPUT_BYTES, Trial
+from iron.codegen.machine.probes.bench import INPUT, INPUT_BYTES, OUTPUT, OUTPUT_BYTES, ProbeRun
 from iron.codegen.machine.probes.suite import CORES, RECEIVER, SENDER, PlacedProbe, Suite
 from iron.design import Design
 from iron.device.tiles import WORD, Generation, core_address, core_lock
@@ -87,11 +87,11 @@ class SelfTestImage:
         """The input and the output, each of which is one of the kernel's arguments."""
         return [np.zeros(tensor.shape, tensor.dtype) for tensor in self.design.graph.tensors]
 
-    def give(self, trial: Trial, tensors: Sequence[Array]) -> None:
+    def give(self, trial: ProbeRun, tensors: Sequence[Array]) -> None:
         """Put a trial's input in the first of the design's two tensors."""
         tensors[0][:] = np.frombuffer(trial.data, np.int32)
 
-    def results(self, probe: PlacedProbe, trial: Trial, tensors: Sequence[Array]) -> bytes:
+    def results(self, probe: PlacedProbe, trial: ProbeRun, tensors: Sequence[Array]) -> bytes:
         """What a trial has defined, once it has run."""
         output = tensors[1].reshape(CORES, -1)[probe.core].tobytes()
         return b"".join(output[place.start : place.stop] for place in trial.results)

@@ -12,7 +12,7 @@ from iron.ir.diagnostics import Hang
 from iron.runtime.hardware.backend import HardwareBackend
 from iron.runtime.hardware.interface import DeviceError
 from iron.runtime.hardware.self_test.image import SelfTestImage, self_test_image
-from iron.runtime.hardware.self_test.verdict import Failure, Fault, Verdict
+from iron.runtime.hardware.self_test.verdict import Failure, Suspect, Verdict
 
 _MOST_HANGS = 4
 """Each takes as long as the driver's watchdog allows. After so many, the other probes are left out."""
@@ -55,7 +55,7 @@ def _run(probe: PlacedProbe, image: SelfTestImage, npu: HardwareBackend) -> Fail
     return None
 
 
-def blame(passed: Sequence[PlacedProbe], failed: Sequence[tuple[PlacedProbe, Failure]]) -> list[Fault]:
+def blame(passed: Sequence[PlacedProbe], failed: Sequence[tuple[PlacedProbe, Failure]]) -> list[Suspect]:
     """A few faults that explain all the failures.
 
     A probe also loads its operands and stores its results, so a broken load fails many. A form is suspected if its
@@ -68,8 +68,8 @@ def blame(passed: Sequence[PlacedProbe], failed: Sequence[tuple[PlacedProbe, Fai
         most = max(shared.values(), key=len)
         names = sorted({f"`{form_name(form)}`" for form, numbers in shared.items() if numbers == most})
         name = names[0] if len(names) == 1 else f"one of {', '.join(names)}"
-        faults.append(Fault(name, [unexplained.pop(number)[1] for number in most]))
-    return faults + [Fault(probe.name, [failure], probe.has_hardware_loop) for probe, failure in unexplained.values()]
+        faults.append(Suspect(name, [unexplained.pop(number)[1] for number in most]))
+    return faults + [Suspect(probe.name, [failure], probe.has_hardware_loop) for probe, failure in unexplained.values()]
 
 
 def _failures_by_suspect(suspects: Mapping[int, frozenset[Opcode]]) -> dict[Opcode, list[int]]:

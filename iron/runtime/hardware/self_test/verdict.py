@@ -16,7 +16,7 @@ class Failure(Struct, frozen=True):
     """None if the launch never ended."""
 
 
-class Fault(Struct, frozen=True):
+class Suspect(Struct, frozen=True):
     """An instruction form, a bundle format or a loop shape, with the failures that it explains."""
 
     name: str
@@ -35,10 +35,10 @@ class Verdict(Struct, frozen=True):
     firmware: str
     probes: int
     passed: int
-    faults: list[Fault]
+    faults: list[Suspect]
 
     @property
-    def fatal_faults(self) -> list[Fault]:
+    def fatal_faults(self) -> list[Suspect]:
         """Those that the back end cannot do without."""
         return [fault for fault in self.faults if not fault.is_hardware_loop]
 

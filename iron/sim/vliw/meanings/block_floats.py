@@ -12,7 +12,7 @@ import numpy as np
 from iron.sim.vliw.meanings.rounding import shift_right
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import Lanes, concatenate, maximum, minimum, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 MANTISSAS = 64
 REGISTER_BYTES = 72
@@ -22,7 +22,7 @@ _DROPPED_BITS = 17
 
 
 @meaning(r"vconv\.bfp16ebs(?P<block>8|16)\.(?P<source>fp32|ebs8)")
-def to_blocks(op: Operation, data: Lanes, *, block: str, source: str) -> Lanes:
+def to_blocks(op: TracedInstruction, data: Lanes, *, block: str, source: str) -> Lanes:
     """Convert to block floats, from float32 or from other block floats."""
 
     def convert(data: Lanes, *, rounding: int) -> Lanes:

@@ -9,7 +9,7 @@ from iron.sim.vliw.meanings import floats
 from iron.sim.vliw.meanings.rounding import saturate, shift_right
 from iron.sim.vliw.meanings.table import bits_of, meaning
 from iron.sim.vliw.native.lanes import Lanes, concatenate, maximum, minimum, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 
 def integers(data: Lanes, bits: int, signed: bool) -> Lanes:
@@ -28,16 +28,16 @@ def _as_bytes(lanes: Lanes, bits: int) -> Lanes:
     return narrow[0::2] & 15 | narrow[1::2] << 4
 
 
-def _accumulator_bits(op: Operation, wide: str | None, mode: str) -> Lanes:
+def _accumulator_bits(op: TracedInstruction, wide: str | None, mode: str) -> Lanes:
     return op.constant(bits_of(wide)) if wide else op.constant(32) << (op.read(mode) & 1)
 
 
-def _vector_bits(op: Operation, narrow: str | None, mode: str) -> Lanes:
+def _vector_bits(op: TracedInstruction, narrow: str | None, mode: str) -> Lanes:
     return op.constant(bits_of(narrow)) if narrow else op.constant(4) << (op.read(mode) & 1)
 
 
 @meaning(r"v(?:lda\.)?ups\.(?:(?P<wide>s\d+)\.(?P<narrow>[sd]\d+)|[24]x\.[sd])")
-def upshift(op: Operation, data: Lanes, shift: Lanes, *, wide: str | None, narrow: str | None) -> Lanes:
+def upshift(op: TracedInstruction, data: Lanes, shift: Lanes, *, wide: str | None, narrow: str | None) -> Lanes:
     """Widen the lanes of a vector into an accumulator, and shift them left."""
     ratio = op.result_bytes // data.nbytes
 
@@ -56,7 +56,9 @@ def upshift(op: Operation, data: Lanes, shift: Lanes, *, wide: str | None, narro
 
 
 @meaning(r"v(?:st\.)?srsm?\.(?:(?P<narrow>[sd]\d+)\.(?P<wide>s\d+)|[24]x\.[sd])")
-def shift_round_saturate(op: Operation, data: Lanes, shift: Lanes, *, narrow: str | None, wide: str | None) -> Lanes:
+def shift_round_saturate(
+    op: TracedInstruction, data: Lanes, shift: Lanes, *, narrow: str | None, wide: str | None
+) -> Lanes:
     """Narrow an accumulator's lanes into a vector, as the core's modes say."""
     ratio = data.nbytes // op.result_bytes
 
@@ -82,7 +84,7 @@ def shift_round_saturate(op: Operation, data: Lanes, shift: Lanes, *, narrow: st
 
 
 @meaning(r"v(?:ldb\.)?unpack(?:\.[sd]\d+\.(?P<narrow>[sd]\d+)|\.[sd])")
-def unpack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
+def unpack(op: TracedInstruction, data: Lanes, *, narrow: str | None) -> Lanes:
     """Double the width of each lane."""
 
     def widen(data: Lanes, *, bits: int, signed: int) -> Lanes:
@@ -93,7 +95,7 @@ def unpack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
 
 
 @meaning(r"v(?:st\.)?pack(?:\.(?P<narrow>[sd]\d+)\.[sd]\d+|\.[sd])")
-def pack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
+def pack(op: TracedInstruction, data: Lanes, *, narrow: str | None) -> Lanes:
     """Halve the width of each lane, saturating as the core's mode says."""
 
     def shorten(data: Lanes, *, bits: int, signed: int, saturation: int) -> Lanes:
@@ -104,19 +106,19 @@ def pack(op: Operation, data: Lanes, *, narrow: str | None) -> Lanes:
 
 
 @meaning(r"v(?:lda\.)?conv\.fp32\.bf16")
-def from_bfloat16(op: Operation, data: Lanes) -> Lanes:
+def from_bfloat16(op: TracedInstruction, data: Lanes) -> Lanes:
     """Widen bfloat16 to float32, which is exact."""
     return floats.from_bfloat16(data)
 
 
 @meaning(r"v(?:st\.)?conv\.bf16\.fp32")
-def to_bfloat16(op: Operation, data: Lanes) -> Lanes:
+def to_bfloat16(op: TracedInstruction, data: Lanes) -> Lanes:
     """Narrow float32 to bfloat16, rounding as the core's mode says."""
     return op.specialise(floats.to_bfloat16, op.result_bytes, data, rounding=op.read("crrnd") & 15)
 
 
 @meaning(r"vfloor\.s32\.bf16(\.(?P<half>[01]))?")
-def floor(op: Operation, data: Lanes, shift: Lanes, *, half: str | None) -> Lanes:
+def floor(op: TracedInstruction, data: Lanes, shift: Lanes, *, half: str | None) -> Lanes:
     """Times 2 to the signed 6 bits of `shift`. It saturates, and a NaN gives the highest number."""
     if half:
         data = data[32:] if half == "1" else data[:32]

@@ -14,7 +14,7 @@ from iron.sim.vliw import memory
 from iron.sim.vliw.meanings import block_floats
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import Lanes, concatenate, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 _LINE = 64
 _BLOCKS = {"544": 16, "576": 8}
@@ -26,20 +26,20 @@ def _lines(address: Lanes, nbytes: int) -> list[Lanes]:
     return [address + min(start, nbytes - 1) for start in range(0, nbytes + _LINE - 1, _LINE)]
 
 
-def _advance(op: Operation, nbytes: int, count: Lanes) -> None:
+def _advance(op: TracedInstruction, nbytes: int, count: Lanes) -> None:
     """A further step starts another run of bytes, with the FIFO empty."""
     op.write("w", op.read("w") + op.step() + nbytes & memory.ADDRESS_MASK)
     op.write("v", op.constant(0) if op.has("i") else count)
 
 
 @meaning(r"vld[ab]\.fillx?\.512", by_hand=True)
-def fill(op: Operation) -> None:
+def fill(op: TracedInstruction) -> None:
     """Count one more line into the buffer of unaligned loads."""
     op.write("v", op.read("v") + _LINE)
 
 
 @meaning(r"vld[ab]\.popx?\.(?P<bits>512|544|576)", by_hand=True)
-def pop(op: Operation, *, bits: str) -> None:
+def pop(op: TracedInstruction, *, bits: str) -> None:
     """Load a vector from an address that need not be aligned."""
     address, nbytes = op.read("w"), int(bits) // 8
     lines = [op.load(line, _LINE, aligned=False, counts=n == 0) for n, line in enumerate(_lines(address, nbytes))]
@@ -49,7 +49,7 @@ def pop(op: Operation, *, bits: str) -> None:
 
 
 @meaning(r"vst\.push\.(?P<bits>512|544|576)(\.conv\.bfp16ebs\d+\.(?P<source>fp32|ebs8))?", by_hand=True)
-def push(op: Operation, *, bits: str, source: str | None) -> None:
+def push(op: TracedInstruction, *, bits: str, source: str | None) -> None:
     """Store a vector at an address that need not be aligned."""
     address, data = op.read("w"), op.read("a")
     if source:
@@ -68,6 +68,6 @@ def push(op: Operation, *, bits: str, source: str | None) -> None:
 
 
 @meaning(r"vst\.flush\.512(\.conv)?", by_hand=True)
-def flush(op: Operation) -> None:
+def flush(op: TracedInstruction) -> None:
     """Finish a series of unaligned stores."""
     _advance(op, 0, op.constant(0))

@@ -28,7 +28,7 @@ _NEGLIGIBLE = 64
 """The exponent field of a factor that takes any mantissa to nothing, but not to a subnormal, which is slow."""
 
 
-class Term(NamedTuple):
+class Addend(NamedTuple):
     """Lanes that are each `mantissa * 2 ** exponent`, where the exponent is the one that the hardware aligns by."""
 
     mantissa: Lanes
@@ -38,11 +38,11 @@ class Term(NamedTuple):
     outline: Lanes
     """As float32: a NaN or an infinity is itself, and any other lane is small, with the right sign or zero."""
 
-    def negated(self) -> Term:
-        return Term(-self.mantissa, self.exponent, -self.outline)
+    def negated(self) -> Addend:
+        return Addend(-self.mantissa, self.exponent, -self.outline)
 
-    def at(self, index: Array) -> Term:
-        return Term(*(field[index] for field in self))
+    def at(self, index: Array) -> Addend:
+        return Addend(*(field[index] for field in self))
 
 
 def from_bfloat16(data: Lanes) -> Lanes:
@@ -69,7 +69,7 @@ def scale(shift: Lanes) -> Lanes:
     return power_of_two((shift << 26).signed() >> 26)
 
 
-def term(data: Lanes) -> Term:
+def term(data: Lanes) -> Addend:
     """Of float32 lanes."""
     bits = data.view(np.int32)
     magnitude = bits & ~_SIGN
@@ -77,21 +77,21 @@ def term(data: Lanes) -> Term:
     whole = where(field.equals(0), magnitude, magnitude & _FRACTION | 1 << _FRACTION_BITS)
     mantissa = where(bits < 0, -whole, whole).astype(np.float32) * 2.0**-_FRACTION_BITS
     exponent = where(magnitude.equals(0), _ZERO_EXPONENT, maximum(field, 1) - _BIAS)
-    return Term(mantissa, exponent, where(field.equals(0xFF), data.view(np.float32), mantissa))
+    return Addend(mantissa, exponent, where(field.equals(0xFF), data.view(np.float32), mantissa))
 
 
-def product(a: Term, b: Term) -> Term:
+def product(a: Addend, b: Addend) -> Addend:
     """Of terms that were bfloat16. It is exact."""
-    return Term(a.mantissa * b.mantissa, a.exponent + b.exponent, a.outline * b.outline)
+    return Addend(a.mantissa * b.mantissa, a.exponent + b.exponent, a.outline * b.outline)
 
 
-def block_product(sums: Lanes, exponents: Lanes) -> Term:
+def block_product(sums: Lanes, exponents: Lanes) -> Addend:
     """Of sums of products of block floats, and the sums of their two exponents. A mantissa of 64 is 1."""
     mantissa = sums.astype(np.float32) * (1 / 64**2)
-    return Term(mantissa, where(sums.equals(0), _ZERO_EXPONENT, exponents - 2 * _BIAS), mantissa)
+    return Addend(mantissa, where(sums.equals(0), _ZERO_EXPONENT, exponents - 2 * _BIAS), mantissa)
 
 
-def total(terms: Sequence[Term]) -> Lanes:
+def total(terms: Sequence[Addend]) -> Lanes:
     """The bits of their sum as float32. A NaN or an infinity is added like a number, and then marks the result."""
     top = reduce(maximum, (each.exponent for each in terms))
     exact = reduce(add, (_aligned(each, top) for each in terms))
@@ -104,7 +104,7 @@ def total(terms: Sequence[Term]) -> Lanes:
     return where(nan, rounded & _SIGN | INFINITY | fraction | 1, where(infinite, outline, finite))
 
 
-def _aligned(term: Term, top: Lanes) -> Lanes:
+def _aligned(term: Addend, top: Lanes) -> Lanes:
     """The nearest whole number of units, where the unit lies 23 bits below the exponent `top`."""
     field = maximum(term.exponent - top + (_FRACTION_BITS + _BIAS), _NEGLIGIBLE)
     return (term.mantissa * (field << _FRACTION_BITS).view(np.float32)).nearest_integers()

@@ -10,11 +10,11 @@ from iron.sim.vliw.meanings import floats
 from iron.sim.vliw.meanings.rounding import Rounding
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import Lanes, maximum, minimum, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 
 @meaning(r"(?P<function>sqrt|invsqrt|inv|mov(?=\.f))(?P<from_fixed>\.fx2flt)?(?P<to_fixed>\.flt2fx)?", by_hand=True)
-def scalar_function(op: Operation, *, function: str, from_fixed: str | None, to_fixed: str | None) -> None:
+def scalar_function(op: TracedInstruction, *, function: str, from_fixed: str | None, to_fixed: str | None) -> None:
     """A shift register says how many bits of a fixed-point number come after its point."""
     value = op.read("a").view(np.float32)
     if from_fixed:
@@ -35,7 +35,7 @@ def _as_bfloat16(values: Lanes, rounding: Rounding) -> Lanes:
 
 
 @meaning(r"vexp2")
-def exponential(op: Operation, data: Lanes) -> Lanes:
+def exponential(op: TracedInstruction, data: Lanes) -> Lanes:
     """The whole part of the operand becomes the exponent, and the rest the fraction."""
     x = data.view(np.float32).astype(np.float64)
     clamped = maximum(minimum(x, 128.0), -127.0)
@@ -45,7 +45,7 @@ def exponential(op: Operation, data: Lanes) -> Lanes:
 
 
 @meaning(r"vtanh")
-def hyperbolic_tangent(op: Operation, data: Lanes) -> Lanes:
+def hyperbolic_tangent(op: TracedInstruction, data: Lanes) -> Lanes:
     """By Lambert's continued fraction. Beyond 4 the nearest bfloat16 is 1."""
     x = data.view(np.float32).astype(np.float64)
     clamped = maximum(minimum(x, 4.0), -4.0)

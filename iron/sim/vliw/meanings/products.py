@@ -16,7 +16,7 @@ from iron.sim.vliw.meanings.conversions import integers
 from iron.sim.vliw.meanings.shapes import ACC32, ACC64, FLOAT, SHAPES, Shape, matrix
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import Lanes, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 _WIDEST_FACTOR = 128
 _BLOCK_MODE = (FLOAT, 1, 0)
@@ -71,7 +71,7 @@ _SUM_SIGNS = {
 
 
 @meaning(rf"v(?P<action>{'|'.join(_PRODUCT_SIGNS)})(\.f)?")
-def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
+def multiply(op: TracedInstruction, *operands: Lanes, action: str) -> Lanes:
     """The operands are the accumulators that it adds to, the two factors and the word."""
     nbytes, shapes = op.result_bytes, SHAPES[op.architecture]
 
@@ -97,7 +97,7 @@ def multiply(op: Operation, *operands: Lanes, action: str) -> Lanes:
 
 
 @meaning(rf"v(?P<action>{'|'.join(_SUM_SIGNS)})(?P<floating>\.f)?")
-def accumulate(op: Operation, *operands: Lanes, action: str, floating: str | None) -> Lanes:
+def accumulate(op: TracedInstruction, *operands: Lanes, action: str, floating: str | None) -> Lanes:
     """Add, subtract or negate accumulators, as a configuration word says."""
 
     def compute(*accumulators: Lanes, word: int) -> Lanes:
@@ -111,7 +111,7 @@ def accumulate(op: Operation, *operands: Lanes, action: str, floating: str | Non
 
 
 @meaning(r"v(?P<action>addmac|addmsc|add|sub)(?P<floating>\.f)?\.cascade(\.step)?", by_hand=True)
-def with_cascade(op: Operation, *, action: str, floating: str | None) -> None:
+def with_cascade(op: TracedInstruction, *, action: str, floating: str | None) -> None:
     """The cascade stands for the second accumulator."""
     first, *rest = (op.read(letter) for letter in op.inputs() if letter not in "rv")
     operands = [first, read_cascade_into_quarter(op), *rest]
@@ -164,13 +164,13 @@ def _integer_sum(
     return reduce(add, signed)
 
 
-def _float_products(a: Lanes, b: Lanes, shape: Shape, lanes: int) -> list[floats.Term]:
+def _float_products(a: Lanes, b: Lanes, shape: Shape, lanes: int) -> list[floats.Addend]:
     left, right = (floats.term(floats.from_bfloat16(each)) for each in (a, b))
     pairs = zip(shape.left[:, :lanes], shape.right[:, :lanes], strict=True)
     return [floats.product(left.at(i), right.at(j)) for i, j in pairs]
 
 
-def _block_product(a: Lanes, b: Lanes, configuration: Configuration) -> floats.Term:
+def _block_product(a: Lanes, b: Lanes, configuration: Configuration) -> floats.Addend:
     """Each row of 8 mantissas has one exponent, and the second factor is transposed."""
     shape = matrix(8, 8, 8, 8, 8)
     shape = shape._replace(right=np.arange(64).reshape(8, 8).T.reshape(-1)[shape.right])
@@ -180,7 +180,10 @@ def _block_product(a: Lanes, b: Lanes, configuration: Configuration) -> floats.T
 
 
 def _float_sum(
-    products: Sequence[floats.Term], accumulators: Sequence[Lanes], signs: Sequence[bool], configuration: Configuration
+    products: Sequence[floats.Addend],
+    accumulators: Sequence[Lanes],
+    signs: Sequence[bool],
+    configuration: Configuration,
 ) -> Lanes:
     data = list(accumulators)
     if data and configuration.clears:

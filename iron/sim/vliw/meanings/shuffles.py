@@ -9,7 +9,7 @@ from iron.sim.vliw.errors import NotModelled
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.meanings.vectors import broadcast, broadcast_element
 from iron.sim.vliw.native.lanes import Lanes, concatenate, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 _VECTOR_BYTES = 64
 
@@ -70,7 +70,7 @@ _EXPONENT_MODES = _halves((64, 1, 2), (32, 2, 2), (16, 4, 2), (8, 8, 2), (16, 2,
 
 
 @meaning(r"vshuffle")
-def shuffle(op: Operation, a: Lanes, b: Lanes, word: Lanes) -> Lanes:
+def shuffle(op: TracedInstruction, a: Lanes, b: Lanes, word: Lanes) -> Lanes:
     """Rearrange the bytes of two vectors, in the mode that a word selects."""
     modes = MODES[op.architecture]
 
@@ -88,25 +88,27 @@ def shuffle(op: Operation, a: Lanes, b: Lanes, word: Lanes) -> Lanes:
 
 
 @meaning(r"vbcstshfl\.(?P<lane>\d+)")
-def broadcast_and_shuffle(op: Operation, value: Lanes, word: Lanes, *, lane: str) -> Lanes:
+def broadcast_and_shuffle(op: TracedInstruction, value: Lanes, word: Lanes, *, lane: str) -> Lanes:
     """Put a scalar in every lane, and shuffle that vector with zeros."""
     return shuffle(op, broadcast(op, value, lane=lane), op.zeros(_VECTOR_BYTES), word)
 
 
 @meaning(r"vextbcstshfl\.(?P<lane>\d+)")
-def broadcast_element_and_shuffle(op: Operation, vector: Lanes, index: Lanes, word: Lanes, *, lane: str) -> Lanes:
+def broadcast_element_and_shuffle(
+    op: TracedInstruction, vector: Lanes, index: Lanes, word: Lanes, *, lane: str
+) -> Lanes:
     """Put one element of a vector in every lane, and shuffle that with zeros."""
     return shuffle(op, broadcast_element(op, vector, index, lane=lane), op.zeros(_VECTOR_BYTES), word)
 
 
 @meaning(r"vshift")
-def shift(op: Operation, low: Lanes, high: Lanes, start: Lanes) -> Lanes:
+def shift(op: TracedInstruction, low: Lanes, high: Lanes, start: Lanes) -> Lanes:
     """The 64 bytes from `start` of the two vectors together, with zeros after them."""
     return concatenate([low, high, op.zeros(_VECTOR_BYTES)]).window(start & 127, _VECTOR_BYTES)
 
 
 @meaning(r"vshift\.align")
-def shift_and_align(op: Operation, low: Lanes, step: Lanes, high: Lanes, start: Lanes) -> Lanes:
+def shift_and_align(op: TracedInstruction, low: Lanes, step: Lanes, high: Lanes, start: Lanes) -> Lanes:
     """A step from 1 to 4 shifts the first vector by 4, 8, 16 or 32 bytes of its own, in place of `start`."""
     step = step & 7
     own = shift(op, low, op.zeros(_VECTOR_BYTES), where((step >= 1) & (step <= 4), op.constant(2) << step, start))

@@ -14,7 +14,7 @@ import numpy as np
 
 from iron.sim.vliw.meanings.table import meaning
 from iron.sim.vliw.native.lanes import concatenate, where
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 _LINE = 32
 _MASK_BYTES = 8
@@ -22,18 +22,18 @@ _GROUP = 4
 
 
 @meaning(r"vldb\.sparse\.reset\.\d+", by_hand=True)
-def reset(op: Operation) -> None:
+def reset(op: TracedInstruction) -> None:
     """Start reading sparse data at an address."""
     op.write("dp", op.read("u"))
 
 
 @meaning(r"vldb\.sparse\.fill\.\d+", by_hand=True)
-def fill(op: Operation) -> None:
+def fill(op: TracedInstruction) -> None:
     """There is no buffer to fill."""
 
 
 @meaning(r"vldb\.sparse\.(?P<action>pop|peek)\.(?P<width>\d+)", by_hand=True)
-def pop(op: Operation, *, action: str, width: str) -> None:
+def pop(op: TracedInstruction, *, action: str, width: str) -> None:
     """Two nibbles that share a byte are one number here."""
     address, item = op.read("dp"), max(1, int(width) // 8)
     lines = concatenate([op.load_when_known(address + start, _LINE) for start in range(0, 4 * _LINE, _LINE)])

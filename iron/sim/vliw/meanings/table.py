@@ -8,7 +8,7 @@ import numpy as np
 
 from iron.sim.vliw.errors import NotModelled
 from iron.sim.vliw.native.lanes import Lanes
-from iron.sim.vliw.operation import Operation
+from iron.sim.vliw.operation import TracedInstruction
 
 Meaning = Callable[..., Lanes | Sequence[Lanes] | None]
 M = TypeVar("M", bound=Meaning)
@@ -26,9 +26,9 @@ _TABLE: list[_Entry] = []
 def meaning(pattern: str, *, by_hand: bool = False) -> Callable[[M], M]:
     """Make a function the meaning of the instructions whose `Opcode.operation` matches.
 
-    It gets the `Operation`, then what a load has loaded, then the operands that are read in the order of the syntax,
+    It gets the instruction, then what a load has loaded, then the operands that are read in the order of the syntax,
     and the pattern's named groups as keywords. It gives what a store stores, or a value for each operand that is
-    written. If `by_hand`, it gets no operands, and does all its reading and writing through the `Operation`.
+    written. If `by_hand`, it gets no operands, and does all its reading and writing through the `TracedInstruction`.
     """
 
     def register(function: M) -> M:
@@ -38,7 +38,7 @@ def meaning(pattern: str, *, by_hand: bool = False) -> Callable[[M], M]:
     return register
 
 
-def trace(op: Operation) -> None:
+def trace(op: TracedInstruction) -> None:
     """Run an instruction's meaning on symbolic operands, which leaves its stages in `op.module`."""
     found = [(entry, match) for entry in _TABLE if (match := entry.pattern.fullmatch(op.name))]
     if not found:

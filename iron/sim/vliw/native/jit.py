@@ -14,12 +14,12 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from iron.ir.cache import cache_directory
-from iron.sim.vliw.native.state import State
+from iron.sim.vliw.native.state import CoreState
 
 _DRIVER = f"""
 define void @function(ptr %state) nounwind {{
 entry:
-  %cursor = getelementptr i8, ptr %state, i64 {State.cursor.offset}
+  %cursor = getelementptr i8, ptr %state, i64 {CoreState.cursor.offset}
   %first = load ptr, ptr %cursor
   br label %step
 step:
@@ -34,7 +34,7 @@ exit:
 """
 
 
-class Function:
+class NativeFunction:
     """An LLVM definition of `@function`, and the address of its code once `compile_waiting` has been called."""
 
     __slots__ = ("address", "name", "text")
@@ -57,14 +57,14 @@ class _Compiler:
         self._machine = target.create_target_machine(cpu, features, opt=1, jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._host = f"{llvmlite.__version__} {self._machine.triple} {cpu} {features}"
-        self._functions: dict[str, Function] = {}
-        self._waiting: list[Function] = []
+        self._functions: dict[str, NativeFunction] = {}
+        self._waiting: list[NativeFunction] = []
         self._loaded: set[str] = set()
 
-    def declare(self, text: str) -> Function:
+    def declare(self, text: str) -> NativeFunction:
         name = "f" + _digest((self._host + text).encode())
         if name not in self._functions:
-            self._functions[name] = Function(name, text)
+            self._functions[name] = NativeFunction(name, text)
             self._waiting.append(self._functions[name])
         return self._functions[name]
 
@@ -92,7 +92,7 @@ class _Compiler:
         self._engine.finalize_object()
         self._loaded.add(_digest(code))
 
-    def _recall(self, folder: Path, function: Function) -> bool:
+    def _recall(self, folder: Path, function: NativeFunction) -> bool:
         """Load a function from disk. An object file is named by its digest, so one that is damaged is passed over."""
         try:
             digest = (folder / function.name).read_bytes().hex()
@@ -107,7 +107,7 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _keep(folder: Path, code: bytes, functions: list[Function]) -> None:
+def _keep(folder: Path, code: bytes, functions: list[NativeFunction]) -> None:
     digest = _digest(code)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / digest).write_bytes(code)
@@ -118,7 +118,7 @@ def _keep(folder: Path, code: bytes, functions: list[Function]) -> None:
 _compiler = cache(_Compiler)
 
 
-def declare(text: str) -> Function:
+def declare(text: str) -> NativeFunction:
     """The native function for some LLVM IR. It can be called only after `compile_waiting`."""
     return _compiler().declare(text)
 
@@ -137,5 +137,5 @@ def compiled(text: str) -> int:
 
 @cache
 def driver() -> Callable[[int], None]:
-    """Given the address of a `State`, runs micro-operations from its cursor until one of them stops."""
+    """Given the address of a `CoreState`, runs micro-operations from its cursor until one of them stops."""
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(_DRIVER))

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from iron.sim.vliw.native.stages import ISSUE, Stage, Value
+from iron.sim.vliw.native.stages import ISSUE, Stage, StagedValue
 
 Operand: TypeAlias = "Lanes | int | float | NDArray[Any]"
 
@@ -27,7 +27,7 @@ def llvm_type(dtype: np.dtype[Any], count: int) -> str:
     return f"<{count} x {_FLOATS[dtype.itemsize] if dtype.kind == 'f' else f'i{8 * dtype.itemsize}'}>"
 
 
-class Lanes(Value):
+class Lanes(StagedValue):
     """A vector of integers, floats or booleans that is known only when the instruction runs."""
 
     __array_ufunc__ = None
@@ -245,7 +245,7 @@ def concatenate(pieces: Sequence[Lanes]) -> Lanes:
     return whole
 
 
-def latest(values: Sequence[Value]) -> Stage:
+def latest(values: Sequence[StagedValue]) -> Stage:
     """The first stage in which all of them are known."""
     return max((value.stage for value in values), key=lambda stage: stage.moment)
 

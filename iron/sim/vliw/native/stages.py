@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from iron.ir.whole_numbers import rounded_up
-from iron.sim.vliw.native.state import LATCH_BYTES, LATCH_SLOTS, PIPELINE_DEPTH, MicroOperation, State, Stop
+from iron.sim.vliw.native.state import LATCH_BYTES, LATCH_SLOTS, PIPELINE_DEPTH, CoreState, MicroOperation, Stop
 
 
 class Phase(IntEnum):
@@ -42,7 +42,7 @@ ISSUE = Moment(1, Phase.READ)
 _UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 
 
-class Value:
+class StagedValue:
     """An LLVM value, and the stage that makes it. A constant can be used in any stage."""
 
     def __init__(self, stage: Stage, type: str, text: str, nbytes: int) -> None:
@@ -64,7 +64,7 @@ class Stage:
         self._head = [f"%next = getelementptr i8, ptr %self, i64 {ctypes.sizeof(MicroOperation)}"]
         self._lines: list[str] = []
         self._latch: str | None = None
-        self._received: dict[Value, str] = {}
+        self._received: dict[StagedValue, str] = {}
 
     def compute(self, expression: str) -> str:
         """The name of the expression's value."""
@@ -86,8 +86,8 @@ class Stage:
         return self.compute(f"getelementptr i8, ptr {pointer}, i64 {nbytes}")
 
     def state_field(self, name: str) -> str:
-        """The address of a field of `State`."""
-        return self.offset("%state", getattr(State, name).offset)
+        """The address of a field of `CoreState`."""
+        return self.offset("%state", getattr(CoreState, name).offset)
 
     def own_field(self, name: str) -> str:
         """The value of a field of `MicroOperation`."""
@@ -106,7 +106,7 @@ class Stage:
             self._latch = self.offset(self.state_field("latches"), start)
         return self.offset(self._latch, self.module.slot * LATCH_BYTES + offset)
 
-    def use(self, value: Value) -> str:
+    def use(self, value: StagedValue) -> str:
         """A value of this stage or an earlier one, with its type, as an operand."""
         if value.is_constant or value.stage is self:
             return f"{value.type} {value.text}"
@@ -116,7 +116,7 @@ class Stage:
             self._received[value] = self.compute(f"load {value.type}, ptr {address}, align 1")
         return f"{value.type} {self._received[value]}"
 
-    def stop_if(self, condition: str, stop: Stop, *mail: Value, resume: str = "%next") -> None:
+    def stop_if(self, condition: str, stop: Stop, *mail: StagedValue, resume: str = "%next") -> None:
         """Hand control to Python, with some values one after another in the mailbox."""
         operands = [self.use(value) for value in mail]
         label = f"stop{len(self._lines)}"
@@ -144,7 +144,7 @@ class Module:
     def __init__(self, slot: int = 0) -> None:
         self.slot = slot
         self._stages: dict[Moment, Stage] = {}
-        self._latched: dict[Value, int] = {}
+        self._latched: dict[StagedValue, int] = {}
         self._latch_end = 0
 
     def at(self, moment: Moment) -> Stage:
@@ -161,7 +161,7 @@ class Module:
         assert self._latch_end <= LATCH_BYTES
         return offset
 
-    def latched(self, value: Value) -> int:
+    def latched(self, value: StagedValue) -> int:
         """Where a value lies in the latch. The first call has its stage put it there."""
         if value not in self._latched:
             offset = self._latched[value] = self.reserve(value.nbytes)

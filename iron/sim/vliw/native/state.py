@@ -21,7 +21,7 @@ _CACHE_LINE = 64
 
 
 class Stop(IntEnum):
-    """Why native code hands control back to Python. Any values that go with it are in `State.mailbox`."""
+    """Why native code hands control back to Python. Any values that go with it are in `CoreState.mailbox`."""
 
     TRANSLATE = auto()
     SPECIALISE = auto()
@@ -54,7 +54,7 @@ class MicroOperation(ctypes.Structure):
     )
 
 
-class State(ctypes.Structure):
+class CoreState(ctypes.Structure):
     """All that changes while a core runs, but for data memory."""
 
     _fields_ = (
@@ -85,7 +85,7 @@ class State(ctypes.Structure):
     )
 
 
-def new_state() -> State:
+def new_state() -> CoreState:
     """All zeros, and on a line of the host's cache, so that no vector register or latch straddles two."""
-    memory = np.zeros(ctypes.sizeof(State) + _CACHE_LINE, np.uint8)
-    return State.from_buffer(memory.data, -memory.ctypes.data % _CACHE_LINE)
+    memory = np.zeros(ctypes.sizeof(CoreState) + _CACHE_LINE, np.uint8)
+    return CoreState.from_buffer(memory.data, -memory.ctypes.data % _CACHE_LINE)

@@ -23,7 +23,7 @@ from iron.ir.physical import CoreImage
 KERNELS_FILE = "kernels.ll"
 
 
-class Function(NamedTuple):
+class ExternalDeclaration(NamedTuple):
     """A C++ function, as MLIR declares it."""
 
     name: str
@@ -32,7 +32,7 @@ class Function(NamedTuple):
     """The file that aiecc is to link, beside the MLIR. Functions from one source with the same flags share it."""
 
 
-def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
+def functions_of(kernels: Iterable[Kernel]) -> list[ExternalDeclaration]:
     """The C++ functions that some cores call. One that is called at several shapes is declared with the smallest."""
     calls: dict[str, list[tuple[Call, Kernel]]] = defaultdict(list)
     for kernel in dict.fromkeys(kernels):
@@ -53,7 +53,7 @@ def functions_of(kernels: Iterable[Kernel]) -> list[Function]:
         first = uses[0][0]
         types = tuple(_argument_type(uses, position) for position in range(len(first.args)))
         target = object_of(first.function.source, first.function.text, first.function.flags)
-        functions.append(Function(name, types, target))
+        functions.append(ExternalDeclaration(name, types, target))
     return functions
 
 

@@ -46,7 +46,7 @@ from iron.ir.kernel import (
 )
 from iron.ir.look_ups import look_up
 from iron.sim import tile_views
-from iron.sim.tile_views import View
+from iron.sim.tile_views import BufferView
 from iron.sim.whole_loops import Accumulation, batches, whole_body
 
 _INDEX_OPS = {
@@ -66,9 +66,9 @@ class CompiledKernel(NamedTuple):
     """`body(core)` runs one launch, and yields the number of each site at which it must wait."""
     sites: Sequence[tuple[int, Loc]]
     """(port, line) of each lock operation."""
-    port_views: Sequence[Sequence[View]]
+    port_views: Sequence[Sequence[BufferView]]
     """The views that the code takes of each port's objects."""
-    own_views: Sequence[tuple[int, View]]
+    own_views: Sequence[tuple[int, BufferView]]
     """(buffer, view) for the core's own buffers."""
 
 
@@ -89,7 +89,7 @@ class _SourceWriter:
         self.lines: list[str] = []
         self.names: dict[str, Any] = {"np": np}
         self.sites: list[tuple[int, Loc]] = []
-        self.views: dict[int | None, dict[tuple[int, View], int]] = defaultdict(dict)
+        self.views: dict[int | None, dict[tuple[int, BufferView], int]] = defaultdict(dict)
         self.uses = Counter(name for stmt in walk(kernel.body) for name in variables(stmt))
         self.scalars: dict[str, str] = {}
         """How the code spells each `Let`."""
@@ -182,7 +182,7 @@ class _SourceWriter:
         for stmt in body:
             if isinstance(stmt, Accumulation):
                 self._find_repeats([stmt.addend])
-                elements = self._view(stmt.dest.buffer, View(None, (), (), None))
+                elements = self._view(stmt.dest.buffer, BufferView(None, (), (), None))
                 places = f"np.broadcast_to({self._index(stmt.dest.offset)}, {loop.variable}.shape)"
                 lines.append(f"    np.add.at({elements}, {places}, {self._value(stmt.addend)})")
             else:
@@ -232,7 +232,7 @@ class _SourceWriter:
     def _place(self, ref: Ref) -> tuple[str, str]:
         """The view that holds a reference's elements, and the subscript that selects them."""
         buffer = self.kernel.buffers[ref.buffer]
-        view = View(
+        view = BufferView(
             None if ref.offset.terms else ref.offset.const,
             ref.dims,
             buffer.shape if buffer.layout else (),
@@ -243,7 +243,7 @@ class _SourceWriter:
             key = self._index(ref.offset + view.lowest)
         return self._view(ref.buffer, view), key
 
-    def _view(self, buffer: int, view: View) -> str:
+    def _view(self, buffer: int, view: BufferView) -> str:
         port = self.kernel.buffers[buffer].port
         number = self.views[port].setdefault((buffer if port is None else 0, view), len(self.views[port]))
         return f"{'B' if port is None else f'o{buffer}'}[{number}]"

@@ -14,7 +14,7 @@ from iron.ir.model import Model, Step, Steps, Value, whole_view
 from iron.ir.sequence import HostStmt, RuntimeSequence, Wait, map_host, transfers_in
 
 
-class Turn(NamedTuple):
+class StepBoundary(NamedTuple):
     """A point in a runtime sequence at which the array changes hands."""
 
     position: int
@@ -30,10 +30,10 @@ def single_steps(graph: Graph) -> Model:
     return Model(_host_of(graph), sequences)
 
 
-def split_into_steps(graph: Graph, turns: Mapping[str, Sequence[Turn]]) -> Model:
-    """The statements between two turns are a step, with all the cores and links that their FIFOs lead to."""
+def split_into_steps(graph: Graph, boundaries: Mapping[str, Sequence[StepBoundary]]) -> Model:
+    """The statements between two boundaries are a step, with all the cores and links that their FIFOs lead to."""
     groups = _connected_fifos(graph)
-    sequences = {each.name: _steps_of(graph, each, turns.get(each.name, ()), groups) for each in graph.sequences}
+    sequences = {each.name: _steps_of(graph, each, boundaries.get(each.name, ()), groups) for each in graph.sequences}
     used = {fifo for each in graph.sequences for fifo in _fifos_of(graph, each.body, groups)}
     for name, core in graph.cores.items():
         if not any(end.fifo in used for end in graph.ends_of(name)):
@@ -42,26 +42,28 @@ def split_into_steps(graph: Graph, turns: Mapping[str, Sequence[Turn]]) -> Model
     return Model(_host_of(graph), sequences)
 
 
-def _steps_of(graph: Graph, sequence: RuntimeSequence, turns: Sequence[Turn], groups: Mapping[str, set[str]]) -> Steps:
+def _steps_of(
+    graph: Graph, sequence: RuntimeSequence, boundaries: Sequence[StepBoundary], groups: Mapping[str, set[str]]
+) -> Steps:
     steps: list[Step] = []
     requirements: list[Require] = []
-    start, has_calls = 0, any(turn.called.steps for turn in turns)
-    for turn in (*turns, Turn(len(sequence.body), Steps(()), sequence.loc)):
-        body = sequence.body[start : turn.position]
+    start, has_calls = 0, any(boundary.called.steps for boundary in boundaries)
+    for boundary in (*boundaries, StepBoundary(len(sequence.body), Steps(()), sequence.loc)):
+        body = sequence.body[start : boundary.position]
         fifos = _fifos_of(graph, body, groups)
-        if fifos and (unfinished := fifos & _fifos_of(graph, sequence.body[turn.position :], groups)):
-            if not turn.called.steps:
+        if fifos and (unfinished := fifos & _fifos_of(graph, sequence.body[boundary.position :], groups)):
+            if not boundary.called.steps:
                 continue  # The parts on both sides of this edge must share the array.
-            raise _spans_a_call(graph, body, unfinished, turn.loc)
+            raise _spans_a_call(graph, body, unfinished, boundary.loc)
         if fifos:
             own = replace(sequence, body=_without_earlier_waits(body))
             loc = transfers_in(body)[0].loc
             steps.append(_own_step(_subgraph(graph, fifos, own, has_calls), own, loc))
         else:
             requirements += [stmt for stmt in body if isinstance(stmt, Require)]
-        steps += turn.called.steps
-        requirements += turn.called.requirements
-        start = turn.position
+        steps += boundary.called.steps
+        requirements += boundary.called.requirements
+        start = boundary.position
     return Steps(tuple(steps), tuple(requirements))
 
 
