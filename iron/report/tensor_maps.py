@@ -132,6 +132,11 @@ class Sheet:
         """Points along one dimension that leave out no cell."""
         if not stride:
             return 1
-        down = stride % self.columns == 0
-        step = self.cell[0] * self.columns // stride if down else self.cell[1] // stride
+        if stride % self.columns == 0:
+            step = self.cell[0] * self.columns // stride
+        elif size * stride > self.columns:
+            # It runs on into further rows, so it must also meet the last cell of each, which may be narrower.
+            step = (self.columns % self.cell[1] or self.cell[1]) // stride
+        else:
+            step = self.cell[1] // stride
         return min(size, ceil((size - 1) / max(1, step)) + 1)

@@ -163,6 +163,12 @@ def test_the_picture_of_a_pattern_shades_the_cells_that_it_touches(data):
     assert visits[view[0, 0] // columns // sheet.cell[0], view[0, 0] % columns // sheet.cell[1]] == 0
 
 
+def test_a_run_over_many_rows_shades_the_narrow_cell_at_the_end_of_each():
+    sheet = Sheet(TensorDecl("t", "input", (58, 278), np.dtype(np.int32), Loc("", 0)))
+    assert sheet.columns % sheet.cell[1]
+    assert np.isfinite(sheet.first_visits([Run(0, 0, ((58 * 278, 1),))])).all()
+
+
 def test_quantities_have_three_digits():
     texts = [si(value, unit) for value, unit in ((0, "s"), (45e-6, "s"), (0.0009996, "s"), (1234, "s"), (117e6, "B"))]
     assert texts == ["0 s", "45 us", "1 ms", "1230 s", "117 MB"]
