@@ -108,6 +108,10 @@ class Hardware:
         """What a transfer in runs of `run` bytes takes of host memory's bandwidth."""
         return nbytes * max(1, self.costs.shortest_run / run)
 
+    def host_cycles(self, nbytes: float) -> float:
+        """The cycles of a core for which so many bytes take all of host memory's bandwidth."""
+        return nbytes / self.costs.bandwidth * self.costs.clock / 1000
+
     def seconds(self, demands: Demands) -> float:
         """The time on the array if the busiest part never waited. The others break ties."""
         costs = self.costs

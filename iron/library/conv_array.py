@@ -12,7 +12,7 @@ from typing import NamedTuple
 import iron
 from iron import Index, ObjectFifo, Tensor, runtime_sequence
 from iron.library.conv_core import CoreVariant, convolve_tiles
-from iron.library.conv_tiles import Convolution, ConvTiling, CoreTile
+from iron.library.conv_tiles import STAGED_ROWS, Convolution, ConvTiling, CoreTile
 from iron.library.replicas import Fifo, Replicas, joined
 from iron.library.sizes import Cover, divided_up, itemsize
 
@@ -90,7 +90,9 @@ def _row_feed(name: str, tile: CoreTile, plane: int, depth: int) -> tuple[Fifo, 
         sizes = tile.chunk // plane, phases, count, plane
         return row.strided(0, sizes, (plane, tile.chunk, stride * tile.chunk, 1))
 
-    return feed, whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, tile.pitch - count), (0, 0)), depth=depth)
+    rows = whole.forward(view=in_planes, pad=((0, 0), (0, 0), (0, tile.pitch - count), (0, 0)), depth=depth)
+    rows.set_depth(whole, STAGED_ROWS)
+    return feed, rows
 
 
 def _fill_rows(team: _Team, x: Tensor, residual: Tensor | None, tile: CoreTile, columns: slice) -> None:

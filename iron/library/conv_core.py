@@ -99,13 +99,17 @@ class _Shifted(_Convolver):
 
     def _one_tile(self, out: Fifo, top: Index, strip: Index) -> None:
         tile, windows = self.tile, self.conv.windows
-        sums = iron.local((tile.rows * tile.pitch, tile.outputs), wide(windows.dtype))
+        (before, after), pixels = tile.sum_margins, tile.rows * tile.pitch
+        height = before + pixels + after
+        layout = iron.tiled(height, BLOCK) if tile.moves_sums else None
+        sums = iron.local((height, tile.outputs), wide(windows.dtype), layout=layout)
         for _ in iron.range(windows.channels // tile.chunk):
             self.take_rows(top, self._store)
             self._add_products(sums, strip)
         vectors = self.conv.epilogue.receive(self.weights, tile.outputs)
+        image = sums[before : before + pixels].reshape(tile.rows, tile.pitch, -1)
         with out.produce() as z:
-            self._finish(z, sums.reshape(tile.rows, tile.pitch, -1)[:, : tile.strips.width], vectors, strip)
+            self._finish(z, image[:, : tile.strips.width], vectors, strip)
 
     def _store(self, r: Index, row: Tile | None) -> None:
         stride = self.conv.windows.strides[0]
@@ -120,10 +124,20 @@ class _Shifted(_Convolver):
                 column = dx + shift if kw > 1 else 0
                 for part in iron.range(len(self.slots)):
                     phase = (part * tile.phases[0] + dy % down) * tile.phases[1] + column % across
-                    first = tile.margin + (phase * tile.slots + dy // down) * tile.pitch + column // across
-                    with self.weights.consume() as w:
-                        pixels = self.matrix[first : first + len(sums)]
-                        sums[:] = iron.matmul(pixels, w, acc=sums, precision=self.conv.precision)
+                    first = tile.margin + (phase * tile.slots + dy // down) * tile.pitch
+                    self._add_product(sums, first, column // across)
+
+    def _add_product(self, sums: Tile, first: Index, sideways: Index | int) -> None:
+        """Row `first + sideways + i` of the matrix, times the next weights, is added to the sums of pixel `i`."""
+        tile = self.tile
+        if tile.moves_sums:
+            start = tile.sum_margins[0] - sideways
+            sums = sums[start : start + tile.multiplied]
+        else:
+            first += sideways
+        with self.weights.consume() as w:
+            pixels = self.matrix[first : first + tile.multiplied]
+            sums[:] = iron.matmul(pixels, w, acc=sums, precision=self.conv.precision)
 
     def _finish(self, z: Tile, sums: Tile, vectors: Mapping[str, Tile], strip: Index) -> None:
         """A residual comes as the image does, chunk by chunk and row by row."""

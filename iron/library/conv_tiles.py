@@ -1,6 +1,6 @@
 """The ways to tile a convolution as matrix products, and what each asks of the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
@@ -15,6 +15,8 @@ LONGEST_UNROLLED = 64
 """The most elements under one row of the kernel for which a core may lay out every window."""
 SHALLOW, DEEP = 32, 128
 """A product of fewer channels is slow, and one of more takes too much memory."""
+STAGED_ROWS = 4
+"""Of the image, in a memory tile."""
 _WIDEST, _MOST_PIXELS, _LONGEST_ROW = 128, 512, 512
 _WEIGHT_BYTES = 4096
 """In an object."""
@@ -54,6 +56,8 @@ class CoreTile(NamedTuple):
     chunk: int
     """The input channels that it holds at once."""
     unrolled: bool
+    moves_sums: bool
+    """Whether a tap moves the sums sideways, and not the pixels, so that every load of a product is aligned."""
 
     @property
     def windows(self) -> Windows:
@@ -66,7 +70,7 @@ class CoreTile(NamedTuple):
             return self.windows.kernel[1] * self.chunk
         most = max(64, _WEIGHT_BYTES // (self.outputs * itemsize(self.windows.dtype)))
         depth = largest_divisor(self.chunk, most, BLOCK)
-        return self.chunk if depth < SHALLOW and self.chunk <= DEEP else depth
+        return self.chunk if depth < 2 * SHALLOW and self.chunk <= DEEP else depth
 
     @property
     def products(self) -> int:
@@ -118,7 +122,24 @@ class CoreTile(NamedTuple):
     @property
     def margin(self) -> int:
         """The rows of zeros at each end of the matrix."""
-        return 0 if self.windows.kernel[1] == 1 else rounded_up(2 * self.windows.kernel[1], BLOCK)
+        return 0 if self.moves_sums or self.windows.kernel[1] == 1 else rounded_up(2 * self.windows.kernel[1], BLOCK)
+
+    @property
+    def sum_margins(self) -> tuple[int, int]:
+        """The spare rows of sums before and after those of the tile, for a tap to move into."""
+        if not self.moves_sums:
+            return 0, 0
+        kw, padding = self.windows.kernel[1], self.windows.padding
+        before = rounded_up(kw - 1 + padding, BLOCK // 2)
+        return before, rounded_up(before + padding, BLOCK) - before
+
+    @property
+    def multiplied(self) -> int:
+        """The rows of the matrix in a product. The zeros that end the last row of the image add nothing."""
+        if not self.moves_sums:
+            return self.rows * self.pitch
+        columns = divided_up(self.strips.read_width, self.windows.strides[1])
+        return (self.rows - 1) * self.pitch + rounded_up(columns, BLOCK)
 
     @property
     def stored_shape(self) -> tuple[int, int]:
@@ -165,18 +186,27 @@ class ConvTiling(NamedTuple):
 def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float, ConvTiling]]:
     """Those that seem to fit, with their least times."""
     windows, cores = conv.windows, hardware.columns * hardware.rows
-    tallest: dict[CoreTile, int] = {}
+    tallest: dict[CoreTile, tuple[int, int]] = {}
     unrolled = windows.channels % BLOCK != 0
+    moves_sums = not unrolled and _can_move_sums(conv, hardware)
     for across, strips in product(_channel_covers(conv, hardware), _strips(windows, unrolled)):
-        tiles = [CoreTile(strips, 1, across.tile, chunk, unrolled) for chunk in _chunks(conv, across, unrolled)]
+        chunks = _chunks(conv, across, unrolled)
+        tiles = [CoreTile(strips, 1, across.tile, chunk, unrolled, moves_sums) for chunk in chunks]
         tallest |= {tile: _tallest(conv, tile, hardware) for tile in tiles if tile not in tallest}
-        for tile in _worth_trying(tiles, [tallest[tile] for tile in tiles]):
+        plain, reading_ahead = zip(*(tallest[tile] for tile in tiles), strict=True) if tiles else ((), ())
+        for tile in dict.fromkeys([*_worth_trying(tiles, plain), *_worth_trying(tiles, reading_ahead)]):
             for teams, lanes in _teams(cores // across.lanes, 2 * hardware.columns - across.lanes):
                 steps = divided_up(windows.out_height, teams * lanes * tile.rows)
                 rows = divided_up(windows.out_height, teams * lanes * steps)
                 tiling = ConvTiling(tile._replace(rows=rows), lanes, steps, across, joins_lanes=True)
                 if fitted := _in_memory_tiles(conv, tiling, hardware):
                     yield hardware.seconds(_demands(conv, fitted, hardware)), fitted
+
+
+def _can_move_sums(conv: Convolution, hardware: Hardware) -> bool:
+    """Whether there are taps side by side, and each row of a block of sums is one load."""
+    block = hardware.sum_block(conv.windows.dtype, conv.precision)
+    return conv.windows.kernel[1] > 1 and block is not None and block[1] * WORD == hardware.costs.memory_port
 
 
 def _channel_covers(conv: Convolution, hardware: Hardware) -> list[Cover]:
@@ -207,17 +237,20 @@ def _chunks(conv: Convolution, across: Cover, unrolled: bool) -> list[int]:
     return chunks
 
 
-def _tallest(conv: Convolution, tile: CoreTile, hardware: Hardware) -> int:
-    """The most rows that fit a core, or 0."""
-    rows = 0
+def _tallest(conv: Convolution, tile: CoreTile, hardware: Hardware) -> tuple[int, int]:
+    """The most rows that fit a core, and the most for which the next chunk can arrive meanwhile. Either may be 0."""
+    rows = reading_ahead = 0
     while rows < min(conv.windows.out_height, _MOST_PIXELS // tile.pitch, 32):
-        if _core_bytes(conv, tile._replace(rows=rows + 1)) > hardware.core_memory:
+        spare = hardware.core_memory - _core_bytes(conv, tile._replace(rows=rows + 1))
+        if spare < 0:
             break
         rows += 1
-    return rows
+        if conv.windows.rows_under(rows) <= min(2 + spare // tile.row_bytes, _MOST_ROW_BUFFERS):
+            reading_ahead = rows
+    return rows, reading_ahead
 
 
-def _worth_trying(tiles: list[CoreTile], heights: list[int]) -> list[CoreTile]:
+def _worth_trying(tiles: list[CoreTile], heights: Sequence[int]) -> list[CoreTile]:
     """The two largest chunks that fit, at their full heights. The second must allow more rows."""
     found: list[CoreTile] = []
     for tile, rows in zip(tiles, heights, strict=True):
@@ -234,7 +267,7 @@ def _teams(lanes: int, streams: int) -> set[tuple[int, int]]:
 
 def _core_bytes(conv: Convolution, tile: CoreTile) -> int:
     operands = prod(tile.stored_shape) + 2 * tile.depth * tile.outputs
-    sums = tile.rows * tile.pitch
+    sums = tile.rows * tile.pitch + sum(tile.sum_margins)
     if tile.unrolled:
         operands += prod(tile.lines_shape) + tile.products * tile.span * tile.outputs
         sums = rounded_up(tile.strips.width, BLOCK)
@@ -262,8 +295,8 @@ def _in_memory_tiles(conv: Convolution, tiling: ConvTiling, hardware: Hardware) 
         return None
     tiles = tiling.steps * tile.strips.number
     keeps = not tile.unrolled and _panel_bytes(conv, tile) <= MEMORY_TILE // 2
-    spare = (hardware.core_memory - _core_bytes(conv, tile)) // tile.row_bytes if tiles > 1 else 0
-    row_buffers = min(2 + spare, _MOST_ROW_BUFFERS) if tiling.lanes == 1 else 2
+    spare = (hardware.core_memory - _core_bytes(conv, tile)) // tile.row_bytes
+    row_buffers = min(2 + spare, _MOST_ROW_BUFFERS) if tiles > 1 or tile.chunk < conv.windows.channels else 2
     return tiling._replace(repeat=largest_divisor(tiles, MOST_REPEATS) if keeps else 1, row_buffers=row_buffers)
 
 
@@ -277,7 +310,18 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
     image_rows = min(windows.rows_under(rows), windows.height) * chunks
     if conv.epilogue.residual:
         image_rows += rows * across.step // tile.chunk
-    waiting = max(0, image_rows - tiling.row_buffers) * tile.row_bytes / WORD * costs.cycles_per_host_word
+    late_rows = max(0, image_rows - chunks * tiling.row_buffers)
+    whole_rows = tile.chunk == windows.channels
+    image_row = strips.read_width * tile.chunk * operand
+    host_row = len(bands) * hardware.charged(image_row, image_row if whole_rows else tile.chunk * operand)
+    # All teams ask for their rows at once, so they share host memory for those that no memory tile holds yet.
+    unstaged = max(0, late_rows - chunks * STAGED_ROWS)
+    waiting = max(
+        late_rows * tile.row_bytes / WORD * costs.cycles_per_host_word, hardware.host_cycles(unstaged * host_row)
+    )
+    host_panels = hardware.charged(
+        across.lanes * panel, panel if across.tile == conv.outputs else across.step * operand
+    )
     if tile.unrolled:
         laying_out = waiting + image_rows * CALL_CYCLES + prod(tile.stored_shape) * operand * 0.6
         sizes = rounded_up(strips.width, BLOCK), tile.products * tile.span, tile.outputs
@@ -285,18 +329,18 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
     else:
         copying = tile.row_bytes / costs.memory_port + 2 * CALL_CYCLES
         laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * copying)
-        each = hardware.product_cycles((pixels, tile.depth, tile.outputs), windows.dtype, conv.precision)
-        if windows.kernel[1] > 1 and costs.memory_port < costs.vector:
+        each = hardware.product_cycles((tile.multiplied, tile.depth, tile.outputs), windows.dtype, conv.precision)
+        if windows.kernel[1] > 1 and not tile.moves_sums and costs.memory_port < costs.vector:
             each *= 1.5  # Narrow loads cannot keep up with windows that start anywhere.
+        elif tile.moves_sums and tile.depth < 2 * SHALLOW:
+            each *= 1.5  # Too few multiplies hide the loads and stores of the sums.
         multiplying = max(chunks * tile.products * each, panel / costs.stream)
+        if tiling.repeat == 1:
+            multiplying = max(multiplying, hardware.host_cycles(host_panels + (image_rows - unstaged) * host_row))
     finishing = pixels * tile.outputs / 3 + tile.rows * CALL_CYCLES
     loads = across.steps * tiling.loads
 
-    whole_rows = tile.chunk == windows.channels
-    image = image_rows * strips.read_width * tile.chunk * operand
-    host = tiles * len(bands) * hardware.charged(image, (strips.read_width if whole_rows else 1) * tile.chunk * operand)
-    whole_panel = across.tile == conv.outputs
-    host += loads * hardware.charged(across.lanes * panel, panel if whole_panel else across.step * operand)
+    host = tiles * image_rows * host_row + loads * host_panels
     row = strips.width * sum(across.widths) * result
     host += sweeps * windows.out_height * hardware.charged(row, row if across.steps == 1 else across.step * result)
 
@@ -308,7 +352,7 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
     image_tasks += 2 if tiling.steps > 1 else 0
     return Demands(
         core_cycles=tiles * (laying_out + multiplying + finishing),
-        stream_bytes=max(tiles * image, loads * panel, tiles * leaving),
+        stream_bytes=max(tiles * image_rows * image_row, loads * panel, tiles * leaving),
         host_bytes=host,
         descriptors=across.lanes * weight_tasks + (image_tasks + streams) * (strips.number if sweeps > 1 else 1),
         early_descriptors=across.lanes + len(bands),

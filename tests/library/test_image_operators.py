@@ -35,6 +35,8 @@ def convolution(x, w, stride=1, padding=0):
         ((14, 14, 32, 32, 3), 1, 1, "npu2_2col", "vliw"),
         ((20, 20, 3, 16, 7), 2, 3, "npu1_1col", "vliw"),
         ((11, 13, 16, 24, 3), 2, 1, "npu1_2col", "vliw"),
+        ((3, 59, 48, 20, (2, 5)), 1, 1, "npu1_1col", "vliw"),
+        ((5, 40, 40, 12, 4), 3, 3, "npu1_1col", "vliw"),
         ((9, 9, 8, 8, 1), 2, 0, "npu2", "sim"),
         ((3, 1917, 3, 1, (2, 3)), 1, 0, "npu1_1col", "sim"),
     ],
@@ -57,11 +59,12 @@ def test_conv2d_of_any_geometry(data):
     np.testing.assert_allclose(y, np.maximum(convolution(x, w, stride, padding), 0), atol=1e-4)
 
 
-def test_the_activation_gets_each_channels_scale_and_the_residual():
+@pytest.mark.parametrize("device", ["npu1_2col", "npu2_2col"])
+def test_the_activation_gets_each_channels_scale_and_the_residual(device):
     def activation(sums, scale, residual):
         return kernels.requantize(sums * scale + residual, 16, I8)
 
-    options = {"scale": I8, "residual": True, "activation": activation, "device": "npu2_2col"}
+    options = {"scale": I8, "residual": True, "activation": activation, "device": device}
     y, x, w, scale, residual = launch(library.conv2d(7, 7, 16, 32, dtype=I8, out_dtype=I8, padding=1, **options))
     assert np.array_equal(y, np.clip((convolution(x, w, 1, 1) * scale + residual + 2**15) >> 16, -128, 127))
 
