@@ -63,6 +63,8 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
             continue
         sweeps, whole = windows.channels // chunk * strips.number, chunk == windows.channels
         row_in, row_out = strips.read_width * chunk * operand, strips.width * chunk * result
+        # Strips of whole pixels fold into one descriptor, but for those at the edges.
+        tasks = min(strips.number, 3) + min(strips.number, 2) if whole else 2 * strips.number
         for lanes in {min(windows.out_height, divided_up(most, share)) for share in (1, 2, 4, most)}:
             height = divided_up(windows.out_height, lanes)
             rows = windows.rows_under(height)
@@ -74,7 +76,7 @@ def stencil_tilings(stencil: Stencil, hardware: Hardware) -> Iterator[tuple[floa
             host = rows * hardware.charged(row_in, row_in if whole else chunk * operand)
             host += height * hardware.charged(row_out, row_out if whole else chunk * result)
             stream = max(rows * row_in, height * row_out)
-            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, 2 * lanes * strips.number, lanes)
+            demands = Demands(sweeps * cycles, sweeps * stream, sweeps * lanes * host, lanes * tasks, lanes)
             yield hardware.seconds(demands), StencilTiling(lanes, strips, chunk)
 
 
