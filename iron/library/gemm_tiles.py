@@ -172,6 +172,8 @@ def _inners(product: Product, pinned: int | None) -> list[Cover]:
     # An object of `b` must have room for the bias and the scales.
     least = 2 * WORD // itemsize(product.dtype)
     depths = range(2 * BLOCK, min(product.k + 2 * BLOCK - 1, _DEEPEST) + 1, 2 * BLOCK)
+    if product.k % (2 * BLOCK) and itemsize(product.dtype) > 1:
+        depths = range(depths.start, depths.stop, BLOCK)  # The sum is ragged anyway, so it may as well be padded less.
     usable = [pinned] if pinned else [each for each in depths if each <= 2 * product.k] or [max(product.k, least)]
     inners = [Cover(product.k, depth) for depth in usable]
     return (
@@ -196,7 +198,7 @@ def _strips(height: int) -> list[int]:
 def _deepest(
     product: Product, inners: list[Cover], height: int, across: Cover, strip: int, buffers: int, hardware: Hardware
 ) -> list[Cover]:
-    """The deepest tiles along the sum that fit a core: one with the fewest steps, and one that divides the sum."""
+    """The deepest tiles along the sum that fit a core: one with the fewest steps, and one that pads the sum least."""
     width, last, epilogue = across.tile, across.widths[-1], product.epilogue
     results = buffers * itemsize(product.out_dtype) / epilogue.sums_per_result
     if not product.sums_in_result:
@@ -207,7 +209,8 @@ def _deepest(
     room = hardware.core_memory - _SPARE_BYTES - height * row - copy - 3 * WORD * len(epilogue.vectors) * width
     within = [inner for inner in inners if 2 * (strip + width) * inner.tile * itemsize(product.dtype) <= room]
     fewest = [inner for inner in within if inner.steps == within[-1].steps]
-    return list({*fewest[:1], *[inner for inner in within if not inner.overlap][-1:]})
+    close = [inner for inner in within if not inner.overlap or 2 * inner.tile > within[-1].tile]
+    return list({*fewest[:1], *sorted(close, key=lambda inner: (inner.overlap, -inner.tile))[:1]})
 
 
 def _in_memory_tiles(
@@ -254,6 +257,8 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
         if tiling.strip < down.tile:
             each += CALL_CYCLES / 2  # For finding the strip's sums.
         cycles += steps * (down.tile // tiling.strip) * each
+    if product.sums_in_result and tiling.buffers == 2 and 2 * area * WORD > hardware.core_memory // 2:
+        cycles *= 1.1  # Sums that overflow two of the four banks conflict with the operands.
     a_tile, b_tile = (side * inner.steps * inner.tile * operand for side in (down.tile, across.tile))
     if product.epilogue.residual:
         a_tile += down.tile * tiling.residual_blocks * tiling.block * operand
@@ -268,13 +273,13 @@ def demands(product: Product, tiling: Tiling, hardware: Hardware) -> Demands:
     c_host = hardware.charged(down.step * across.step * result, across.step * result)
     host = tiles * (a_host + c_host) + loads * b_host
     # While the results of a step leave, `a` gets only its channels' share of the bandwidth, and what was read ahead.
-    leaving = c_host * (1 + down.lanes / across.lanes) / costs.bandwidth * costs.clock / 1000
+    leaving = hardware.host_cycles(c_host * (1 + down.lanes / across.lanes))
     read_ahead = (tiling.stages - 1) * tiling.block * down.tile * operand
     arrived = c_host * down.lanes / across.lanes / a_host + read_ahead / a_tile
     if tiles > 1:
         cycles = max(cycles, leaving + cycles * max(0, 1 - arrived))
     # The cores wait for the first panel, and for each one if it has a single buffer.
-    loading = max(b_tile, b_host / costs.bandwidth * costs.clock / 1000 * WORD / costs.cycles_per_host_word)
+    loading = max(b_tile, hardware.host_cycles(b_host) * WORD / costs.cycles_per_host_word)
     waits = 0
     if tiling.repeat != 1:
         waits = loads if tiling.panels == 1 else 1
