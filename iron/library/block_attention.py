@@ -67,6 +67,10 @@ class _Share(NamedTuple):
     blocks: range
     """Of queries."""
 
+    def steps(self, plan: _Plan) -> int:
+        """How many blocks of keys pass its cores."""
+        return len(self.heads) * sum(int(plan.steps(block)) for block in self.blocks)
+
 
 def attention(
     tokens: int,
@@ -95,7 +99,7 @@ def attention(
             y = padded_output("y", bfloat16, tokens, heads, head)
             length = Parameter("length", np.int32, bounds=(1, tokens)) if variable_length else None
             cores = Replicas("attend")
-            for col, share in enumerate(_shares(heads, plan.queries.steps, design.columns)):
+            for col, share in enumerate(_shares(heads, plan, design.columns)):
                 # A core has two channels, so the queries come before the keys on one FIFO.
                 keys = ObjectFifo(f"k{col}", (plan.piece, size), bfloat16)
                 values = ObjectFifo(
@@ -138,8 +142,8 @@ def _plans(
         tiles = width * (WORD + itemsize(bfloat16)) + 6 * WORD * (block[0] if block else 1)
         if rows * row_bytes + height * tiles + _SPARE_BYTES > hardware.core_memory:
             continue
-        shares = _shares(heads, plan.queries.steps, hardware.columns)
-        steps = [len(share.heads) * sum(int(plan.steps(block)) for block in share.blocks) for share in shares]
+        shares = _shares(heads, plan, hardware.columns)
+        steps = [share.steps(plan) for share in shares]
         blocks = max(len(share.heads) * len(share.blocks) for share in shares)
         products = width // plan.piece * hardware.product_cycles((plan.piece, size, height), bfloat16, precision)
         products += (
@@ -156,14 +160,17 @@ def _plans(
         yield hardware.seconds(demands), plan
 
 
-def _shares(heads: int, blocks: int, columns: int) -> list[_Share]:
+def _shares(heads: int, plan: _Plan, columns: int) -> list[_Share]:
     """Columns divide the heads, and also the blocks where that evens out the work."""
-    splits = [(min(heads, columns // ways), ways) for ways in range(1, min(columns, blocks) + 1)]
-    lanes, ways = min(splits, key=lambda split: divided_up(heads, split[0]) * divided_up(blocks, split[1]))
-    lanes = divided_up(heads, divided_up(heads, lanes))
-    return [
-        _Share(range(lane, heads, lanes), range(way, blocks, ways)) for way, lane in product(range(ways), range(lanes))
-    ]
+    blocks = plan.queries.steps
+
+    def split(ways: int) -> list[_Share]:
+        lanes = divided_up(heads, divided_up(heads, columns // ways))
+        pairs = product(range(ways), range(lanes))
+        return [_Share(range(lane, heads, lanes), range(way, blocks, ways)) for way, lane in pairs]
+
+    splits = map(split, range(1, min(columns, blocks) + 1))
+    return min(splits, key=lambda shares: max(share.steps(plan) for share in shares))
 
 
 def _move(tensors: list[Tensor], keys: Fifo, values: Fifo, results: Fifo, plan: _Plan, share: _Share) -> None:

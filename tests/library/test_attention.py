@@ -35,6 +35,12 @@ def test_grouped_heads_of_a_ragged_length(device, causal):
     assert_near(program.run(q=q, k=k, v=v, length=5)["y"][:5], attention(q[:5], k[:5], v[:5], causal))
 
 
+def test_columns_share_causal_heads_that_do_not_divide_evenly():
+    q, k, v = operands(*[(40, 3, 16)] * 3)
+    program = iron.compile(library.attention(40, 3, 16, causal=True, device="npu1_2col"))
+    assert_near(program.run(q=q, k=k, v=v, backend="vliw")["y"], attention(q, k, v, causal=True))
+
+
 @pytest.mark.parametrize("device", ["npu1", "npu2"])
 def test_one_token_sees_the_start_of_its_cache(device):
     q, k, v = operands((6, 32), (192, 2, 32), (192, 2, 32))
