@@ -20,9 +20,14 @@ Bits = Literal[4, 8] | None
 CHAT, END = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n", 2
 
 
+def kept(x: Tile) -> Tile:
+    return iron.local(x.shape, bfloat16, x.astype(bfloat16))
+
+
 def turn(sums: Tile, table: Tile) -> Tile:
-    """RoPE on adjacent pairs, whose cosines and sines come as the residual of a product."""
-    return library.kernels.rope(sums.astype(bfloat16), table[..., 0::2], table[..., 1::2], interleaved=True)
+    """RoPE on adjacent pairs, whose cosines and sines come as a residual. Parts are kept, to be shuffled only once."""
+    u, v, cos, sin = (kept(x[..., n::2]).astype(np.float32) for x in (sums.astype(bfloat16), table) for n in (0, 1))
+    return iron.stack([kept(u * cos - v * sin), kept(v * cos + u * sin)], -1).reshape(sums.shape)
 
 
 def smollm2(
@@ -41,7 +46,7 @@ def smollm2(
         qkv = design.scratch("qkv", (layers, context, heads + 2 * kv_heads, HEAD), bfloat16)
         scores = design.output("logits", (vocabulary,), np.float32)
         # Prefill's steps take turns on parts of the array, so that fewer of their programs share a core.
-        half, quarter = (design.narrower(max(1, design.columns // ways)) for ways in (2, 4))
+        for_products, for_attention, for_norms = map(design.narrower, (6, min(3, (design.columns + 1) // 2), 1))
         length, position = Parameter("length", np.int32, (1, tokens)), Parameter("position", np.int32, (0, context - 1))
 
         def product(name: str, x: Tensor, add: Tensor | None = None, y: Tensor | None = None, **options: Any) -> Tensor:
@@ -50,12 +55,12 @@ def smollm2(
             packing = {"bits": bits, "group": k // matrix.shape[1]} if bits else {}
             eps = None if gain is None else EPS
             options |= {"out_dtype": bfloat16 if y is None else y.dtype, "residual": add is not None}
-            options["device"] = device if x.ndim == 1 else design.narrower(4)
+            options["device"] = device if x.ndim == 1 else for_products
             if x.ndim == 1:
                 matvec = built(library.matvec, n, k, dtype=bfloat16, norm_eps=eps, **packing, **options)
                 return design.call(matvec, a=matrix, x=x, gain=gain, residual=add, y=y)["y"]
             if gain is not None:
-                x = design.call(built(library.rms_norm, len(x), k, eps=EPS, device=quarter), x=x, gain=gain)["y"]
+                x = design.call(built(library.rms_norm, len(x), k, eps=EPS, device=for_norms), x=x, gain=gain)["y"]
             if bits:
                 matrix = design.call(built(library.unpack_weights, n, k, device=device, **packing), a=matrix)["y"]
             matmul = built(library.matmul, len(x), k, n, dtype=bfloat16, transposed_b=not bits, **options)
@@ -78,7 +83,7 @@ def smollm2(
             x = forward(x, position, one, context, length=position + 1, blocks=position // 64 + 1)
             product("head", x, y=scores)
         with runtime_sequence("prefill"):
-            many = library.attention(tokens, heads, HEAD, kv_heads=kv_heads, causal=True, device=half)
+            many = library.attention(tokens, heads, HEAD, kv_heads=kv_heads, causal=True, device=for_attention)
             x = forward(w["embedding"][design.input("ids", (tokens,), np.int32)], slice(tokens), many, tokens)
             product("head", x[length - 1], y=scores)
     return design
