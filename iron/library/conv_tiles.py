@@ -187,6 +187,7 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
     """Those that seem to fit, with their least times."""
     windows, cores = conv.windows, hardware.columns * hardware.rows
     tallest: dict[CoreTile, tuple[int, int]] = {}
+    seen: set[ConvTiling] = set()
     unrolled = windows.channels % BLOCK != 0
     moves_sums = not unrolled and _can_move_sums(conv, hardware)
     for across, strips in product(_channel_covers(conv, hardware), _strips(windows, unrolled)):
@@ -199,6 +200,9 @@ def conv_tilings(conv: Convolution, hardware: Hardware) -> Iterator[tuple[float,
                 steps = divided_up(windows.out_height, teams * lanes * tile.rows)
                 rows = divided_up(windows.out_height, teams * lanes * steps)
                 tiling = ConvTiling(tile._replace(rows=rows), lanes, steps, across, joins_lanes=True)
+                if tiling in seen:
+                    continue
+                seen.add(tiling)
                 if fitted := _in_memory_tiles(conv, tiling, hardware):
                     yield hardware.seconds(_demands(conv, fitted, hardware)), fitted
 
@@ -330,9 +334,9 @@ def _demands(conv: Convolution, tiling: ConvTiling, hardware: Hardware) -> Deman
         copying = tile.row_bytes / costs.memory_port + 2 * CALL_CYCLES
         laying_out = max(waiting, chunks * windows.rows_under(tile.rows) * copying)
         each = hardware.product_cycles((tile.multiplied, tile.depth, tile.outputs), windows.dtype, conv.precision)
-        if windows.kernel[1] > 1 and not tile.moves_sums and costs.memory_port < costs.vector:
-            each *= 1.5  # Narrow loads cannot keep up with windows that start anywhere.
-        elif tile.moves_sums and tile.depth < 2 * SHALLOW:
+        if windows.kernel[1] > 1 and not tile.moves_sums:
+            each *= 1.5  # The loads cannot keep up with windows that start anywhere.
+        if windows.kernel[1] > 1 and operand == 1 and tile.depth < 2 * SHALLOW:
             each *= 1.5  # Too few multiplies hide the loads and stores of the sums.
         multiplying = max(chunks * tile.products * each, panel / costs.stream)
         if tiling.repeat == 1:
