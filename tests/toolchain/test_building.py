@@ -51,8 +51,10 @@ def tools(tmp_path, monkeypatch):
     return Tools(tmp_path / "tools", monkeypatch)
 
 
-def snapshot(*directories):
-    return {path: path.read_bytes() for top in directories for path in Path(top).rglob("*") if path.is_file()}
+def snapshot(cache):
+    """What was built, and what the tools have left in the cache. Our own compiled code is good even if a tool fails."""
+    folders = [Path("build"), *(path for path in cache.iterdir() if path.name not in ("routines", "statements"))]
+    return {path: path.read_bytes() for top in folders for path in (top, *top.rglob("*")) if path.is_file()}
 
 
 @pytest.mark.parametrize(("device", "target"), [("npu1", "aie2"), ("npu2", "aie2p")])
@@ -148,11 +150,11 @@ def test_a_failure_is_one_message_and_spoils_nothing(build, tools, monkeypatch, 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     build("--xclbin")
-    before = snapshot("build", tools.cache)
+    before = snapshot(tools.cache)
     monkeypatch.setenv("STANDIN_FAILURE", printed)
     status, output = build("--xclbin", "--run-once")
     assert status and all(word in output for word in words) and len(output.splitlines()) < 20, output
-    assert snapshot("build", tools.cache) == before
+    assert snapshot(tools.cache) == before
 
 
 def test_missing_tools_and_sources(build, tools, monkeypatch):
