@@ -4,6 +4,7 @@ A core that multiplies has no channel to spare, so the bias and the scales follo
 last, their descriptors are written while the core works.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeVar
@@ -65,12 +66,29 @@ class Epilogue(NamedTuple):
         """The result for sums of shape (*axes, channels), and the inputs that it needs besides products of `dtype`."""
         if self.gated and self.residual:
             raise refusal("a gated product cannot also take a residual", "add it in the product that follows")
+        self._check_activation()
         result = padded_output(name, out_dtype, *axes, Padded(*map(self.results, channels)))
         tensors = {each: padded_input(each, kind, channels) for each, kind in self.vectors.items()}
         check_bias(tensors.get("bias"), channels.stored, dtype)
         if self.residual:
             tensors["residual"] = padded_input("residual", dtype, *axes, channels)
         return result, tensors
+
+    def _check_activation(self) -> None:
+        """Refuse a function that cannot take the arguments that `apply` gives it."""
+        if not inspect.isfunction(self.activation):
+            return
+        others = [name for name, is_given in (("scale", self.scale), ("residual", self.residual)) if is_given]
+        arguments = ["gate", "value"] if self.gated else ["sums", *others]
+        signature = inspect.signature(self.activation)
+        try:
+            signature.bind(*arguments)
+        except TypeError:
+            spelled = ", ".join(arguments)
+            raise refusal(
+                f"the activation takes ({', '.join(signature.parameters)}), but is called with ({spelled})",
+                f"write `activation=lambda {spelled}: ...`",
+            ) from None
 
     def fits(self, depth: int, dtype: DType) -> bool:
         """Whether an object with `depth` weights for each channel can hold the vectors."""

@@ -158,3 +158,16 @@ def test_the_library_uses_the_public_api_alone(source):
             assert node.module == "iron" and {name.name for name in node.names} <= set(iron.__all__)
         if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
             assert node.attr == "_replace" or ast.unparse(node.value) in ("self", "super()")
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ({"gated": True}, "gate, value"),
+        ({"residual": True}, "sums, residual"),
+        ({"scale": np.float32, "residual": True}, "sums, scale, residual"),
+    ],
+)
+def test_an_activation_with_too_few_arguments_is_told_which_it_gets(options, arguments):
+    with pytest.raises(iron.DesignError, match=rf"test_products.py:\d+: .* is called with \({arguments}\)"):
+        library.matmul(64, 64, 64, dtype=iron.bfloat16, out_dtype=iron.bfloat16, activation=iron.silu, **options)
