@@ -68,21 +68,13 @@ def _split_constant(like: Term, number: float, count: int) -> list[Term]:
     return pieces
 
 
-def _add_product(total: Term, a: Term, b: Term) -> Term:
-    return total.apply("multiply_add", a, b)
-
-
-def _less_product(total: Term, a: Term, b: Term) -> Term:
-    return total.apply("multiply_subtract", a, b)
-
-
 def _product(a: Pieces, b: Pieces, count: int, plus: Term | float = 0) -> Term:
     """The terms of the `count` highest weights, summed from the smallest."""
     pairs = [(x, b[weight - i]) for weight in range(count) for i, x in enumerate(a) if 0 <= weight - i < len(b)]
     addend = a[0].like(plus, F32)
     total = addend if len(pairs) == 1 else addend.like(0)
     for x, y in reversed(pairs):
-        total = _add_product(total, x, y)
+        total = total.plus_product(x, y)
     return total if len(pairs) == 1 or plus == 0 else total + addend
 
 
@@ -114,7 +106,7 @@ def _exponential(x: Term, precision: Precision) -> tuple[Term, Term]:
     rounded = _product(_split(x, 2), _split_constant(x, 1 / _LN2, 2), 2, _ROUNDER)
     n, (reduced, rest) = (rounded - _ROUNDER).astype(BF16), _halves(x)
     for number, piece in enumerate(_split_constant(x, _LN2, precision.pieces + 1)):
-        reduced = _less_product(reduced, n, piece)
+        reduced = reduced.less_product(n, piece)
         reduced = reduced + rest if rest and number == 1 else reduced
     return rounded.bits - bits_of(_ROUNDER, F32), _series(reduced, _EXPM1, 0.35, precision)
 
@@ -138,13 +130,13 @@ def _quotient(a: Term, b: Term, precision: Precision, estimate: Term | None = No
     if estimate is None:
         estimate = (0x7EF3 - divisor[0].bits).view(BF16)
         for _ in range(2):
-            error = _less_product(a.like(1, F32), divisor[0], estimate)
-            estimate = _add_product(estimate.astype(F32), estimate, error.astype(BF16)).astype(BF16)
+            error = a.like(1, F32).less_product(divisor[0], estimate)
+            estimate = estimate.astype(F32).plus_product(estimate, error.astype(BF16)).astype(BF16)
     remainder, rest = _halves(a) if precision.pieces > 1 else (a.astype(F32), None)
     digits = [_next_digit(a, estimate)]
     while len(digits) < precision.digits:
         for piece in divisor:
-            remainder = _less_product(remainder, digits[-1], piece)
+            remainder = remainder.less_product(digits[-1], piece)
         remainder = remainder + rest if rest and len(digits) == 1 else remainder
         digits.append(_next_digit(remainder, estimate))
     return digits
@@ -159,14 +151,14 @@ def _root(x: Term) -> tuple[Term, Term, Term]:
     estimate = (0x5F37 - (short.bits >> 1)).view(BF16)
     for _ in range(2):
         halved = (estimate.bits - 128).view(BF16)
-        error = _less_product(x.like(1, F32), short * estimate, estimate)
-        estimate = _add_product(estimate.astype(F32), halved, error.astype(BF16)).astype(BF16)
+        error = x.like(1, F32).less_product(short * estimate, estimate)
+        estimate = estimate.astype(F32).plus_product(halved, error.astype(BF16)).astype(BF16)
     halved = (estimate.bits - 128).view(BF16)
     (remainder, rest), digits = _halves(scaled), [short * estimate]
     while len(digits) < precision.digits:
         for earlier in digits[:-1]:
-            remainder = _less_product(remainder, earlier, digits[-1] * 2)
-        remainder = _less_product(remainder, digits[-1], digits[-1])
+            remainder = remainder.less_product(earlier, digits[-1] * 2)
+        remainder = remainder.less_product(digits[-1], digits[-1])
         remainder = remainder + rest if rest and len(digits) == 1 else remainder
         digits.append(_next_digit(remainder, halved))
     return _digits_sum(digits, near_one=True), estimate, x.bits - bits >> 1

@@ -50,11 +50,7 @@ def _constant(like: Term, number: float, point: int) -> Term:
 
 
 def _product(a: Term, b: Term, plus: Term | None = None) -> Term:
-    return (a.like(0, INT32) if plus is None else plus).apply("multiply_add", a, b)
-
-
-def _less_product(total: Term, a: Term, b: Term) -> Term:
-    return total.apply("multiply_subtract", a, b)
+    return (a.like(0, INT32) if plus is None else plus).plus_product(a, b)
 
 
 def _rounded(wide: Term, places: int, dtype: DType = INT16) -> Term:
@@ -86,7 +82,7 @@ def _bend(fraction: Term, coefficients: Sequence[float]) -> tuple[Term, Term]:
 
 def _power_of_two(logarithm: Term) -> Term:
     """The bits of a float32, without the bias of its exponent."""
-    return _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16), _POWER_BEND))
+    return logarithm.less_product(*_bend(_rounded(logarithm, 7, UINT16), _POWER_BEND))
 
 
 def _fixed(size: Term, limit: float, point: int) -> Term:
@@ -99,7 +95,7 @@ def _biased(x: Term) -> tuple[Term, Term]:
     """A float plus what will become the bias of an exponent: the sum in Q7, and what that leaves out in Q14."""
     fixed = (x.astype(F32) + (_ROUNDER + _BIAS)).bits
     high = _rounded(fixed, 7, UINT16)
-    return high, _rounded(_less_product(fixed, high, _constant(x, 1, 7)), 0)
+    return high, _rounded(fixed.less_product(high, _constant(x, 1, 7)), 0)
 
 
 def _exponential(high: Term, low: Term) -> Term:
@@ -147,7 +143,7 @@ def _log2_gate(x: Term, size: Term, slope: Term, loss_variable: Term, loss: Sequ
     root = _horner(loss_variable, 12, [coefficient / 2**1.25 for coefficient in loss])
     square = _rounded(_product(root, root), 16)
     falling = slope.like(0).unless(_is_negative(x), slope)
-    return _less_product(_less_product(x.like(0, INT32), size, falling), square, square)
+    return x.like(0, INT32).less_product(size, falling).less_product(square, square)
 
 
 def _log2_sigmoid(x: Term) -> Term:
@@ -171,7 +167,7 @@ def _gated_size(x: Term, reach: float, log2_gate: Term) -> tuple[Term, Term]:
     fraction = size.unsigned << 9
     logarithm = _product(*_bend(fraction, _LOG_BEND), log2_gate)
     # The bits of x, which are most of its logarithm, are added 16 at a time.
-    return size, _less_product(logarithm, *_bend(_rounded(logarithm, 7, UINT16) + fraction, _POWER_BEND))
+    return size, logarithm.less_product(*_bend(_rounded(logarithm, 7, UINT16) + fraction, _POWER_BEND))
 
 
 def _sign(x: Term) -> Term:
@@ -232,7 +228,7 @@ def quotient(a: Term, b: Term) -> Term:
     is_less = dividend < divisor
     dividend = dividend.unless(is_less, dividend + dividend)
     rough = _product(dividend + dividend, estimate)  # Q23
-    bits = _rounded(_less_product(rough, _rounded(rough, 18), excess), 16)
+    bits = _rounded(rough.less_product(_rounded(rough, 18), excess), 16)
     return bits + bits.like(_FORM.one - one).unless(is_less, _FORM.one - 2 * one)
 
 

@@ -116,6 +116,12 @@ class Term:
     def unless(self, condition: Term, other: Term | float) -> Term:
         return condition.apply("where", self.like(other), self, dtype=self.dtype)
 
+    def plus_product(self, a: Term, b: Term) -> Term:
+        return self.apply("multiply_add", a, b)
+
+    def less_product(self, a: Term, b: Term) -> Term:
+        return self.apply("multiply_subtract", a, b)
+
     def __neg__(self) -> Term:
         return self.apply("negative")
 

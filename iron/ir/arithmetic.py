@@ -114,9 +114,8 @@ _ROWS = (
     Elementwise("rint", np.rint, Takes.FLOATS),
     Elementwise("copysign", np.copysign, Takes.FLOATS),
     Elementwise("rsqrt", _rsqrt, Takes.FLOATS),
-    Elementwise(
-        "rough_exp", lambda x: np.exp(x), Takes.FLOATS
-    ),  # Only of float32, and the next three only of bfloat16.
+    # Only of float32, and the next three only of bfloat16.
+    Elementwise("rough_exp", lambda x: np.exp(x), Takes.FLOATS),
     Elementwise("sigmoid", _sigmoid, Takes.FLOATS),
     Elementwise("silu", partial(_gated, slope=1, cubic=0), Takes.FLOATS),
     Elementwise("gelu", partial(_gated, slope=GELU_SLOPE, cubic=GELU_CUBIC), Takes.FLOATS),

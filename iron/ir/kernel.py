@@ -437,20 +437,25 @@ def merge_stores(body: Iterable[Stmt], merge: Callable[[Store, list[Stmt]], Stmt
     return tuple(earlier)
 
 
+def map_loaded_refs(expr: Expr, change: Callable[[Ref], Ref]) -> Expr:
+    """Rebuild an expression with the reference of every load replaced."""
+    return map_loads(expr, lambda load: Load(change(load.ref), load.dtype))
+
+
 def map_refs(body: Iterable[Stmt], change: Callable[[Ref], Ref]) -> tuple[Stmt, ...]:
     """Rebuild statements with every reference replaced."""
-
-    def in_expr(expr: Expr) -> Expr:
-        return map_loads(expr, lambda load: Load(change(load.ref), load.dtype))
 
     def in_stmt(stmt: Stmt) -> Stmt:
         match stmt:
             case Store(dest, value, loc):
-                return Store(change(dest), in_expr(value), loc)
+                return Store(change(dest), map_loaded_refs(value, change), loc)
             case Let(value=value):
-                return replace(stmt, value=in_expr(value))
+                return replace(stmt, value=map_loaded_refs(value, change))
             case Call(function, args, loc):
-                changed = (replace(a, ref=change(a.ref)) if isinstance(a, Operand) else in_expr(a) for a in args)
+                changed = (
+                    replace(a, ref=change(a.ref)) if isinstance(a, Operand) else map_loaded_refs(a, change)
+                    for a in args
+                )
                 return Call(function, tuple(changed), loc)
             case Require() | Acquire() | Release() | Loop() | When():
                 return stmt

@@ -109,9 +109,7 @@ def max_pool2d(
     device: str = "npu2",
 ) -> Design:
     """`y` is the largest element of each window of `x`. By default the windows do not overlap."""
-    windows = Windows(
-        height, width, channels, dtype, _sides(kernel), _sides(kernel if stride is None else stride), padding
-    )
+    windows = _pooled(height, width, channels, dtype, kernel, stride, padding)
     lowest = np.iinfo(dtype).min if issubclass(dtype, np.integer) else -inf
     return _by_channels("max_pool2d", Stencil(windows, dtype, dtype, lowest, iron.maximum, False, Epilogue()), device)
 
@@ -129,9 +127,7 @@ def average_pool2d(
     device: str = "npu2",
 ) -> Design:
     """`y` is the mean of each window of `x`, in which padding counts as zeros. An integer is the nearest one."""
-    windows = Windows(
-        height, width, channels, dtype, _sides(kernel), _sides(kernel if stride is None else stride), padding
-    )
+    windows = _pooled(height, width, channels, dtype, kernel, stride, padding)
     result = out_dtype or dtype
 
     def mean(sums: Tile) -> Tile:
@@ -140,6 +136,14 @@ def average_pool2d(
 
     stencil = Stencil(windows, result, wide(dtype), 0, add, False, Epilogue(activation=mean))
     return _by_channels("average_pool2d", stencil, device)
+
+
+def _pooled(
+    height: int, width: int, channels: int, dtype: DType, kernel: Sides, stride: Sides | None, padding: int
+) -> Windows:
+    """Without a stride, they do not overlap."""
+    steps = _sides(kernel if stride is None else stride)
+    return Windows(height, width, channels, dtype, _sides(kernel), steps, padding)
 
 
 def _sides(kernel: Sides) -> tuple[int, int]:

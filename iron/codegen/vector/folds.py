@@ -12,7 +12,7 @@ from iron.codegen.vector.integers import holds
 from iron.codegen.vector.lifting import accumulation, cast
 from iron.ir.dtypes import BOOL, INT32, INT64, is_float
 from iron.ir.interleaving import MOST_PARTS, apart
-from iron.ir.kernel import Apply, Expr, Load, Reduce, Ref, Store, map_loads, nodes
+from iron.ir.kernel import Apply, Expr, Load, Reduce, Ref, Store, map_loaded_refs, nodes
 
 _MOST_UNROLLED_NODES = 200
 
@@ -46,11 +46,9 @@ class Fold(NamedTuple):
         return list(dict.fromkeys([*self.dests, *(node.ref for node in self.nodes if isinstance(node, Load))]))
 
     def map_refs(self, change: Callable[[Ref], Ref]) -> "Fold":
-        def in_expr(expr: Expr) -> Expr:
-            return map_loads(expr, lambda load: Load(change(load.ref), load.dtype))
-
-        initial = self.initial and in_expr(self.initial)
-        return self._replace(dest=change(self.dest), terms=tuple(map(in_expr, self.terms)), initial=initial)
+        initial = self.initial and map_loaded_refs(self.initial, change)
+        terms = tuple(map_loaded_refs(term, change) for term in self.terms)
+        return self._replace(dest=change(self.dest), terms=terms, initial=initial)
 
 
 def fold_of(store: Store) -> Fold:

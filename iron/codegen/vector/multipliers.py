@@ -131,6 +131,11 @@ class Multiplier(ABC):
             registers.append(builder.op("select", UINT16, _LANES, as_int32(mask), register, zeros))
         return builder.view(builder.join(*registers), tile.dtype)
 
+    def add_products(self, lefts: Sequence[Value], rights: Sequence[Value], totals: Sequence[Value]) -> list[Value]:
+        """Each total plus the product of its pair of tiles."""
+        pairs = zip(product(lefts, rights), totals, strict=True)
+        return [self.builder.multiply(self.sums, left, right, total, self.shape) for (left, right), total in pairs]
+
 
 class MatrixMultiplier(Multiplier):
     """One instruction multiplies two tiles."""
@@ -140,8 +145,7 @@ class MatrixMultiplier(Multiplier):
     ) -> list[Value]:
         lefts = [self.masked_tile(A, place, "mk", kept) for place in rows]
         rights = [self.masked_tile(B, place, "kn", kept) for place in columns]
-        pairs = zip(product(lefts, rights), totals, strict=True)
-        return [self.builder.multiply(self.sums, left, right, total, self.shape) for (left, right), total in pairs]
+        return self.add_products(lefts, rights, totals)
 
 
 class BlockFloatMultiplier(Multiplier):
@@ -152,8 +156,7 @@ class BlockFloatMultiplier(Multiplier):
     ) -> list[Value]:
         lefts = [self._rounded(A, place, "mk", kept) for place in rows]
         rights = [self._rounded(B, place, "nk", kept) for place in columns]
-        pairs = zip(product(lefts, rights), totals, strict=True)
-        return [self.builder.multiply(self.sums, left, right, total, self.shape) for (left, right), total in pairs]
+        return self.add_products(lefts, rights, totals)
 
     def _rounded(self, reference: int, place: Place, roles: str, kept: range) -> Value:
         """A load can widen. Otherwise the multiplier does it, since the shuffles keep the other unit busy."""

@@ -56,7 +56,7 @@ def reverse(builder: Builder, x: Value, count: int, flips: bool) -> Value:
     """The first `count` lanes, last one first. `flips` says whether the core has a shuffle for that."""
     size = x.dtype.itemsize
     if flips:
-        run = [_flipped(builder, register) for register in builder.registers(x)[: -(-count * size // REGISTER)]]
+        run = [_flipped(builder, register) for register in builder.registers(x)[: divided_up(count * size, REGISTER)]]
         run, nbytes = run[::-1], len(run) * REGISTER
     else:
         nbytes = _power_of_two_from(count) * size
@@ -123,7 +123,7 @@ def take_apart(builder: Builder, source: Callable[[int], Value], count: int, pha
 def _odd_phases(builder: Builder, run: list[Value], phases: int, lanes: int) -> list[Value]:
     each = lanes * run[0].dtype.itemsize
     half = phases * each // 2
-    run += run[-1:] * (-(-phases * each // REGISTER) - len(run))
+    run += run[-1:] * (divided_up(phases * each, REGISTER) - len(run))
     for _ in range(lanes.bit_length() - 1):
         pairs = [(run[at // REGISTER], from_byte(builder, run, half + at)) for at in range(0, half, REGISTER)]
         run = _zipped(builder, pairs, 2 * half)
@@ -158,7 +158,7 @@ def _interleaved(builder: Builder, parts: Sequence[Value], count: int) -> list[V
         pairs = list(zip(run[::2], [*run[1::2], run[-1]], strict=False))
         evens, odds = ([builder.op("unzip", a.dtype, a.lanes, a, b, odd) for a, b in pairs] for odd in (0, 1))
         run = _followed_by(builder, evens, half, odds, half)
-    return run[: -(-len(parts) * count * size // REGISTER)]
+    return run[: divided_up(len(parts) * count * size, REGISTER)]
 
 
 def _followed_by(builder: Builder, first: list[Value], nbytes: int, second: list[Value], more: int) -> list[Value]:
