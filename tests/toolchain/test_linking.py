@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from containers import needs_binaries, real
+from kernels import design_of
 from object_files import function, object_file, spaced
 from peer import needs_aiecc, tool
 from standins import Tools
@@ -23,28 +24,6 @@ ARCHITECTURES = {"npu1": "aie2", "npu2": "aie2p"}
 both = pytest.mark.parametrize("device", ARCHITECTURES)
 I32, F32 = np.int32, np.float32
 LOOK_UP_TABLE = Path(os.environ.get("IRON_MORE_BINARIES", "absent"), "amd/examples/sigmoid/extern_func.o")
-
-
-def mapping(body, inputs, output, device, objects=1, **options):
-    """A core that calls `body(y, *xs)` on each object. Each FIFO is given as a shape and a type."""
-    with iron.Design("calls", device=device) as design:
-        sources = [iron.ObjectFifo(f"x{n}", *spec) for n, spec in enumerate(inputs)]
-        results = iron.ObjectFifo("y", *output)
-
-        @iron.core(**options)
-        def worker():
-            for _ in iron.range(objects):
-                xs = [source.acquire(1)[0] for source in sources]
-                with results.produce() as y:
-                    body(y, *xs)
-                for source in sources:
-                    source.release(1)
-
-        with iron.runtime_sequence():
-            for source in sources:
-                source.fill(design.input(source.name, (objects, *source.shape), source.dtype))
-            results.drain(design.output("y", (objects, *results.shape), results.dtype))
-    return design
 
 
 def busy_cycles(program):
@@ -74,7 +53,7 @@ def counting(folder, device, frame=64, **options):
     data = {"table": [7, 100, 200, 300], "pointer": ["@table+4"], "calls": [0], "unused": [0] * 1000}
     path = saved(folder, device, {"unreached": spaced("jl @nowhere"), "step": main, "count": count}, data)
     step = ExternalKernel("step", path, [In((1,), I32), Out((1,), I32), I32], **options)
-    return mapping(lambda y, x: step(x, y, 4), [((1,), I32)], ((1,), I32), device, objects=3)
+    return design_of(lambda y, x: step(x, y, 4), ((1,), I32), ((1,), I32), device=device, objects=3)
 
 
 @both
@@ -125,7 +104,7 @@ def test_the_stack_is_read_from_the_object_and_a_smaller_declaration_is_refused(
 def test_an_object_for_the_other_device_or_without_the_function_is_refused(tmp_path):
     path = saved(tmp_path, "npu1", {"_Z4fillPi": spaced("ret lr")})
     design = {
-        device: mapping(ExternalKernel("fill", path, [Out((1,), I32)]), [], ((1,), I32), device)
+        device: design_of(ExternalKernel("fill", path, [Out((1,), I32)]), ((1,), I32), device=device)
         for device in ARCHITECTURES
     }
     with pytest.raises(iron.DesignError, match=r"test_linking.py:\d+: .* is compiled for aie2, but npu2 has aie2p"):
@@ -137,7 +116,9 @@ def test_an_object_for_the_other_device_or_without_the_function_is_refused(tmp_p
 def test_what_our_linker_cannot_supply_is_left_to_aiecc_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     path = saved(tmp_path, "npu2", {"fill": function("aie2p", "jl @sinf")})
-    program = iron.compile(mapping(ExternalKernel("fill", path, [Out((1,), I32)], stack=99), [], ((1,), I32), "npu2"))
+    program = iron.compile(
+        design_of(ExternalKernel("fill", path, [Out((1,), I32)], stack=99), ((1,), I32), device="npu2")
+    )
     assert program.kernels == "peano" and "since it uses sinf" in program.explain()
     with pytest.raises(iron.SimulationError, match=r"(?s)has no NumPy twin.*since it uses sinf"):
         program.run()
@@ -147,7 +128,7 @@ def test_what_our_linker_cannot_supply_is_left_to_aiecc_with_the_reason(tmp_path
 
 def test_a_fault_in_a_kernel_names_its_function(tmp_path):
     path = saved(tmp_path, "npu2", {"fill": function("aie2p", "movxm p0, #16", "st r0, [p0, #0]")})
-    program = iron.compile(mapping(ExternalKernel("fill", path, [Out((1,), I32)]), [], ((1,), I32), "npu2"))
+    program = iron.compile(design_of(ExternalKernel("fill", path, [Out((1,), I32)]), ((1,), I32), device="npu2"))
     with pytest.raises(iron.SimulationError, match=r"(?s)where there is no memory.*in the C\+\+ function fill"):
         program.run()
 
@@ -179,7 +160,7 @@ def through_runtime(folder, device, name, *operands):
     lines = "lda r1, [p0, #0]", "lda r2, [p0, #4]", "mov p6, p1", f"jl @{name}", "st r0, [p6, #0]"
     path = saved(folder, device, {"apply": function(ARCHITECTURES[device], *lines)})
     apply = ExternalKernel("apply", path, [In((2,), I32), Out((1,), I32)])
-    design = mapping(lambda y, x: apply(x, y), [((2,), I32)], ((1,), I32), device, objects=len(operands[0]))
+    design = design_of(lambda y, x: apply(x, y), ((1,), I32), ((2,), I32), device=device, objects=len(operands[0]))
     return iron.compile(design).run(x0=np.stack([operands[0], operands[-1]], 1).view(I32))["y"].ravel()
 
 
@@ -214,7 +195,7 @@ def at_two_shapes(folder, device):
         long(b, y[:1], 60)
         short(a, y[1:], 12)
 
-    return iron.compile(mapping(body, [((4,), I32), ((16,), I32)], ((2,), I32), device))
+    return iron.compile(design_of(body, ((2,), I32), ((4,), I32), ((16,), I32), device=device))
 
 
 @both
@@ -236,7 +217,7 @@ def test_source_as_a_string_and_each_build_of_it_under_a_name_of_its_own(tmp_pat
     tools = Tools(tmp_path, monkeypatch)
     source = 'extern "C" void fill(int *y) { /* é */ y[0] = %d; }'
     builds = [ExternalKernel("fill", source % n, [Out((1,), I32)], stack=64) for n in (1, 2, 1)]
-    program = iron.compile(mapping(lambda y: [build(y) for build in builds], [], ((1,), I32), "npu2"))
+    program = iron.compile(design_of(lambda y: [build(y) for build in builds], ((1,), I32), device="npu2"))
     assert re.findall(r"func.call @(\w+)", program.mlir) == ["fill", "fill_build2", "fill"]
     assert list(kernel_objects(program.design).values()) == [(source % n).encode() for n in (1, 2)]
     first, second = tools.calls("clang++", having="-c")
@@ -283,7 +264,7 @@ def test_real_kernels_run_beside_our_own_statements(attention):
         add(b, y)
         y[:] = y * 2
 
-    program = iron.compile(mapping(body, [spec, spec], spec, "npu2", objects=2))
+    program = iron.compile(design_of(body, spec, spec, spec, device="npu2", objects=2))
     a, b = np.random.default_rng(0).integers(-50, 50, (2, 2, 64, 64)).astype(bfloat16)
     buffers = [a, b, np.zeros_like(a)]
     (cycles,) = iron.sim.replay(program.xclbin, program.control_code, buffers).cycles.values()
@@ -303,5 +284,5 @@ def test_a_real_function_reads_its_tables_when_another_object_calls_it(tmp_path)
         exp(x, y)
 
     x = np.linspace(-4, 4, 64).astype(bfloat16).reshape(4, 16)
-    y = iron.compile(mapping(body, [spec], spec, "npu1", objects=4)).run(x0=x)["y"]
+    y = iron.compile(design_of(body, spec, spec, device="npu1", objects=4)).run(x0=x)["y"]
     np.testing.assert_allclose(y.astype(F32), np.exp(x.astype(F32)), rtol=0.03)
